@@ -1,0 +1,1 @@
+"""The intermediate representations that every stage shares."""

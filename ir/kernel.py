@@ -1,0 +1,111 @@
+"""The `kernel` dialect: loop nests with scalar bodies, over flat buffers.
+
+A body computes with the graph's elementwise ops on scalars, and `graph.size` gives the value of an
+index. Offsets are sizes that are linear in the indices. The entry function takes a buffer for each
+input and output, and keeps the graph's `if`, `while`, `bind` and `check`, now on scalars alone.
+"""
+
+from graphkiln.ir.attributes import Reference
+from graphkiln.ir.core import Op, OpKind, Value, require, terminator
+from graphkiln.ir.graph.reductions import check_combiner
+from graphkiln.ir.sizes import Symbolic
+from graphkiln.ir.types import INT64, BufferType, scalar_type
+
+yield_ = terminator("kernel.yield")
+
+
+def _check_buffer(value: Value) -> None:
+    require(isinstance(value.type, BufferType), f"{value.type} is not a buffer")
+
+
+def _check_sizes(op: Op, *names: str) -> None:
+    require(all(isinstance(op.attrs[name], int | Symbolic) for name in names), "not a size")
+
+
+def _check_access(op: Op, element: Value, buffer: Value, *offset: Value) -> None:
+    _check_buffer(buffer)
+    _check_sizes(op, "at")
+    require(element.type == scalar_type(buffer.dtype), "the element's type is not the buffer's")
+    require([x.type for x in offset] in ([], [scalar_type(INT64)]), "an offset is one int64")
+
+
+def _check_loop(op: Op, yields: int) -> None:
+    _check_sizes(op, "extent")
+    body = op.regions[0]
+    require(op.attrs["index"].isidentifier() and not op.operands, "a loop takes an index's name")
+    require(body.ops[-1].kind is yield_ and len(body.yielded) == yields, "wrong values yielded")
+
+
+def _verify_reduce(op: Op) -> None:
+    _check_loop(op, 1)
+    (element,) = op.regions[0].yielded
+    if op.attrs["combine"] in ("argmax", "argmin"):
+        require(op.result.type == scalar_type(INT64), "a position is an int64")
+    else:
+        check_combiner(op.attrs["combine"], element.dtype)
+        require(op.result.type == element.type, "the result's type is not the elements'")
+
+
+def _verify_contract(op: Op) -> None:
+    left, right = op.operands
+    _check_buffer(left)
+    _check_buffer(right)
+    _check_sizes(op, "left_at", "right_at")
+    require(len(op.attrs["indices"]) == len(op.attrs["extents"]) >= 3, "too few indices")
+    (sum_,) = op.regions[0].arguments
+    require(left.dtype == right.dtype == sum_.dtype and not sum_.shape, "the dtypes differ")
+
+
+def _verify_buffer_result(op: Op) -> None:
+    _check_buffer(op.result)
+
+
+def _verify_launch(op: Op) -> None:
+    require(isinstance(op.attrs["callee"], Reference), "no callee")
+
+
+def _verify_callback(op: Op) -> None:
+    require(len(op.operands) == len(op.attrs["inputs"]) + len(op.attrs["outputs"]), "no buffers")
+    for operand in op.operands:
+        _check_buffer(operand)
+
+
+def _verify_swap(op: Op) -> None:
+    first, second = op.operands
+    _check_buffer(first)
+    require(first.type == second.type, "only buffers of one type can be swapped")
+
+
+# New memory, whose contents mean nothing. Inside a kernel it is scratch for one pass of a loop.
+alloc = OpKind("kernel.alloc", _verify_buffer_result, effect=True)
+
+# Read-only memory that holds the array `value`.
+constant = OpKind("kernel.constant", _verify_buffer_result)
+
+# Gives a buffer room for `size` elements, and loses its contents. The buffer is an `alloc` whose
+# size changes, or the late-sized output number `output`, whose `shape` is then given too.
+resize = OpKind("kernel.resize", lambda op: _check_buffer(*op.operands), effect=True)
+
+# Exchanges the memory of two buffers from `alloc`.
+swap = OpKind("kernel.swap", _verify_swap, effect=True)
+
+# The element of a buffer at the offset `at`, plus the last operand if there is one more.
+load = OpKind("kernel.load", lambda op: _check_access(op, op.result, *op.operands), effect=True)
+store = OpKind("kernel.store", lambda op: _check_access(op, *op.operands), effect=True)
+
+# Runs its body for each `index` below `extent`: in any order, unless it is `ordered`.
+for_ = OpKind("kernel.for", lambda op: _check_loop(op, 0), regions=1)
+
+# Combines what its body yields for each `index` below `extent`. `combine` is as in `graph.reduce`,
+# or is "argmax" or "argmin".
+reduce = OpKind("kernel.reduce", _verify_reduce, regions=1)
+
+# A matrix product. The last three `indices` run over rows, columns and the summed axis, and those
+# before them over the batch. The body is the epilogue: it takes each finished sum.
+contract = OpKind("kernel.contract", _verify_contract, regions=1)
+
+# Calls a kernel on buffers and scalars. `sizes` are the values of the kernel's own `sizes`.
+launch = OpKind("kernel.launch", _verify_launch, effect=True)
+
+# `graph.callback` on buffers, which hold arrays of the types `inputs` and then `outputs`.
+callback = OpKind("kernel.callback", _verify_callback, effect=True)

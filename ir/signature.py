@@ -1,0 +1,79 @@
+"""How a lowered function is called, kept in the attributes of its entry.
+
+The entry of a `loops` module takes, in order: an `index` for each of `sizes`, a memref for each
+input and each output, scalars too, and the workspace, aligned to 64 bytes. Arrays are C-contiguous,
+and outputs and written inputs overlap nothing else. An output that is `sized_late` is passed as an
+`i64` memref that receives its shape, and its memory comes from the `output` helper.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from graphkiln.ir.core import Attrs, Func, Location
+from graphkiln.ir.sizes import Size, symbols_of
+from graphkiln.ir.types import DType, TensorType
+
+
+class Input(NamedTuple):
+    name: str
+    type: TensorType
+    written: bool
+
+
+class Failure(NamedTuple):
+    """A run-time check. `message` is a `str.format` template for the check's details."""
+
+    error: str
+    message: str
+    details: tuple[DType, ...]
+    location: Location | None
+
+
+class Callback(NamedTuple):
+    """A call back into Python. `key` is the name that the frontend knows the function by."""
+
+    key: str
+    sizes: tuple[str, ...]
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+
+
+class Signature(NamedTuple):
+    """The failure with the error code `n` is `failures[n - 1]`.
+
+    `work` is a rough count of operations, or -1 if there are loops of unknown length.
+    """
+
+    sizes: tuple[str, ...]
+    inputs: tuple[Input, ...]
+    outputs: tuple[TensorType, ...]
+    failures: tuple[Failure, ...] = ()
+    callbacks: tuple[Callback, ...] = ()
+    workspace_bytes: Size = 0
+    work: Size = 0
+
+    def sized_late(self, output: TensorType) -> bool:
+        """Whether the shape of `output` depends on values, and not on the inputs' sizes alone."""
+        return not symbols_of(output.shape).issubset(self.sizes)
+
+    def to_attrs(self) -> Attrs:
+        failures = tuple((*failure[:3], tuple(failure.location or ())) for failure in self.failures)
+        return self._replace(failures=failures)._asdict()  # type: ignore[arg-type]
+
+    @staticmethod
+    def of(function: Func) -> Signature:
+        attrs = function.attrs
+        failures = (
+            Failure(error, message, details, Location(*where) if where else None)
+            for error, message, details, where in attrs["failures"]
+        )
+        return Signature(
+            attrs["sizes"],
+            tuple(Input(*fields) for fields in attrs["inputs"]),
+            attrs["outputs"],
+            tuple(failures),
+            tuple(Callback(*fields) for fields in attrs["callbacks"]),
+            attrs["workspace_bytes"],
+            attrs["work"],
+        )

@@ -1,0 +1,1 @@
+"""Passes that take a graph down to loops."""
