@@ -42,13 +42,9 @@ class OpKind:
         self.verify = verify
         self.effect = effect
         self.regions = regions
-        OP_KINDS[name] = self
 
     def __repr__(self) -> str:
         return self.name
-
-
-OP_KINDS: dict[str, OpKind] = {}
 
 
 class Value:

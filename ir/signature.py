@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from graphkiln.ir.core import Attrs, Func, Location
 from graphkiln.ir.sizes import Size, symbols_of
-from graphkiln.ir.types import DType, TensorType
+from graphkiln.ir.types import BufferType, DType, TensorType
 
 
 class Input(NamedTuple):
@@ -56,6 +56,10 @@ class Signature(NamedTuple):
     def sized_late(self, output: TensorType) -> bool:
         """Whether the shape of `output` depends on values, and not on the inputs' sizes alone."""
         return not symbols_of(output.shape).issubset(self.sizes)
+
+    def output_buffer(self, output: TensorType) -> BufferType:
+        """The argument for `output` in the `kernel` stage. A late-sized one starts out empty."""
+        return BufferType(0 if self.sized_late(output) else output.size, output.dtype)
 
     def to_attrs(self) -> Attrs:
         failures = tuple((*failure[:3], tuple(failure.location or ())) for failure in self.failures)

@@ -85,7 +85,7 @@ class RegisterType(NamedTuple):
 class MemRefType(NamedTuple):
     """Flat memory in the `loops` stage, which machine code sees as a bare pointer."""
 
-    element: RegisterType | MemRefType
+    element: RegisterType
     size: int | None = None
 
     def __str__(self) -> str:

@@ -1,0 +1,167 @@
+"""Checks that a module is well formed, whatever its dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from graphkiln.ir import kernel
+from graphkiln.ir.core import RETURN, TERMINATORS, Block, Func, Module, Op, Value, require
+from graphkiln.ir.dialects import DIALECTS
+from graphkiln.ir.errors import IRError
+from graphkiln.ir.graph import control
+from graphkiln.ir.loops import ops
+from graphkiln.ir.signature import Signature
+from graphkiln.ir.sizes import Symbolic
+from graphkiln.ir.symbols import bare_symbols, mentioned_symbols, replace_symbols
+from graphkiln.ir.types import (
+    BYTES,
+    I64,
+    INDEX,
+    BufferType,
+    MemRefType,
+    RegisterType,
+    TensorType,
+    Type,
+    memory_type,
+    type_symbols,
+)
+
+
+def verify(module: Module) -> None:
+    """Raise an `IRError` that names the first fault."""
+    for function in module.functions.values():
+        with _blame(f"in @{function.name}"):
+            _FunctionVerifier(module).function(function)
+    with _blame("in the entry function"):
+        _verify_entry(module)
+
+
+@contextmanager
+def _blame(place: str) -> Iterator[None]:
+    try:
+        yield
+    except IRError as error:
+        raise IRError(f"{place}: {error}") from None
+    except KeyError as error:
+        raise IRError(f"{place}: {error} is missing or unknown") from None
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        # Each op's rule takes its operands and attributes apart without first testing their form.
+        raise IRError(f"{place}: malformed operands or attributes ({error})") from None
+
+
+def _types(values: Sequence[Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+def _verify_entry(module: Module) -> None:
+    entry = module.entry
+    arguments = entry.body.arguments
+    require(entry.body.ops, "it has no body")
+    if module.dialect == "graph":
+        require(len(entry.attrs["inputs"]) == len(arguments), "`inputs` must name each argument")
+        written = entry.attrs["written"]
+        require(len(set(written)) == len(written) and min(written, default=0) >= 0, "bad `written`")
+        final = entry.result_types[len(entry.result_types) - len(written) :]
+        require(list(final) == [arguments[k].type for k in written], "`written` changes a type")
+        return
+    signature = Signature.of(entry)
+    expected: list[Type]
+    if module.dialect == "kernel":
+        expected = [BufferType(x.type.size, x.type.dtype) for x in signature.inputs]
+        expected += map(signature.output_buffer, signature.outputs)
+    else:
+        expected = [INDEX] * len(signature.sizes)
+        expected += [memory_type(x.type.dtype) for x in signature.inputs]
+        for output in signature.outputs:
+            late = signature.sized_late(output)
+            expected.append(MemRefType(I64) if late else memory_type(output.dtype))
+        expected.append(BYTES)
+    require(_types(arguments) == expected and not entry.result_types, "it breaks its signature")
+
+
+class _FunctionVerifier:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.defined: set[Value] = set()
+
+    def function(self, function: Func) -> None:
+        body = function.body
+        if not body.ops:
+            return
+        self.block(body, set(), set(function.attrs.get("sizes", ())))
+        require(body.ops[-1].kind is RETURN, "a function must end with func.return")
+        require(_types(body.yielded) == list(function.result_types), "wrong values returned")
+
+    def block(self, block: Block, visible: set[Value], symbols: set[str]) -> None:
+        visible, symbols = set(visible), symbols | set(bare_symbols(block.arguments))
+        self.define(block.arguments, visible, symbols)
+        require(block.ops and block.ops[-1].kind in TERMINATORS, "a block has no terminator")
+        for op in block.ops:
+            with _blame(op.kind.name + (f" from {op.location}" if op.location else "")):
+                require(op.kind not in TERMINATORS or op is block.ops[-1], "it must come last")
+                self.op(op, visible, symbols)
+
+    def define(self, values: Sequence[Value], visible: set[Value], symbols: set[str]) -> None:
+        for value in values:
+            require(value not in self.defined, "a value is defined twice")
+            require(self.is_legal(value.type), f"{value.type} is not a type of this stage")
+            unbound = type_symbols(value.type) - symbols
+            require(not unbound, f"the size {', '.join(sorted(unbound))} is not in scope")
+        self.defined.update(values)
+        visible.update(values)
+
+    def is_legal(self, type_: Type) -> bool:
+        if self.module.dialect == "loops":
+            return isinstance(type_, RegisterType | MemRefType)
+        if isinstance(type_, TensorType):
+            return self.module.dialect == "graph" or not type_.shape
+        return isinstance(type_, BufferType) and self.module.dialect == "kernel"
+
+    def op(self, op: Op, visible: set[Value], symbols: set[str]) -> None:
+        require(op.kind.name in DIALECTS[self.module.dialect], "not an op of this stage")
+        require(visible.issuperset(op.operands), "an operand is used before it is defined")
+        require(len(op.regions) == op.kind.regions, "wrong number of regions")
+        indices = op.attrs.get("indices", (op.attrs["index"],) if "index" in op.attrs else ())
+        require(symbols.isdisjoint(indices), "an index hides another symbol")
+        for region in op.regions:
+            self.block(region, visible, symbols | set(indices))
+        op.kind.verify(op)
+        self.references(op)
+        if op.kind is control.bind:
+            require(op.attrs["symbol"] not in symbols, "the symbol is bound twice")
+            symbols.add(op.attrs["symbol"])
+        elif op.kind in (control.if_, control.while_):
+            _verify_joined_sizes(op, symbols)
+            symbols.update(bare_symbols(op.results))
+        unbound = mentioned_symbols(op) - symbols - set(indices)
+        require(not unbound, f"the size {', '.join(sorted(unbound))} is not in scope")
+        self.define(op.results, visible, symbols)
+
+    def references(self, op: Op) -> None:
+        if op.kind in (ops.call, kernel.launch):
+            callee = self.module.functions[op.attrs["callee"].name]
+            sizes = dict(zip(callee.attrs.get("sizes", ()), op.attrs.get("sizes", ()), strict=True))
+            expected = [replace_symbols(x.type, sizes) for x in callee.body.arguments]
+            require(_types(op.operands) == expected, "the operands are not the callee's")
+            require(_types(op.results) == list(callee.result_types), "wrong results")
+        elif op.kind is ops.get_global:
+            data = self.module.data[op.attrs["name"].name]
+            require(
+                op.result.type == memory_type(data.dtype)._replace(size=data.size), "wrong type"
+            )
+
+
+def _verify_joined_sizes(op: Op, symbols: set[str]) -> None:
+    """A size may differ between the paths into a value only if a new symbol takes it."""
+    if op.kind is control.if_:
+        paths = [(arm.yielded, op.results) for arm in op.regions]
+    else:
+        body = op.regions[0]
+        sources = (op.operands[1:], body.yielded[1:])
+        paths = [(x, y) for x in sources for y in (tuple(body.arguments), op.results)]
+    for values, receivers in paths:
+        for value, receiver in zip(values, receivers, strict=True):
+            for given, taken in zip(value.shape, receiver.shape, strict=True):
+                is_new = isinstance(taken, Symbolic) and taken.name not in symbols
+                require(is_new or given == taken, f"the size {given} is passed as {taken}")
