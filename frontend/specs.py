@@ -1,0 +1,77 @@
+"""Describes an array by its type alone."""
+
+from __future__ import annotations
+
+import keyword
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphkiln.ir.types import DTYPE_NAMES, DType
+
+
+class TensorSpec:
+    """A shape and a dtype. A size is an int, None for any, or a name, which stands for one size."""
+
+    __slots__ = ("dtype", "name", "shape")
+
+    def __init__(
+        self,
+        shape: Iterable[SupportsIndex | str | None],
+        dtype: DTypeLike = np.float32,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(shape, str) or not isinstance(shape, Iterable):
+            raise TypeError(
+                f"the shape of a TensorSpec is a sequence of sizes such as [None, 3], not {shape!r}"
+            )
+        self.shape = tuple(map(_checked_size, shape))
+        self.dtype: DType = np.dtype(dtype)
+        self.name = name
+        if self.dtype not in DTYPE_NAMES:
+            raise TypeError(f"graphkiln does not compile the dtype {self.dtype}")
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, name: str | None = None) -> TensorSpec:
+        return cls(tensor.shape, tensor.dtype, name)
+
+    def is_compatible_with(self, other: Any) -> bool:
+        """Whether some array fits both this and `other`, an array or another spec."""
+        if other.dtype != self.dtype or len(other.shape) != len(self.shape):
+            return False
+        named: dict[str, int] = {}
+        for mine, theirs in zip(self.shape, other.shape, strict=True):
+            if mine is None or not isinstance(theirs, int):
+                continue
+            if theirs != (named.setdefault(mine, theirs) if isinstance(mine, str) else mine):
+                return False
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorSpec, (self.shape, self.dtype, self.name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorSpec) and self.__reduce__() == other.__reduce__()
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __repr__(self) -> str:
+        return f"TensorSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r})"
+
+
+def _checked_size(size: Any) -> int | str | None:
+    if size is None:
+        return None
+    if isinstance(size, str):
+        if not (size.isascii() and size.isidentifier()) or keyword.iskeyword(size):
+            raise ValueError(f"the name of a size must be an ASCII identifier, not {size!r}")
+        return size
+    if isinstance(size, bool) or not isinstance(size, SupportsIndex):
+        raise TypeError(f"a size is an int, None or a name, not {size!r}")
+    if operator.index(size) < 0:
+        raise ValueError(f"a size cannot be {size}: write None for one that is unknown")
+    return operator.index(size)
