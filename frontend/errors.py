@@ -1,0 +1,108 @@
+"""The errors of tracing, each tied to the line of the user's source that caused it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import FrameType
+from typing import Any
+
+from graphkiln.ir.core import Location
+
+_STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_is_user_file: dict[str, bool] = {}
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    _is_user_file[file] = users = not standard and package not in ("graphkiln", "numpy")
+    return users
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame outside this package, NumPy and the standard library."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        users = _is_user_file.get(frame.f_code.co_filename)
+        if users or (users is None and _is_users(frame)):
+            break
+        frame = frame.f_back
+    return frame
+
+
+def user_location() -> Location | None:
+    frame = user_frame()
+    return frame and Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+class TraceError(Exception):
+    """A function cannot be compiled. Says where, why, and what to do instead."""
+
+    def __init__(self, cause: str, way_out: str = "", location: Location | None = None) -> None:
+        Exception.__init__(self, cause)
+        self.cause = cause
+        self.way_out = way_out
+        self.location = location or user_location()
+
+    def __str__(self) -> str:
+        if self.location is None:
+            return "\n".join(filter(None, (self.cause, self.way_out)))
+        source = linecache.getline(*self.location).strip()
+        lines = (f"{self.location}: {self.cause}", source and f"    {source}", self.way_out)
+        return "\n".join(filter(None, lines))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TraceError, (self.cause, self.way_out, self.location)
+
+
+class ConcreteValueError(TraceError):
+    """Python needs the contents of the traced `value`, which are not known until run time."""
+
+    def __init__(self, cause: str, way_out: str = "", value: object = None) -> None:
+        super().__init__(cause, way_out)
+        self.value = value
+
+
+class MirroredError(TraceError):
+    """An error that the undecorated function raises too. Each is also an instance of its `kind`."""
+
+    kind: type[BaseException]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return mirrored, (self.kind, self.cause, self.way_out, self.location)
+
+
+@cache
+def _mirror_of(kind: type[BaseException]) -> type[MirroredError]:
+    return type(kind.__name__, (MirroredError, kind), {"kind": kind, "__module__": kind.__module__})
+
+
+def mirrored(
+    kind: type[BaseException], cause: str, way_out: str = "", location: Location | None = None
+) -> TraceError:
+    if issubclass(kind, TraceError):
+        return TraceError(cause, way_out, location)
+    return _mirror_of(kind)(cause, way_out, location)
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether `error` is a limit of the compiler, which the undecorated function does not meet."""
+    return isinstance(error, TraceError) and not isinstance(error, MirroredError)
+
+
+@contextmanager
+def mirroring(way_out: str = "") -> Iterator[None]:
+    """Add the user's line to what NumPy raises when it is asked to judge the user's arguments."""
+    try:
+        yield
+    except TraceError:
+        raise
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        public = next(kind for kind in type(error).__mro__ if "._" not in kind.__module__)
+        raise mirrored(public, str(error), way_out) from None

@@ -1,0 +1,292 @@
+"""The graph that the current thread is building, and what is known about its values."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from graphkiln.frontend.errors import TraceError, mirrored, user_location
+from graphkiln.frontend.facts import Facts
+from graphkiln.ir.core import Array, Block, Op, OpKind, Value
+from graphkiln.ir.graph import control, elementwise, sources
+from graphkiln.ir.graph.builder import GraphBuilder
+from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.sizes import Size, Symbolic, symbol
+from graphkiln.ir.types import INT64, TensorType, Type
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.values import Storage, Traced
+
+T = TypeVar("T")
+
+
+class _Thread(threading.local):
+    trace: Trace | None = None
+
+
+_thread = _Thread()
+
+
+def current_trace() -> Trace | None:
+    return _thread.trace
+
+
+def active_trace() -> Trace:
+    trace = _thread.trace
+    if trace is None:
+        raise TraceError(
+            "a traced value is used outside the call that traced it, or on another thread",
+            "Return the value from the decorated function, and use the result.",
+        )
+    return trace
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Run code as it would outside any trace."""
+    outer, _thread.trace = _thread.trace, None
+    try:
+        yield
+    finally:
+        _thread.trace = outer
+
+
+class Region:
+    """One stay in a block. What was made during it can be used while it is `open`."""
+
+    __slots__ = ("block", "depth", "open", "parent", "trace")
+
+    def __init__(self, trace: Trace, block: Block, parent: Region | None) -> None:
+        self.trace = trace
+        self.block = block
+        self.parent = parent
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.open = True
+
+
+class Trace:
+    """Entering it makes it the current trace of this thread."""
+
+    def __init__(self) -> None:
+        self.builder = GraphBuilder()
+        self.root = self.region = Region(self, self.builder.block, None)
+        self.facts = Facts()
+        self.errors: dict[str, type[BaseException]] = {}
+        self.symbol_names: set[str] = set()
+        # Each is told of a write just before it happens.
+        self.watchers: list[Callable[[Storage], None]] = []
+        # Offers a traced stand-in for a real array, which otherwise becomes a constant.
+        self.lift: Callable[[Array], Traced | None] | None = None
+        # Whether the graph is right only for arguments that are laid out as the traced ones.
+        self.layout_matters = False
+        # While positive, unknown values format as placeholders, which `formatted` lists.
+        self.displaying = 0
+        self.formatted: list[tuple[str, Traced, str]] = []
+        self._memo: dict[Hashable, tuple[Region, Any]] = {}
+        self._known: dict[Value, Array | None] = {}
+        self._outer: Trace | None = None
+
+    def __enter__(self) -> Self:
+        self._outer, _thread.trace = _thread.trace, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _thread.trace, self._outer = self._outer, None
+        self.root.open = False
+        self._memo.clear()
+        self._known.clear()
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[Region]:
+        outer = self.region, self.facts
+        self.region = region = Region(self, block, self.region)
+        self.facts = Facts(self.facts)
+        try:
+            with self.builder.inside(block):
+                yield region
+        finally:
+            region.open = False
+            self.region, self.facts = outer
+
+    def recall(self, key: Hashable) -> Any:
+        """What was remembered under `key` in this region or one around it, or None."""
+        entry = self._memo.get(key)
+        return entry[1] if entry is not None and entry[0].open else None
+
+    def remember(self, key: Hashable, result: T) -> T:
+        self._memo[key] = (self.region, result)
+        return result
+
+    def emit(self, primitive: Primitive, *operands: Value, **attrs: object) -> Value:
+        self.builder.location = user_location()
+        return self.builder.emit(primitive, *operands, **attrs)
+
+    def add(
+        self,
+        kind: OpKind,
+        operands: Iterable[Value] = (),
+        result_types: Iterable[Type] = (),
+        regions: Sequence[Block] = (),
+        **attrs: object,
+    ) -> Op:
+        self.builder.location = user_location()
+        return self.builder.add(kind, operands, result_types, regions, **attrs)
+
+    def argument(self, type_: TensorType) -> Value:
+        self.root.block.arguments.append(value := Value(type_))
+        return value
+
+    def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        """A copy of `contents` as they are now."""
+        array = np.array(contents, dtype, order="C")
+        if array.ndim:
+            return self.emit(sources.constant, value=array)
+        key = (array.dtype, array.tobytes())
+        return self.recall(key) or self.remember(key, self.emit(sources.constant, value=array))
+
+    def size_value(self, size: Size) -> Value:
+        if not isinstance(size, Symbolic):
+            return self.constant(size, INT64)
+        return self.recall(size) or self.remember(size, self.emit(sources.size, value=size))
+
+    def fresh_symbol(self, hint: str = "n") -> Symbolic:
+        number = len(self.symbol_names)
+        while (name := f"{hint}_{number}") in self.symbol_names:
+            number += 1
+        self.symbol_names.add(name)
+        return symbol(name)
+
+    def bind(self, value: Value, hint: str = "n") -> Symbolic:
+        """A symbol for a scalar int64, which must lie in `range(SYMBOL_LIMIT)`."""
+        bound = self.fresh_symbol(hint)
+        self.add(control.bind, (value,), symbol=bound.name)
+        return self.remember(("size", value), bound)
+
+    def size_of(self, value: Value, depth: int = 3) -> Size | None:
+        """The scalar integer `value` as a size, if it is one."""
+        bound: Size | None = self.recall(("size", value))
+        if bound is not None or value.shape or value.dtype.kind not in "iu":
+            return bound
+        match value.producer:
+            case Op(sources.size, _, {"value": int() | Symbolic() as size}):
+                return size
+            case Op(elementwise.add | elementwise.subtract as kind, operands) if depth:
+                left, right = (self.size_of(operand, depth - 1) for operand in operands)
+                if left is not None and right is not None and value.dtype == INT64:
+                    size = left + right if kind is elementwise.add else left - right
+                    return size if self.facts.magnitude(size) < 2**63 else None
+        known = self.known(value)
+        return None if known is None else int(known)
+
+    def known(self, value: Value) -> Array | None:
+        """The contents of `value`, if it is computed from constants alone. Do not change them."""
+        found = self._known
+        pending = [value]
+        while value not in found:
+            op = (top := pending[-1]).producer
+            if op is None or not isinstance(op.kind, Primitive) or _has_symbols(op):
+                found[top] = None
+            elif any(found.get(operand, True) is None for operand in op.operands):
+                found[top] = None
+            elif missing := [operand for operand in op.operands if operand not in found]:
+                pending.append(missing[0])
+                continue
+            else:
+                found[top] = _evaluate(op.kind, [found[x] for x in op.operands], op.attrs)
+            pending.pop()
+        return found[value]
+
+    def error_key(self, error: type[BaseException]) -> str:
+        key = error.__name__
+        while self.errors.setdefault(key, error) is not error:
+            key += "_"
+        return key
+
+    def check(
+        self, ok: bool | Value, error: type[BaseException], template: str, *details: Value | Size
+    ) -> None:
+        """Raise `error` unless `ok`, when the call runs or at once if that is certain."""
+        if ok is True:
+            return
+        if ok is False:
+            raise mirrored(error, template.format(*map(self._detail_now, details)))
+        values = [x if isinstance(x, Value) else self.size_value(x) for x in details]
+        self.add(control.check, (ok, *values), error=self.error_key(error), message=template)
+
+    def _detail_now(self, detail: Value | Size) -> object:
+        if not isinstance(detail, Value):
+            return detail
+        known = self.known(detail)
+        return "?" if known is None else known.item()
+
+    def at_most(self, low: Size, high: Size) -> bool | Value:
+        """Whether `low <= high`."""
+        if self.facts.proves(high - low):
+            return True
+        if self.facts.proves(low - high - 1):
+            return False
+        return self.emit(elementwise.less_equal, self.size_value(low), self.size_value(high))
+
+    def equal(self, left: Size, right: Size) -> bool | Value:
+        if self.facts.proves_equal(left, right):
+            return True
+        if self.facts.proves(left - right - 1) or self.facts.proves(right - left - 1):
+            return False
+        return self.emit(elementwise.equal, self.size_value(left), self.size_value(right))
+
+    def check_order(
+        self,
+        low: Size,
+        high: Size,
+        error: type[BaseException],
+        template: str,
+        *details: Value | Size,
+    ) -> None:
+        """Make sure that `low <= high`."""
+        if (ok := self.at_most(low, high)) is not True:
+            self.check(ok, error, template, *details)
+            self.facts.assume(high - low)
+
+    def assume_condition(self, condition: Value, outcome: bool) -> None:
+        """Learn what follows for sizes from the scalar bool `condition` being `outcome`."""
+        match condition.producer:
+            case Op(elementwise.invert, (operand,)):
+                self.assume_condition(operand, not outcome)
+            case Op(elementwise.bitwise_and | elementwise.bitwise_or as kind, operands):
+                if outcome == (kind is elementwise.bitwise_and):
+                    for operand in operands:
+                        self.assume_condition(operand, outcome)
+            case Op(kind, (x, y)) if x.dtype == INT64:
+                left, right = self.size_of(x), self.size_of(y)
+                if left is not None and right is not None:
+                    self._assume_comparison(kind, right - left, outcome)
+
+    def _assume_comparison(self, kind: OpKind, gap: Size, outcome: bool) -> None:
+        if kind in (elementwise.less, elementwise.less_equal):
+            slack = gap - 1 if kind is elementwise.less else gap
+            self.facts.assume(slack if outcome else -slack - 1)
+        elif kind in (elementwise.equal, elementwise.not_equal):
+            for side in (gap, -gap):
+                if outcome == (kind is elementwise.equal):
+                    self.facts.assume(side)
+                elif self.facts.proves(side):
+                    self.facts.assume(side - 1)
+
+
+def _has_symbols(op: Op) -> bool:
+    flat = (x for attr in op.attrs.values() for x in (attr if type(attr) is tuple else (attr,)))
+    return any(isinstance(x, Symbolic) for x in flat)
+
+
+def _evaluate(primitive: Primitive, operands: list[Any], attrs: dict[str, Any]) -> Array | None:
+    try:
+        with np.errstate(all="ignore"):
+            return primitive.eager(*operands, **attrs)
+    except (IndexError, ValueError):
+        # The check before this op will fail, so it has no value.
+        return None

@@ -1,0 +1,264 @@
+"""Traced arrays and NumPy scalars. Their named methods are in the op set's registry."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from graphkiln.frontend.errors import TraceError, mirrored
+from graphkiln.frontend.trace import Region, active_trace
+from graphkiln.frontend.values import access
+from graphkiln.frontend.values.base import Traced, is_foreign, ops
+from graphkiln.frontend.values.number import TracedNumber, from_size
+from graphkiln.frontend.values.storage import Storage
+from graphkiln.frontend.values.view import Cut, View
+from graphkiln.ir.core import Array, Value
+from graphkiln.ir.sizes import Shape, product
+from graphkiln.ir.types import DType, TensorType
+
+_OPERANDS = (Traced, int, float, complex, np.generic, np.ndarray, list, tuple, range)
+
+
+def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[NumPyValue, Any], Any]:
+    def method(self: NumPyValue, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
+            if is_foreign(type(other)) or isinstance(self, TracedScalar):
+                return NotImplemented
+            if other is None and ufunc in (np.equal, np.not_equal):
+                return np.full_like(self, ufunc is np.not_equal, bool)[()]
+        elif ufunc is np.multiply and type(self) is TracedScalar and type(other) in (list, tuple):
+            # A NumPy integer repeats a sequence, as a Python one does.
+            return NotImplemented
+        return ops().call(ufunc, (other, self) if reflected else (self, other), {})
+
+    return method
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[[NumPyValue, Any], Any], ...]:
+    return _operator(ufunc), _operator(ufunc, reflected=True)
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[NumPyValue], Any]:
+    return lambda self: ops().call(ufunc, (self,), {})
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[TracedArray, Any], Any]:
+    def method(self: TracedArray, other: Any) -> Any:
+        ufunc(self, other, out=(self,))
+        return self
+
+    return method
+
+
+class NumPyValue(Traced):
+    """An array or a NumPy scalar. `dims` is its shape in sizes, and `shape` as the user sees it."""
+
+    __slots__ = ()
+
+    @property
+    def dims(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def shape(self) -> tuple[int | TracedNumber, ...]:
+        return tuple(map(from_size, self.dims))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        ops().assign_shape(self, shape)
+
+    @property
+    def size(self) -> int | TracedNumber:
+        return from_size(product(self.dims))
+
+    def __getitem__(self, index: Any) -> Any:
+        return ops().get_item(self, index)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if type(exponent) is int and exponent == 2 and isinstance(self, TracedArray):
+            # As in NumPy, where this changes the dtype of a power of bools.
+            return ops().call(np.square, (self,), {})
+        return _operator(np.power)(self, exponent)
+
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__ = _operators(np.remainder)
+    __divmod__, __rdivmod__ = _operators(np.divmod)
+    __matmul__, __rmatmul__ = _operators(np.matmul)
+    __lshift__, __rlshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__ = _operators(np.right_shift)
+    __and__, __rand__ = _operators(np.bitwise_and)
+    __or__, __ror__ = _operators(np.bitwise_or)
+    __xor__, __rxor__ = _operators(np.bitwise_xor)
+    __rpow__ = _operator(np.power, reflected=True)
+    __lt__, __gt__ = _operator(np.less), _operator(np.greater)
+    __le__, __ge__ = _operator(np.less_equal), _operator(np.greater_equal)
+    __eq__ = _operator(np.equal)  # type: ignore[assignment]
+    __ne__ = _operator(np.not_equal)  # type: ignore[assignment]
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+
+class TracedScalar(NumPyValue):
+    __slots__ = ("value",)
+    __hash__ = Traced.__hash__
+    # Without this, `__getitem__` would make it iterable.
+    __iter__ = None
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self.region = active_trace().region
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.value.dtype.type
+
+    @property
+    def type(self) -> TensorType:
+        type_: TensorType = self.value.type
+        return type_
+
+    def read(self) -> Value:
+        self.usable_in()
+        return self.value
+
+    def _real(self, contents: Array) -> Any:
+        return contents[()]
+
+
+class TracedArray(NumPyValue):
+    """A view of a storage. Every read sees the storage's newest value."""
+
+    __slots__ = ("_writeable", "storage", "view")
+
+    def __init__(
+        self,
+        storage: Storage,
+        view: View | None = None,
+        *,
+        writeable: bool = True,
+        region: Region | None = None,
+    ) -> None:
+        self.storage = storage
+        self.view = View.whole(storage.value.shape) if view is None else view
+        self._writeable = writeable
+        self.region = region or (storage.region if view is None else active_trace().region)
+
+    @staticmethod
+    def of(value: Value) -> TracedArray:
+        """A new, C-contiguous array."""
+        return TracedArray(Storage(value))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return np.ndarray
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.view.shape, self.storage.value.dtype)
+
+    @property
+    def dims(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.value.dtype
+
+    @property
+    def writeable(self) -> bool:
+        return self._writeable and self.storage.writeable
+
+    def viewed(self, view: View, *, writeable: bool = True) -> TracedArray:
+        """Another view of the same storage."""
+        self.usable_in()
+        return TracedArray(self.storage, view, writeable=writeable and self._writeable)
+
+    def read(self) -> Value:
+        trace = self.usable_in()
+        stored = self.storage.read()
+        if self.view.is_whole:
+            return stored
+        key = (stored, self.view)
+        return trace.recall(key) or trace.remember(key, access.read(stored, self.view))
+
+    def check_writeable(self, role: str = "assignment destination") -> None:
+        self.usable_in()
+        if not self.writeable:
+            raise mirrored(ValueError, f"{role} is read-only", "Write to a copy of it.")
+
+    def write(self, value: Value) -> None:
+        """Replace its elements by `value`, which has its dtype, and its shape or none."""
+        self.check_writeable()
+        if 0 not in self.dims:
+            self.storage.write(access.write(self.storage.read(), self.view, value))
+
+    def _real(self, contents: Array) -> Any:
+        return contents.copy()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        ops().set_item(self, index, value)
+
+    def __len__(self) -> int:
+        if not self.dims:
+            raise mirrored(TypeError, "len() of unsized object")
+        length = self.shape[0]
+        if isinstance(length, TracedNumber):
+            way_out = "Use x.shape[0], and a `for` statement in a function that has source."
+            return int(length.concrete(f"as the length of a {self.describe()}", way_out))
+        return length
+
+    def __iter__(self) -> Iterator[NumPyValue]:
+        rows = (self.viewed(self.view.cut({0: Cut(k)})) for k in range(len(self)))
+        return rows if self.ndim > 1 else (TracedScalar(row.read()) for row in rows)
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __hash__(self) -> int:
+        raise mirrored(TypeError, "unhashable type: 'numpy.ndarray'")
+
+    def __index__(self) -> int:
+        if self.dims:
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(TracedScalar(self.read()))
+
+    def __copy__(self) -> TracedArray:
+        copy: TracedArray = ops().call(np.copy, (self,), {})
+        return copy
+
+    def __delitem__(self, index: Any) -> None:
+        raise mirrored(ValueError, "cannot delete array elements")
+
+    def __dlpack__(self, **options: Any) -> Any:
+        raise TraceError(
+            f"a traced {self.describe()} has no memory to hand to another library",
+            "Call that library through gk.numpy_function, or outside the decorated function.",
+        )
+
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
+    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
+    __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+    __ixor__ = _in_place(np.bitwise_xor)
+
+
+def array_or_scalar(value: Value) -> NumPyValue:
+    """What NumPy makes of a computed result: a scalar if it has no axes."""
+    return TracedArray.of(value) if value.shape else TracedScalar(value)

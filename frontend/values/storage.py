@@ -1,0 +1,86 @@
+"""Blocks of memory, as the graph values that they hold one after another."""
+
+from __future__ import annotations
+
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.trace import Region, active_trace
+from graphkiln.ir.core import Value
+from graphkiln.ir.sizes import Shape
+
+
+class Storage:
+    """The memory that an array and all its views share.
+
+    An `external` storage belongs to the caller. Its `strides`, in bytes, are given if it is not
+    C-contiguous: they decide where NumPy would copy, and never how `value` is indexed.
+    """
+
+    __slots__ = (
+        "external",
+        "layout_known",
+        "layout_sensitive",
+        "possible_aliases",
+        "refusal",
+        "region",
+        "stale",
+        "strides",
+        "value",
+        "writeable",
+    )
+
+    def __init__(
+        self,
+        value: Value,
+        *,
+        external: bool = False,
+        writeable: bool = True,
+        strides: Shape | None = None,
+        region: Region | None = None,
+    ) -> None:
+        self.value = value
+        self.external = external
+        self.writeable = writeable
+        self.strides = strides
+        self.region = region or active_trace().region
+        # False where NumPy may have chosen another order of the axes in memory.
+        self.layout_known = True
+        # Whether an array shares this memory, or does not, because of some array's layout.
+        self.layout_sensitive = False
+        # Storages that may be this very memory in NumPy. A write makes them `stale`.
+        self.possible_aliases: tuple[Storage, ...] = ()
+        self.stale = False
+        # The cause and the way out, if a write is allowed in NumPy and cannot be compiled.
+        self.refusal: tuple[str, str] | None = None
+
+    def read(self) -> Value:
+        if self.stale:
+            raise _unknown_sharing()
+        return self.value
+
+    def write(self, value: Value) -> None:
+        trace = active_trace()
+        if self.refusal:
+            raise TraceError(*self.refusal)
+        for alias in self.possible_aliases:
+            if alias.external:
+                raise _unknown_sharing()
+            alias.stale = True
+        trace.layout_matters |= self.layout_sensitive
+        for watcher in trace.watchers:
+            watcher(self)
+        self.value = value
+
+    def may_alias(self, original: Storage) -> None:
+        """Record that this copy of `original` may be a view of it in NumPy."""
+        self.possible_aliases = (original, *original.possible_aliases)
+        self.refusal = original.refusal
+        for alias in self.possible_aliases:
+            alias.possible_aliases += (self,)
+
+
+def _unknown_sharing() -> TraceError:
+    return TraceError(
+        "an array is written to after a reshape that gives a view for some sizes or memory "
+        "layouts and a copy for others, so it is not known which arrays see the write",
+        "Call .copy() on the array before reshaping it.",
+    )
