@@ -1,0 +1,94 @@
+"""The ops for which LLVM would call libm or a soft-float routine, written in `loops` instead.
+
+Each is written once, for both float formats and any number of lanes. A lane's result depends on
+neither the other lanes nor their number.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from graphkiln.codegen.elementary import (
+    error_function,
+    exponential,
+    half,
+    logarithm,
+    power,
+    remainder,
+    rounding,
+    trigonometry,
+)
+from graphkiln.ir.core import Func, Module, OpKind
+from graphkiln.ir.loops import ops
+from graphkiln.ir.loops.builder import LoopBuilder
+from graphkiln.ir.loops.num import Num
+from graphkiln.ir.target import Target
+from graphkiln.ir.types import F16, F32, RegisterType
+
+Definition = Callable[..., Num]
+
+_ELEMENTARY: Sequence[Definition] = (
+    *(exponential.exp, exponential.exp2, exponential.expm1),
+    *(exponential.sinh, exponential.cosh, exponential.tanh),
+    *(logarithm.log, logarithm.log2, logarithm.log10, logarithm.log1p),
+    *(logarithm.asinh, logarithm.acosh, logarithm.atanh),
+    *(trigonometry.sin, trigonometry.cos, trigonometry.tan),
+    *(trigonometry.asin, trigonometry.acos, trigonometry.atan, trigonometry.atan2),
+    *(error_function.erf, error_function.erfc, power.powf, power.cbrt),
+)
+_ALWAYS: dict[OpKind, Definition] = {
+    **{ops.ELEMENTARY[definition.__name__]: definition for definition in _ELEMENTARY},
+    ops.remf: remainder.remf,
+}
+_ROUNDING: dict[OpKind, Definition] = {
+    ops.floor: rounding.floor,
+    ops.ceil: rounding.ceil,
+    ops.trunc: rounding.trunc,
+    ops.roundeven: rounding.roundeven,
+}
+
+# The only kinds for which `expansion` may return a function.
+EXPANDABLE = frozenset({*_ALWAYS, *_ROUNDING, ops.extf, ops.truncf})
+
+
+def expansion(
+    kind: OpKind,
+    operand_types: Sequence[RegisterType],
+    result_type: RegisterType,
+    target: Target,
+    module: Module,
+) -> Func | None:
+    """The private function of `module` that replaces an op, or None if the target has the op.
+
+    The function is added if it is missing, with the cold functions and the data that it needs.
+    """
+    if kind not in EXPANDABLE:
+        return None
+    definition = _definition(kind, operand_types[0].scalar, result_type.scalar, target)
+    if definition is None:
+        return None
+    types = dict.fromkeys(f"{x.lanes}x{x.element}" for x in (*operand_types, result_type))
+    name = "_".join(["graphkiln", kind.name.partition(".")[2], *types])
+    if name in module.functions:
+        return module.functions[name]
+    b = LoopBuilder(module, target, name, operand_types)
+    return b.finish(definition(*[Num(b, argument) for argument in b.arguments]))
+
+
+def _definition(
+    kind: OpKind, source: RegisterType, result: RegisterType, target: Target
+) -> Definition | None:
+    if kind in _ALWAYS:
+        return _ALWAYS[kind]
+    if target.triple.startswith(("aarch64", "arm64")):
+        return None
+    features = target.features.split(",")
+    # Every x86 with FMA has the two older extensions that matter here.
+    modern = target.triple.startswith("x86_64") and target.has_fma
+    if kind in _ROUNDING:
+        return None if modern or "+sse4.1" in features else _ROUNDING[kind]
+    converts_single = modern or "+f16c" in features
+    if source == F16 and not converts_single:
+        return partial(half.widen, element=result)
+    if result == F16 and not (converts_single and source == F32):
+        return half.narrow
+    return None
