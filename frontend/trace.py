@@ -57,16 +57,35 @@ def suspended() -> Iterator[None]:
 
 
 class Region:
-    """One stay in a block. What was made during it can be used while it is `open`."""
+    """A block under construction. What was made in it can be used while it is `open`."""
 
-    __slots__ = ("block", "depth", "open", "parent", "trace")
+    __slots__ = ("_merged", "block", "depth", "facts", "open", "parent", "symbols", "trace")
 
     def __init__(self, trace: Trace, block: Block, parent: Region | None) -> None:
         self.trace = trace
         self.block = block
         self.parent = parent
         self.depth: int = 0 if parent is None else parent.depth + 1
+        self.facts: Facts = Facts(parent and parent.facts)
         self.open = True
+        # The names of the symbols that were made in it.
+        self.symbols: set[str] = set()
+        self._merged: list[Region] = []
+
+    def set_open(self, is_open: bool) -> None:
+        for region in (self, *self._merged):
+            region.open = is_open
+
+    def merge(self) -> None:
+        """Count all that was made in it as its parent's, into which its ops have been moved."""
+        parent = self.parent
+        assert parent is not None
+        parent.facts = self.facts
+        parent.symbols |= self.symbols
+        for region in (self, *self._merged):
+            region.block, region.depth, region.open = parent.block, parent.depth, parent.open
+            region.parent = parent.parent
+            parent._merged.append(region)
 
 
 class Trace:
@@ -75,7 +94,6 @@ class Trace:
     def __init__(self) -> None:
         self.builder = GraphBuilder()
         self.root = self.region = Region(self, self.builder.block, None)
-        self.facts = Facts()
         self.errors: dict[str, type[BaseException]] = {}
         self.symbol_names: set[str] = set()
         # Each is told of a write just before it happens.
@@ -87,6 +105,8 @@ class Trace:
         # While positive, unknown values format as placeholders, which `formatted` lists.
         self.displaying = 0
         self.formatted: list[tuple[str, Traced, str]] = []
+        # The state of the converted branches and loops.
+        self.control: Any = None
         self._memo: dict[Hashable, tuple[Region, Any]] = {}
         self._known: dict[Value, Array | None] = {}
         self._outer: Trace | None = None
@@ -97,21 +117,26 @@ class Trace:
 
     def __exit__(self, *_: object) -> None:
         _thread.trace, self._outer = self._outer, None
-        self.root.open = False
+        self.root.set_open(False)
         self._memo.clear()
         self._known.clear()
 
+    @property
+    def facts(self) -> Facts:
+        return self.region.facts
+
     @contextmanager
-    def inside(self, block: Block) -> Iterator[Region]:
-        outer = self.region, self.facts
-        self.region = region = Region(self, block, self.region)
-        self.facts = Facts(self.facts)
+    def inside(self, place: Block | Region) -> Iterator[Region]:
+        """Build into a new region for a block, or go on with a region that was left."""
+        outer = self.region
+        self.region = region = place if isinstance(place, Region) else Region(self, place, outer)
+        region.set_open(True)
         try:
-            with self.builder.inside(block):
+            with self.builder.inside(region.block):
                 yield region
         finally:
-            region.open = False
-            self.region, self.facts = outer
+            region.set_open(False)
+            self.region = outer
 
     def recall(self, key: Hashable) -> Any:
         """What was remembered under `key` in this region or one around it, or None."""
@@ -159,6 +184,7 @@ class Trace:
         while (name := f"{hint}_{number}") in self.symbol_names:
             number += 1
         self.symbol_names.add(name)
+        self.region.symbols.add(name)
         return symbol(name)
 
     def bind(self, value: Value, hint: str = "n") -> Symbolic:
@@ -191,11 +217,11 @@ class Trace:
             op = (top := pending[-1]).producer
             if op is None or not isinstance(op.kind, Primitive) or _has_symbols(op):
                 found[top] = None
-            elif any(found.get(operand, True) is None for operand in op.operands):
+            elif missing := [x for x in op.operands if found.get(x) is None]:
+                if not any(x in found for x in missing):
+                    pending.append(missing[0])
+                    continue
                 found[top] = None
-            elif missing := [operand for operand in op.operands if operand not in found]:
-                pending.append(missing[0])
-                continue
             else:
                 found[top] = _evaluate(op.kind, [found[x] for x in op.operands], op.attrs)
             pending.pop()

@@ -4,7 +4,7 @@
 """
 
 from graphkiln.frontend.values.array import NumPyValue, TracedArray, TracedScalar
-from graphkiln.frontend.values.base import Traced
+from graphkiln.frontend.values.base import Traced, Undecided
 from graphkiln.frontend.values.convert import (
     as_array,
     as_index,
@@ -29,6 +29,7 @@ __all__ = [
     "TracedArray",
     "TracedNumber",
     "TracedScalar",
+    "Undecided",
     "View",
     "as_array",
     "as_index",

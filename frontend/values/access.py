@@ -114,8 +114,12 @@ def read(value: Value, view: View) -> Value:
     return value
 
 
-def write(target: Value, view: View, value: Value) -> Value:
-    """`target` with the elements of `view` replaced by `value`, which may be a scalar."""
+def write(target: Value, view: View, value: Value, *, in_place: bool) -> Value:
+    """`target` with the elements of `view` replaced by `value`, which may be a scalar.
+
+    With `in_place` the result is an update of `target` even if nothing of it is left, which tells
+    lowering when the caller's memory changes.
+    """
     view = _shortened(view)
     link = view.links[-1]
     window = _window(link)
@@ -125,7 +129,7 @@ def write(target: Value, view: View, value: Value) -> Value:
         in_order = sorted(window.targets)
         value = reshaped(value, tuple([value.shape[k] for k in in_order]))
         value = transposed(value, [in_order.index(k) for k in window.targets])
-    if not window.is_whole:
+    if not window.is_whole or (in_place and len(view.links) == 1):
         source = reshaped(target, link.source)
         return reshaped(
             active_trace().emit(indexing.update, source, value, **window.attrs), view.base
@@ -133,7 +137,8 @@ def write(target: Value, view: View, value: Value) -> Value:
     if len(view.links) == 1:
         return reshaped(value, view.base) if value.shape else spread(value, view.base)
     outer = View(view.base, view.links[:-1])
-    return write(target, outer, reshaped(value, outer.shape) if value.shape else value)
+    value = reshaped(value, outer.shape) if value.shape else value
+    return write(target, outer, value, in_place=in_place)
 
 
 def scatter(

@@ -11,7 +11,7 @@ import numpy as np
 from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.frontend.values import access
-from graphkiln.frontend.values.base import Traced, is_foreign, ops
+from graphkiln.frontend.values.base import OPERATORS, Traced, Undecided, is_foreign, ops
 from graphkiln.frontend.values.number import TracedNumber, from_size
 from graphkiln.frontend.values.storage import Storage
 from graphkiln.frontend.values.view import Cut, View
@@ -24,6 +24,9 @@ _OPERANDS = (Traced, int, float, complex, np.generic, np.ndarray, list, tuple, r
 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[NumPyValue, Any], Any]:
     def method(self: NumPyValue, other: Any) -> Any:
+        operands = (other, self) if reflected else (self, other)
+        if isinstance(other, Undecided):
+            return other.apply(OPERATORS[ufunc], *operands)
         if not isinstance(other, _OPERANDS):
             if is_foreign(type(other)) or isinstance(self, TracedScalar):
                 return NotImplemented
@@ -32,7 +35,8 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[NumPyVal
         elif ufunc is np.multiply and type(self) is TracedScalar and type(other) in (list, tuple):
             # A NumPy integer repeats a sequence, as a Python one does.
             return NotImplemented
-        return ops().call(ufunc, (other, self) if reflected else (self, other), {})
+        # `**` has special cases that `np.power` has not.
+        return ops().call(operator.pow if ufunc is np.power else ufunc, operands, {})
 
     return method
 
@@ -47,6 +51,8 @@ def _unary(ufunc: np.ufunc) -> Callable[[NumPyValue], Any]:
 
 def _in_place(ufunc: np.ufunc) -> Callable[[TracedArray, Any], Any]:
     def method(self: TracedArray, other: Any) -> Any:
+        if isinstance(other, Undecided):
+            return other.apply(method, self, other)
         ufunc(self, other, out=(self,))
         return self
 
@@ -85,12 +91,6 @@ class NumPyValue(Traced):
     def __getitem__(self, index: Any) -> Any:
         return ops().get_item(self, index)
 
-    def __pow__(self, exponent: Any) -> Any:
-        if type(exponent) is int and exponent == 2 and isinstance(self, TracedArray):
-            # As in NumPy, where this changes the dtype of a power of bools.
-            return ops().call(np.square, (self,), {})
-        return _operator(np.power)(self, exponent)
-
     __add__, __radd__ = _operators(np.add)
     __sub__, __rsub__ = _operators(np.subtract)
     __mul__, __rmul__ = _operators(np.multiply)
@@ -104,7 +104,7 @@ class NumPyValue(Traced):
     __and__, __rand__ = _operators(np.bitwise_and)
     __or__, __ror__ = _operators(np.bitwise_or)
     __xor__, __rxor__ = _operators(np.bitwise_xor)
-    __rpow__ = _operator(np.power, reflected=True)
+    __pow__, __rpow__ = _operators(np.power)
     __lt__, __gt__ = _operator(np.less), _operator(np.greater)
     __le__, __ge__ = _operator(np.less_equal), _operator(np.greater_equal)
     __eq__ = _operator(np.equal)  # type: ignore[assignment]
@@ -205,7 +205,8 @@ class TracedArray(NumPyValue):
         """Replace its elements by `value`, which has its dtype, and its shape or none."""
         self.check_writeable()
         if 0 not in self.dims:
-            self.storage.write(access.write(self.storage.read(), self.view, value))
+            storage = self.storage
+            storage.write(access.write(storage.read(), self.view, value, in_place=storage.external))
 
     def _real(self, contents: Array) -> Any:
         return contents.copy()

@@ -16,6 +16,39 @@ from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import Shape
 from graphkiln.ir.types import TensorType
 
+OPERATORS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.divmod: divmod,
+    np.power: operator.pow,
+    np.matmul: operator.matmul,
+    np.left_shift: operator.lshift,
+    np.right_shift: operator.rshift,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+}
+
+
+class Undecided:
+    """A value whose type depends on the path taken through the function."""
+
+    __slots__ = ()
+
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Call `function` for each alternative of the undecided operands."""
+        raise NotImplementedError
+
 
 @cache
 def ops() -> Any:

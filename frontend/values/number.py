@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values.base import Traced, ops
+from graphkiln.frontend.values.base import OPERATORS, Traced, Undecided, ops
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import Size, Symbolic
 from graphkiln.ir.types import INT64, TensorType, scalar_type
@@ -20,8 +21,10 @@ _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[TracedNumber, Any], Any]:
     def method(self: TracedNumber, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
+        if isinstance(other, Undecided):
+            return other.apply(OPERATORS[ufunc], *operands)
         if isinstance(other, (np.generic, np.ndarray)):
-            return ops().call(ufunc, operands, {})
+            return ops().call(operator.pow if ufunc is np.power else ufunc, operands, {})
         if isinstance(other, (int, float, complex)):
             return ops().python_arithmetic(ufunc, *operands)
         return NotImplemented

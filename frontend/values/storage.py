@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.ir.core import Value
 from graphkiln.ir.sizes import Shape
+
+
+class Aliases(Protocol):
+    """Storages that are one block of memory on some paths through the function."""
+
+    def refresh(self) -> None:
+        """Bring the writes to each into the others."""
 
 
 class Storage:
@@ -16,14 +25,15 @@ class Storage:
     """
 
     __slots__ = (
+        "aliases",
         "external",
         "layout_known",
         "layout_sensitive",
-        "possible_aliases",
         "refusal",
         "region",
         "stale",
         "strides",
+        "twins",
         "value",
         "writeable",
     )
@@ -42,12 +52,13 @@ class Storage:
         self.writeable = writeable
         self.strides = strides
         self.region = region or active_trace().region
+        self.aliases: Aliases | None = None
         # False where NumPy may have chosen another order of the axes in memory.
         self.layout_known = True
         # Whether an array shares this memory, or does not, because of some array's layout.
         self.layout_sensitive = False
-        # Storages that may be this very memory in NumPy. A write makes them `stale`.
-        self.possible_aliases: tuple[Storage, ...] = ()
+        # Copies that may be this very memory in NumPy. A write makes them `stale`.
+        self.twins: tuple[Storage, ...] = ()
         self.stale = False
         # The cause and the way out, if a write is allowed in NumPy and cannot be compiled.
         self.refusal: tuple[str, str] | None = None
@@ -55,16 +66,18 @@ class Storage:
     def read(self) -> Value:
         if self.stale:
             raise _unknown_sharing()
+        if self.aliases is not None:
+            self.aliases.refresh()
         return self.value
 
     def write(self, value: Value) -> None:
         trace = active_trace()
         if self.refusal:
             raise TraceError(*self.refusal)
-        for alias in self.possible_aliases:
-            if alias.external:
+        for twin in self.twins:
+            if twin.external:
                 raise _unknown_sharing()
-            alias.stale = True
+            twin.stale = True
         trace.layout_matters |= self.layout_sensitive
         for watcher in trace.watchers:
             watcher(self)
@@ -72,10 +85,10 @@ class Storage:
 
     def may_alias(self, original: Storage) -> None:
         """Record that this copy of `original` may be a view of it in NumPy."""
-        self.possible_aliases = (original, *original.possible_aliases)
+        self.twins = (original, *original.twins)
         self.refusal = original.refusal
-        for alias in self.possible_aliases:
-            alias.possible_aliases += (self,)
+        for twin in self.twins:
+            twin.twins += (self,)
 
 
 def _unknown_sharing() -> TraceError:
