@@ -1,14 +1,38 @@
 """What lets one piece of code compute on arrays and on traced values alike."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-xp: Any = np
+from graphkiln.frontend.trace import active_trace, current_trace
+from graphkiln.frontend.values import Traced, TracedArray, truth
+from graphkiln.frontend.values.base import ops
+from graphkiln.ir.graph.primitive import Primitive
+
+
+def current_version(function: Any) -> Callable[..., Any]:
+    """A NumPy function. In a trace it is traced even if no argument is, as in `np.zeros(9)`."""
+    return function if current_trace() is None else partial(_call_traced, function)
+
+
+def _call_traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return ops().call(function, args, kwargs)
+
+
+class _CurrentNumPy:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return current_version(getattr(np, name))
+
+
+xp = _CurrentNumPy()
 
 
 def is_traced(value: object) -> bool:
-    return False
+    return isinstance(value, Traced)
 
 
 def is_array(value: object) -> bool:
@@ -18,4 +42,29 @@ def is_array(value: object) -> bool:
 
 def python_type(value: object) -> type | None:
     """The type of a Python number, traced or not. None for anything else."""
-    return type(value) if type(value) in (bool, int, float, complex) else None
+    return value.__class__ if value.__class__ in (bool, int, float, complex) else None
+
+
+def read_only(array: Any) -> Any:
+    """`array`, or a view of it, that cannot be written to."""
+    if isinstance(array, TracedArray):
+        return array.viewed(array.view, writeable=False) if array.writeable else array
+    if not is_traced(array):
+        array = np.asarray(array)
+        array.setflags(write=False)
+    return array
+
+
+def apply_primitive(primitive: Primitive, array: Any) -> Any:
+    """An elementwise op that NumPy lacks."""
+    if isinstance(array, Traced):
+        return TracedArray.of(active_trace().emit(primitive, array.read()))
+    return primitive.eager(array)
+
+
+def require(condition: Any, message: str) -> None:
+    """Raise ValueError unless `condition` holds, now or when the compiled function runs."""
+    if is_traced(condition):
+        active_trace().check(truth(condition), ValueError, message)
+    elif not condition:
+        raise ValueError(message)

@@ -16,12 +16,12 @@ _INT32 = np.iinfo(np.int32)
 
 
 def is_tensor(value: object) -> bool:
-    return hasattr(type(value), "__graphkiln_value__")
+    return hasattr(type(value), "__graphkiln_array__")
 
 
 def unwrap(value: Any) -> Any:
     """The array inside a tensor, which must not be written to. Anything else is left as it is."""
-    return value.__graphkiln_value__() if is_tensor(value) else value
+    return value.__graphkiln_array__() if is_tensor(value) else value
 
 
 def unwrap_nested(value: Any) -> Any:
@@ -70,6 +70,12 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> Any:
     """`value` as an array, which may share memory with it."""
     natural = natural_dtype(value)
     return xp.asarray(unwrap_nested(value), dtype=natural if dtype is None else dtype)
+
+
+def as_floats(value: Any) -> Any:
+    """`value` in the dtype that NumPy's elementary functions compute in."""
+    array = as_array(value)
+    return xp.asarray(array, dtype=np.result_type(array.dtype, np.float16))
 
 
 def owned_array(value: Any, dtype: DTypeLike | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""`Tensor`: an immutable array, which holds an ndarray outside a trace and a traced value in one."""
+"""`Tensor`: an immutable array, which holds an ndarray, or in a trace a traced value."""
 
 from __future__ import annotations
 
@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphkiln.frontend.tensor.backend import is_array, is_traced, python_type, xp
+from graphkiln.frontend.tensor.backend import (
+    current_version,
+    is_array,
+    is_traced,
+    python_type,
+    read_only,
+    xp,
+)
 from graphkiln.frontend.tensor.operands import (
     apply_ufunc,
     follows,
@@ -65,7 +72,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Tensor], Callable[..., Te
 
 
 def _is_operand(value: object) -> bool:
-    return is_array(value) or is_traced(value) or isinstance(value, _OPERAND_TYPES)
+    return isinstance(value, _OPERAND_TYPES)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -87,7 +94,7 @@ class Tensor:
             raise TypeError(f"Python floats cannot make a Tensor of {np.dtype(dtype)}; use gk.cast")
         return wrap(owned_array(value, dtype))
 
-    def __graphkiln_value__(self) -> Any:
+    def __graphkiln_array__(self) -> Any:
         return self._value
 
     @property
@@ -117,14 +124,13 @@ class Tensor:
         return copy if self.ndim else copy[()]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
-        if copy is not False:
-            return np.array(self._value, dtype)
         # Unlike a plain view, this one cannot be made writable again.
-        return np.asarray(memoryview(np.asarray(self._value)).toreadonly(), dtype, copy=False)
+        view = np.asarray(memoryview(np.asarray(self._value)).toreadonly())
+        return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         # Many consumers ignore the read-only flag, so memory is shared only on request.
-        return self.__array__(copy=copy).__dlpack__(**options)
+        return self.__array__(copy=copy is not False).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
@@ -148,7 +154,7 @@ class Tensor:
             _refuse_write(args[0])
         if name in _MIXERS and "out" not in kwargs:
             args = _match_arguments(args, _MIXERS[name])
-        return _call_numpy(function, args, kwargs)
+        return _call_numpy(current_version(function), args, kwargs)
 
     def __getitem__(self, key: Any) -> Tensor:
         return wrap(xp.asarray(self._value)[unwrap_nested(key)])
@@ -230,7 +236,7 @@ class Tensor:
     any, all, cumsum, item, tolist = map(_method, ("any", "all", "cumsum", "item", "tolist"))
 
 
-_OPERAND_TYPES = (Tensor, int, float, complex, list, tuple, range)
+_OPERAND_TYPES = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 # NumPy's functions that write to their first argument.
 _WRITERS = frozenset(("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"))
@@ -249,10 +255,7 @@ _MIXERS: dict[str, slice | None] = {
 def wrap(value: Any) -> Tensor:
     """A tensor that holds `value` itself. Nobody may write to `value` afterwards."""
     tensor = object.__new__(Tensor)
-    if isinstance(value, np.ndarray | np.generic) and not is_traced(value):
-        value = np.asarray(value)
-        value.flags.writeable = False
-    tensor._value = value
+    tensor._value = read_only(value)
     return tensor
 
 
@@ -295,7 +298,7 @@ def _wrap_results(result: Any, borrowed: list[Any]) -> Any:
 def constant(
     value: Any, dtype: DTypeLike | None = None, shape: Any = None, name: str | None = None
 ) -> Tensor:
-    """A tensor with a copy of `value`. With a `shape`, a scalar fills it and others are reshaped."""
+    """A tensor with a copy of `value`. A scalar fills `shape`, and an array is reshaped to it."""
     tensor = Tensor(value, dtype)
     if shape is None:
         return tensor
