@@ -1,0 +1,164 @@
+"""Runs a plan in Python. This is the definition that the native interpreter must agree with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from graphkiln.codegen.call.plan import Action, Binding, CallPlan, Form, Output, Step
+from graphkiln.ir.core import Array
+from graphkiln.ir.signature import Input
+from graphkiln.ir.types import DType
+
+if TYPE_CHECKING:
+    from graphkiln.codegen.executable import Executable
+
+MISMATCH = object()
+
+_NUMBER_TYPES = {"b": bool, "i": int, "f": float}
+
+
+def same_value(value: Any, expected: Any) -> bool:
+    if type(value) is not type(expected):
+        return False
+    if isinstance(expected, float | complex | np.float16 | np.float32 | np.complex64):
+        return np.asarray(value).tobytes() == np.asarray(expected).tobytes()
+    return value is expected or bool(value == expected)
+
+
+def same_keys(mapping: Any, keys: tuple[Any, ...]) -> bool:
+    """`mapping` is asked for its order, which for an `OrderedDict` is not that of its storage."""
+    return (
+        isinstance(mapping, dict)
+        and len(mapping) == len(keys)
+        and all(map(same_value, mapping, keys))
+    )
+
+
+def _referent(reference: Callable[[], object]) -> object:
+    if (value := reference()) is None:
+        raise ReferenceError("an object that the compiled function needs no longer exists")
+    return value
+
+
+# Each takes the step's value and then the objects in its registers.
+_ACTIONS: dict[Action, Callable[..., Any]] = {
+    Action.CONSTANT: lambda value: value,
+    Action.REFERENT: _referent,
+    Action.ITEM: lambda key, container: container[key],
+    Action.ATTRIBUTE: lambda name, owner: getattr(owner, name),
+    Action.CELL: lambda _, cell: cell.cell_contents,
+    Action.CALL: lambda function, *arguments: function(*arguments),
+    Action.TUPLE: lambda _, *items: items,
+    Action.LIST: lambda _, *items: list(items),
+    Action.DICT: lambda keys, *values: dict(zip(keys, values, strict=True)),
+    Action.IS: lambda expected, value: value is expected,
+    Action.SAME: lambda _, left, right: left is right,
+    Action.TYPE: lambda expected, value: type(value) is expected,
+    Action.EQUALS: lambda expected, value: same_value(value, expected),
+    Action.LENGTH: lambda length, value: len(value) == length,
+    Action.KEYS: lambda keys, mapping: same_keys(mapping, keys),
+    Action.ABSENT: lambda key, mapping: key not in mapping,
+}
+
+
+def _run_steps(steps: Sequence[Step], registers: list[Any]) -> bool:
+    for action, operands, value in steps:
+        result = _ACTIONS[action](value, *[registers[number] for number in operands])
+        if action < Action.IS:
+            registers.append(result)
+        elif not result:
+            return False
+    return True
+
+
+def python_types(form: Form, dtype: DType) -> tuple[type, type]:
+    """The exact types that an input takes. C's `long` and `long long` have a scalar type each."""
+    if form == Form.SCALAR and dtype.kind in "iu" and dtype.itemsize == 8:
+        return (np.int64, np.longlong) if dtype.kind == "i" else (np.uint64, np.ulonglong)
+    only = {Form.ARRAY: np.ndarray, Form.SCALAR: dtype.type}.get(form) or _NUMBER_TYPES[dtype.kind]
+    return only, only
+
+
+def _bind(binding: Binding, spec: Input, value: Any) -> Any:
+    """What to pass for an input, or `MISMATCH`."""
+    dtype = spec.type.dtype
+    if type(value) not in python_types(binding.form, dtype):
+        return MISMATCH
+    if binding.form != Form.ARRAY:
+        return value
+    if (value.dtype.kind, value.itemsize, value.ndim) != (
+        dtype.kind,
+        dtype.itemsize,
+        spec.type.rank,
+    ):
+        return MISMATCH
+    array = value if binding.axes is None else value.transpose(binding.axes)
+    exact = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+    if (binding.exact_layout and not exact) or (spec.written and not array.flags.writeable):
+        return MISMATCH
+    return array
+
+
+def _written_overlap(specs: Sequence[Input], values: Sequence[Any]) -> bool:
+    if not any(spec.written for spec in specs):
+        return False
+    spans = [
+        (spec.written, *byte_bounds(value))
+        for spec, value in zip(specs, values, strict=True)
+        if isinstance(value, np.ndarray) and value.size
+    ]
+    return any(
+        (written or other_written) and low < other_high and other_low < high
+        for (written, low, high), (other_written, other_low, other_high) in combinations(spans, 2)
+    )
+
+
+def integer_overflow(value: int) -> OverflowError:
+    return OverflowError(f"a Python int of {value.bit_length()} bits does not fit in an int64")
+
+
+def _as_array(value: Any, dtype: DType) -> Array:
+    if type(value) is int and not -(1 << 63) <= value < 1 << 63:
+        raise integer_overflow(value)
+    return value if isinstance(value, np.ndarray) else np.array(value, dtype)
+
+
+def present(output: Output, array: Array) -> Any:
+    if output.form == Form.ARRAY:
+        return array if output.axes is None else array.transpose(output.axes)
+    return array[()] if output.form == Form.SCALAR else array.item()
+
+
+def run_plan(
+    plan: CallPlan, executable: Executable | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """The result of the call, or `MISMATCH` if the plan does not suit the arguments."""
+    if len(args) != plan.positional or tuple(kwargs) != plan.keywords:
+        return MISMATCH
+    registers = [*args, *kwargs.values()]
+    try:
+        if not _run_steps(plan.guards, registers):
+            return MISMATCH
+    except Exception:
+        return MISMATCH
+    if executable is not None:
+        specs = executable.signature.inputs
+        values = [
+            _bind(binding, spec, registers[binding.register])
+            for binding, spec in zip(plan.inputs, specs, strict=True)
+        ]
+        if any(value is MISMATCH for value in values) or _written_overlap(specs, values):
+            return MISMATCH
+        words = executable.bind_sizes([getattr(value, "shape", ()) for value in values])
+        if words is None:
+            return MISMATCH
+        arrays = [_as_array(x, spec.type.dtype) for x, spec in zip(values, specs, strict=True)]
+        outputs = executable.execute(words, arrays, plan.callbacks, plan.fail)
+        registers += map(present, plan.outputs, outputs)
+    _run_steps(plan.results, registers)
+    return registers[plan.returned]

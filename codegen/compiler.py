@@ -1,0 +1,60 @@
+"""From the `loops` stage to LLVM IR, assembly and object code.
+
+JIT code is called as `frame` describes. Ahead-of-time code has no threads, no polls and no symbols
+of its own: `appended` is LLVM IR that exports what it likes, by calling these internal functions:
+
+    i32 @graphkiln.entry(i64 sizes..., ptr inputs..., ptr outputs..., ptr workspace)
+    i64 @graphkiln.workspace_bytes(i64 sizes...)
+"""
+
+from __future__ import annotations
+
+from graphkiln.codegen import llvm
+from graphkiln.codegen.emit import boundary
+from graphkiln.codegen.emit.entry import ENTRY, EntryWriter, JitEntryWriter
+from graphkiln.codegen.emit.unit import JitUnit, Unit
+from graphkiln.codegen.frame import FrameLayout
+from graphkiln.ir.core import Func, Module
+from graphkiln.ir.loops import ops
+from graphkiln.ir.signature import Signature
+from graphkiln.ir.target import Target
+
+
+def emit_llvm(
+    module: Module, target: Target, *, ahead_of_time: bool = False, appended: str = ""
+) -> str:
+    return _source(module, target, ahead_of_time, appended).text
+
+
+def assembly(
+    module: Module, target: Target, *, ahead_of_time: bool = False, appended: str = ""
+) -> str:
+    return llvm.to_assembly(_source(module, target, ahead_of_time, appended), target)
+
+
+def object_code(
+    module: Module, target: Target, *, ahead_of_time: bool = False, appended: str = ""
+) -> bytes:
+    return llvm.to_object(_source(module, target, ahead_of_time, appended), target)
+
+
+def _source(module: Module, target: Target, ahead_of_time: bool, appended: str) -> llvm.Source:
+    entry = module.entry
+    signature, fastmath = Signature.of(entry), bool(entry.attrs.get("fastmath"))
+    if ahead_of_time:
+        unit = Unit(module, target, fastmath=fastmath)
+        EntryWriter(unit).write(entry)
+        boundary.write_workspace_bytes(unit, signature)
+    else:
+        unit, layout = JitUnit(module, target, fastmath=fastmath), FrameLayout(signature)
+        JitEntryWriter(unit).write(entry)
+        boundary.write_call(unit, layout)
+        if layout.needs_measuring:
+            boundary.write_measure(unit, layout)
+    return llvm.Source(unit.text() + appended, (ENTRY,) if _has_scalar_loop(entry) else ())
+
+
+def _has_scalar_loop(function: Func) -> bool:
+    """Whether a loop stores single elements, as in programs that go element by element."""
+    loops = (op for op in function.body.walk() if op.kind in (ops.for_, ops.while_))
+    return any(inner.kind is ops.store for loop in loops for inner in loop.walk())

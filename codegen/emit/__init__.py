@@ -1,0 +1,1 @@
+"""Writing the `loops` stage as LLVM IR text."""

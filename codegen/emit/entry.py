@@ -1,0 +1,177 @@
+"""The entry function, which alone may end the call early."""
+
+from __future__ import annotations
+
+from graphkiln.codegen import frame
+from graphkiln.codegen.emit.function import FunctionWriter
+from graphkiln.codegen.emit.syntax import UNLIKELY, llvm_type, runtime_symbol
+from graphkiln.codegen.emit.unit import Unit
+from graphkiln.codegen.errors import CodegenError
+from graphkiln.codegen.frame import Request, Status
+from graphkiln.ir.core import Func, Op, Value
+from graphkiln.ir.loops import helpers
+from graphkiln.ir.types import MemRefType
+
+ENTRY = "graphkiln.entry"
+
+
+class EntryWriter(FunctionWriter):
+    """Writes `i32 entry(sizes..., arrays..., workspace)`, which returns 0 or a failure's code."""
+
+    leading_parameters: tuple[str, ...] = ()
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit, f"@{ENTRY}")
+        self._exits: list[str] = []
+
+    def write(self, function: Func) -> None:
+        self.name_afresh(function.body.arguments)
+        self.set_up(function)
+        self.block(function.body)
+        self.leave("0")
+        self.begin("leave")
+        status = self.let(f"phi i32 {', '.join(self._exits)}")
+        self.clean_up()
+        self.do(f"ret i32 {status}")
+        parameters = [*self.leading_parameters, *map(self._parameter, function.body.arguments)]
+        header = f"internal i32 {self.symbol}({', '.join(parameters)}) noinline #0"
+        self.unit.definitions[self.symbol] = self.definition(header)
+
+    def _parameter(self, value: Value) -> str:
+        promise = " noalias" if isinstance(value.type, MemRefType) else ""
+        return f"{llvm_type(value.type)}{promise} {self.names[value]}"
+
+    def set_up(self, function: Func) -> None:
+        """What comes before the body."""
+
+    def clean_up(self) -> None:
+        """What comes last, however the call ends."""
+
+    def leave(self, status: str) -> None:
+        self._exits.append(f"[{status}, %{self.label}]")
+        self.jump("leave")
+
+    def helper(self, name: str, op: Op) -> str | None:
+        if name == helpers.FAIL.name:
+            self.leave(self.names[op.operands[0]])
+            self.begin(self.fresh("unreachable"))
+        elif name in (helpers.RESERVE.name, helpers.RESERVED.name, helpers.OUTPUT.name):
+            raise CodegenError(
+                "ahead-of-time code cannot yet hold arrays whose sizes depend on values"
+            )
+        elif name.startswith(helpers.CALLBACK_PREFIX):
+            raise CodegenError("ahead-of-time code cannot call back into Python")
+        elif name != helpers.POLL.name:
+            return super().helper(name, op)
+        return None
+
+
+class JitEntryWriter(EntryWriter):
+    """An entry that takes the frame first, and has the heap and Python to turn to."""
+
+    leading_parameters = ("ptr noalias %frame",)
+
+    def set_up(self, function: Func) -> None:
+        self._slots: dict[str, tuple[str, str]] = {}
+        self._slot_setup: list[str] = []
+        self._setup_gap = self.leave_gap()
+
+    def clean_up(self) -> None:
+        self.fill_gap(self._setup_gap, self._slot_setup)
+        for memory, _ in self._slots.values():
+            self._free(memory)
+
+    def helper(self, name: str, op: Op) -> str | None:
+        arguments = [self.names[operand] for operand in op.operands]
+        match name:
+            case helpers.FAIL.name:
+                for number, detail in enumerate(arguments[1:], frame.DETAILS):
+                    self.do(f"store i64 {detail}, ptr {self.word('%frame', number)}")
+            case helpers.POLL.name:
+                self._poll()
+                return None
+            case helpers.RESERVE.name | helpers.RESERVED.name:
+                memory, capacity = self._slot(arguments[0])
+                if name == helpers.RESERVE.name:
+                    self._reserve(memory, capacity, arguments[1])
+                return self.let(f"load ptr, ptr {memory}")
+            case helpers.OUTPUT.name:
+                return self._request(Request.OUTPUT, *arguments)
+            case _ if name.startswith(helpers.CALLBACK_PREFIX):
+                self._call_back(name.removeprefix(helpers.CALLBACK_PREFIX), op)
+                return None
+        return super().helper(name, op)
+
+    def _leave_if(self, condition: str, status: Status) -> None:
+        stop, proceed = self.fresh("stop"), self.fresh("proceed")
+        self.branch(condition, stop, proceed, UNLIKELY)
+        self.begin(stop)
+        self.leave(str(status))
+        self.begin(proceed)
+
+    def _begin_rare(self, condition: str) -> str:
+        """Start a block that seldom runs. `_end_rare` takes the result."""
+        rare, proceed = self.fresh("rare"), self.fresh("proceed")
+        self.branch(condition, rare, proceed, UNLIKELY)
+        self.begin(rare)
+        return proceed
+
+    def _end_rare(self, proceed: str) -> None:
+        self.jump(proceed)
+        self.begin(proceed)
+
+    def _slot(self, number: str) -> tuple[str, str]:
+        """Where a heap slot's address and capacity are kept."""
+        if not number.isdigit():
+            raise CodegenError("the number of a heap slot must be a constant")
+        if number not in self._slots:
+            memory, capacity = self._slots[number] = self.stack("ptr"), self.stack("i64")
+            self._slot_setup += [f"store ptr null, ptr {memory}", f"store i64 0, ptr {capacity}"]
+        return self._slots[number]
+
+    def _free(self, memory: str) -> None:
+        free = self.unit.runtime("free", "void", "ptr")
+        self.do(f"call {free}(ptr {self.let(f'load ptr, ptr {memory}')})")
+
+    def _reserve(self, memory: str, capacity: str, size: str) -> None:
+        room = self.let(f"load i64, ptr {capacity}")
+        proceed = self._begin_rare(self.let(f"icmp uge i64 {size}, {room}"))
+        self._leave_if(self.let(f"icmp ugt i64 {size}, {1 << 60}"), Status.OUT_OF_MEMORY)
+        self._free(memory)
+        # A quarter of the old capacity to spare keeps a growing array from coming back each time.
+        wanted = self.let(f"add i64 {size}, {self.let(f'lshr i64 {room}, 2')}")
+        rounded = self.let(f"add i64 {self.let(f'or i64 {wanted}, 63')}, 1")
+        allocate = self.unit.runtime("aligned_alloc", "ptr", "i64, i64")
+        address = self.let(f"call {allocate}(i64 64, i64 {rounded})")
+        self.do(f"store ptr {address}, ptr {memory}")
+        self.do(f"store i64 {rounded}, ptr {capacity}")
+        self._leave_if(self.let(f"icmp eq ptr {address}, null"), Status.OUT_OF_MEMORY)
+        self._end_rare(proceed)
+
+    def _poll(self) -> None:
+        place = self.word("%frame", frame.POLL_FLAG)
+        flag = self.let(f"load ptr, ptr {place}")
+        due = self.let(f"load volatile i8, ptr {flag}")
+        proceed = self._begin_rare(self.let(f"icmp ne i8 {due}, 0"))
+        handler = runtime_symbol("on_poll")
+        self.unit.definitions[handler] = f"{handler} = external global i8"
+        self.do(f"store ptr {self._ask_python(handler, '0', '0', '0')}, ptr {place}")
+        self._end_rare(proceed)
+
+    def _call_back(self, number: str, op: Op) -> None:
+        words = self.stack(f"[{len(op.operands)} x i64]")
+        for position, operand in enumerate(op.operands):
+            self.do(f"store {self.typed(operand)}, ptr {self.word(words, position)}")
+        self._request(Request.CALLBACK, number, self.let(f"ptrtoint ptr {words} to i64"))
+
+    def _request(self, request: Request, *arguments: str) -> str:
+        services = self.let(f"load ptr, ptr {self.word('%frame', frame.SERVICES)}")
+        return self._ask_python(services, str(request), *arguments)
+
+    def _ask_python(self, function: str, *arguments: str) -> str:
+        """The address that a Python function of three integers returns."""
+        ask = self.unit.runtime("ask_python", "ptr", "ptr, i64, i64, i64")
+        integers = ", ".join(f"i64 {argument}" for argument in arguments)
+        answer = self.let(f"call {ask}(ptr {function}, {integers})")
+        self._leave_if(self.let(f"icmp eq ptr {answer}, null"), Status.RAISED)
+        return answer

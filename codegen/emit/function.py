@@ -1,0 +1,218 @@
+"""Functions, calls and structured control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from graphkiln.codegen.emit.instructions import RULES
+from graphkiln.codegen.emit.syntax import UNLIKELY, llvm_type
+from graphkiln.codegen.emit.writer import Writer
+from graphkiln.codegen.errors import CodegenError
+from graphkiln.ir.core import Block, Func, Op, Value, free_values
+from graphkiln.ir.loops import helpers, ops
+
+if TYPE_CHECKING:
+    from graphkiln.codegen.emit.unit import Unit
+
+# The block that control comes from, and the values that it brings.
+Edge: TypeAlias = tuple[str, Sequence[str]]
+
+# The ops that need a library on some target.
+_EXPANDABLE = {
+    *ops.ELEMENTARY.values(),
+    *(ops.remf, ops.floor, ops.ceil, ops.trunc, ops.roundeven, ops.extf, ops.truncf),
+}
+
+
+def _return_type(values: Sequence[Value]) -> str:
+    types = [llvm_type(value.type) for value in values]
+    return "void" if not types else types[0] if len(types) == 1 else f"{{{', '.join(types)}}}"
+
+
+class FunctionWriter(Writer):
+    def __init__(self, unit: Unit, symbol: str) -> None:
+        super().__init__()
+        self.unit = unit
+        self.symbol = symbol
+        self.float_flags = " reassoc contract arcp nsz" if unit.fastmath else ""
+        self.names: dict[Value, str] = {}
+        self._worker: str | None = None
+
+    def typed(self, *values: Value) -> str:
+        return ", ".join([f"{llvm_type(x.type)} {self.names[x]}" for x in values])
+
+    def _names_of(self, values: Sequence[Value]) -> list[str]:
+        return [self.names[value] for value in values]
+
+    def name_afresh(self, values: Sequence[Value]) -> None:
+        for value in values:
+            self.names[value] = self.fresh()
+
+    def private_function(self, function: Func, attributes: str) -> str:
+        self.name_afresh(function.body.arguments)
+        self.block(function.body)
+        results = function.body.yielded
+        type_ = _return_type(results)
+        returned = self.names[results[0]] if len(results) == 1 else "poison" if results else ""
+        for number, result in enumerate(results if len(results) > 1 else ()):
+            returned = self.let(f"insertvalue {type_} {returned}, {self.typed(result)}, {number}")
+        self.do(f"ret {type_} {returned}")
+        parameters = self.typed(*function.body.arguments)
+        return self.definition(f"internal {type_} {self.symbol}({parameters}) {attributes} #0")
+
+    def block(self, block: Block) -> list[str]:
+        """Write all but the terminator, and give its operands."""
+        for op in block.ops[:-1]:
+            kind = op.kind
+            if kind in _EXPANDABLE and (expansion := self.unit.expansion(op)):
+                self._call(expansion, op)
+            elif rule := RULES.get(kind):
+                if (result := rule(self, op)) is not None:
+                    self.names[op.results[0]] = result
+            elif structure := _STRUCTURES.get(kind):
+                structure(self, op)
+            else:
+                raise CodegenError(f"there is no machine code for {kind.name}")
+        return self._names_of(block.yielded)
+
+    def _call(self, symbol: str, op: Op) -> None:
+        type_ = _return_type(op.results)
+        call = f"call {type_} {symbol}({self.typed(*op.operands)})"
+        if not op.results:
+            self.do(call)
+        elif len(op.results) == 1:
+            self.names[op.result] = self.let(call)
+        else:
+            returned = self.let(call)
+            for number, result in enumerate(op.results):
+                self.names[result] = self.let(f"extractvalue {type_} {returned}, {number}")
+
+    def _call_by_name(self, op: Op) -> None:
+        callee = self.unit.module.functions[op.attrs["callee"].name]
+        if callee.body.ops:
+            self._call(self.unit.function(callee), op)
+        elif (result := self.helper(callee.name, op)) is not None:
+            self.names[op.result] = result
+
+    def helper(self, name: str, op: Op) -> str | None:
+        if name != helpers.WORKER.name or self._worker is None:
+            raise CodegenError(f"{name} is not a helper that can be called from here")
+        return self._worker
+
+    def _phis(self, values: Sequence[Value], edges: Sequence[Edge]) -> list[str]:
+        return [
+            f"{self.names[value]} = phi {llvm_type(value.type)} "
+            + ", ".join([f"[{brought[number]}, %{label}]" for label, brought in edges])
+            for number, value in enumerate(values)
+        ]
+
+    def _merge(self, label: str, values: Sequence[Value], edges: Sequence[Edge]) -> None:
+        self.begin(label)
+        self.name_afresh(values)
+        for phi in self._phis(values, edges):
+            self.do(phi)
+
+    def _for(self, op: Op) -> None:
+        """Tested at the bottom, as LLVM's own passes would have arranged it."""
+        start, stop, step, *initial = self._names_of(op.operands)
+        (body,) = op.regions
+        loop, end, before = self.fresh("for"), self.fresh("end"), self.label
+        exits: list[Edge] = []
+        if start.isdigit() and stop.isdigit() and int(start) < int(stop):
+            self.jump(loop)
+        else:
+            self.branch(self.let(f"icmp slt i64 {start}, {stop}"), loop, end)
+            exits.append((before, initial))
+        self.begin(loop)
+        self.name_afresh(body.arguments)
+        gap = self.leave_gap()
+        carried = self.block(body)
+        following = self.let(f"add nsw i64 {self.names[body.arguments[0]]}, {step}")
+        self.branch(self.let(f"icmp slt i64 {following}, {stop}"), loop, end)
+        edges = [(before, [start, *initial]), (self.label, [following, *carried])]
+        self.fill_gap(gap, self._phis(body.arguments, edges))
+        self._merge(end, op.results, [*exits, (self.label, carried)])
+
+    def _while(self, op: Op) -> None:
+        test, body = op.regions
+        loop, proceed, end = self.fresh("while"), self.fresh("do"), self.fresh("end")
+        entering = (self.label, self._names_of(op.operands))
+        self.jump(loop)
+        self.begin(loop)
+        self.name_afresh(test.arguments)
+        gap = self.leave_gap()
+        condition, *passed = self.block(test)
+        self.branch(condition, proceed, end)
+        self.names.update(zip(body.arguments, passed, strict=True))
+        self.names.update(zip(op.results, passed, strict=True))
+        self.begin(proceed)
+        carried = self.block(body)
+        self.jump(loop)
+        self.fill_gap(gap, self._phis(test.arguments, [entering, (self.label, carried)]))
+        self.begin(end)
+
+    def _if(self, op: Op) -> None:
+        then, otherwise, end = self.fresh("then"), self.fresh("else"), self.fresh("end")
+        condition = self.names[op.operands[0]]
+        if _fails(op.regions[0]):
+            self.branch(condition, then, otherwise, UNLIKELY)
+        elif _fails(op.regions[1]):
+            self.branch(self.let(f"xor i1 {condition}, true"), otherwise, then, UNLIKELY)
+        else:
+            self.branch(condition, then, otherwise)
+        edges = []
+        for label, arm in zip((then, otherwise), op.regions, strict=True):
+            self.begin(label)
+            yielded = self.block(arm)
+            edges.append((self.label, yielded))
+            self.jump(end)
+        self._merge(end, op.results, edges)
+
+    def _parallel(self, op: Op) -> None:
+        tasks, threads = self.names[op.operands[1]], self.unit.threads
+        if threads == 1 or tasks in ("0", "1"):
+            self._worker = "0"
+            self._for(op)
+            self._worker = None
+            return
+        task = FunctionWriter(self.unit, self.fresh(f"{self.symbol}.task"))
+        captured = []
+        for value in free_values(op):
+            if self.names[value].startswith("%"):
+                captured.append(value)
+            else:
+                task.names[value] = self.names[value]
+        layout = f"{{{', '.join([llvm_type(value.type) for value in captured])}}}"
+        closure = self.stack(layout, 64)
+        for number, value in enumerate(captured):
+            field = f"i32 0, i32 {number}"
+            address = self.let(f"getelementptr {layout}, ptr {closure}, {field}")
+            self.do(f"store {self.typed(value)}, ptr {address}, align 1")
+            address = task.let(f"getelementptr {layout}, ptr %closure, {field}")
+            task.names[value] = task.let(f"load {llvm_type(value.type)}, ptr {address}, align 1")
+        task._write_task(op.regions[0])
+        run = self.unit.runtime("parallel", "void", "ptr, ptr, i64, i64")
+        self.do(f"call {run}(ptr {task.symbol}, ptr {closure}, i64 {tasks}, i64 {threads})")
+
+    def _write_task(self, body: Block) -> None:
+        self.names[body.arguments[0]], self._worker = "%task", "%worker"
+        self.block(body)
+        self.do("ret void")
+        header = f"internal void {self.symbol}(ptr noalias %closure, i64 %task, i64 %worker) #0"
+        self.unit.definitions[self.symbol] = self.definition(header)
+
+
+def _fails(arm: Block) -> bool:
+    return any(
+        op.kind is ops.call and op.attrs["callee"].name == helpers.FAIL.name for op in arm.ops
+    )
+
+
+_STRUCTURES = {
+    ops.for_: FunctionWriter._for,
+    ops.while_: FunctionWriter._while,
+    ops.if_: FunctionWriter._if,
+    ops.parallel: FunctionWriter._parallel,
+    ops.call: FunctionWriter._call_by_name,
+}

@@ -1,0 +1,217 @@
+"""The ops without regions. Each rule writes its instructions and returns the result, if any."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from graphkiln.codegen.emit.syntax import element_bytes, literal, llvm_type, vector_of
+from graphkiln.ir.core import Op, OpKind, Value
+from graphkiln.ir.loops import ops
+
+if TYPE_CHECKING:
+    from graphkiln.codegen.emit.function import FunctionWriter
+
+Rule: TypeAlias = Callable[["FunctionWriter", Op], "str | None"]
+
+_FLOAT_PREDICATES = {code: name for name, code in ops.FLOAT_PREDICATES.items()}
+_INTEGER_PREDICATES = {code: name for name, code in ops.INTEGER_PREDICATES.items()}
+
+
+def _arithmetic(name: str) -> Rule:
+    def rule(w: FunctionWriter, op: Op) -> str:
+        flags = w.float_flags if name[0] == "f" else ""
+        operands = ", ".join([w.names[x] for x in op.operands])
+        return w.let(f"{name}{flags} {llvm_type(op.operands[0].type)} {operands}")
+
+    return rule
+
+
+def _intrinsic(name: str, extra: str = "") -> Rule:
+    def rule(w: FunctionWriter, op: Op) -> str:
+        type_ = op.result.type
+        flags = w.float_flags if type_.is_float else ""
+        return w.let(f"call{flags} {llvm_type(type_)} @llvm.{name}({w.typed(*op.operands)}{extra})")
+
+    return rule
+
+
+def _comparison(name: str, predicates: dict[int, str]) -> Rule:
+    def rule(w: FunctionWriter, op: Op) -> str:
+        left, right = op.operands
+        predicate = predicates[op.attrs["predicate"]]
+        return w.let(f"{name} {predicate} {w.typed(left)}, {w.names[right]}")
+
+    return rule
+
+
+def _conversion(name: str) -> Rule:
+    return lambda w, op: w.let(f"{name} {w.typed(*op.operands)} to {llvm_type(op.result.type)}")
+
+
+def _index_cast(w: FunctionWriter, op: Op) -> str | None:
+    old, new = op.operands[0].type.bits, op.result.type.bits
+    if old == new:
+        return w.names[op.operands[0]]
+    return _conversion("sext" if old < new else "trunc")(w, op)
+
+
+def _extf(w: FunctionWriter, op: Op) -> str:
+    source, type_ = w.typed(*op.operands), op.operands[0].type
+    if type_.bits == 16:
+        half = vector_of("half", type_.lanes)
+        source = f"{half} {w.let(f'bitcast {source} to {half}')}"
+    return w.let(f"fpext {source} to {llvm_type(op.result.type)}")
+
+
+def _truncf(w: FunctionWriter, op: Op) -> str | None:
+    type_ = op.result.type
+    if type_.bits != 16:
+        return _conversion("fptrunc")(w, op)
+    half = vector_of("half", type_.lanes)
+    narrow = w.let(f"fptrunc {w.typed(*op.operands)} to {half}")
+    return w.let(f"bitcast {half} {narrow} to {llvm_type(type_)}")
+
+
+def _from_elements(w: FunctionWriter, op: Op) -> str:
+    type_, vector = llvm_type(op.result.type), "poison"
+    for lane, element in enumerate(op.operands):
+        vector = w.let(f"insertelement {type_} {vector}, {w.typed(element)}, i64 {lane}")
+    return vector
+
+
+def _broadcast(w: FunctionWriter, op: Op) -> str:
+    type_, first = llvm_type(op.result.type), _from_elements(w, op)
+    mask = f"<{op.result.type.lanes} x i32> zeroinitializer"
+    return w.let(f"shufflevector {type_} {first}, {type_} poison, {mask}")
+
+
+def _step(w: FunctionWriter, op: Op) -> str:
+    return f"<{', '.join([f'i64 {lane}' for lane in range(op.result.type.lanes)])}>"
+
+
+def _extract(w: FunctionWriter, op: Op) -> str:
+    (lane,) = op.attrs["static_position"].values
+    return w.let(f"extractelement {w.typed(*op.operands)}, i64 {lane}")
+
+
+def _shuffle(w: FunctionWriter, op: Op) -> str:
+    lanes = op.attrs["mask"].values
+    mask = ", ".join([f"i32 {lane}" for lane in lanes])
+    vector = w.let(f"shufflevector {w.typed(*op.operands)}, <{len(lanes)} x i32> <{mask}>")
+    if len(lanes) > 1:
+        return vector
+    return w.let(f"extractelement <1 x {llvm_type(op.result.type)}> {vector}, i64 0")
+
+
+def _any_lane(w: FunctionWriter, op: Op) -> str:
+    return w.let(f"call i1 @llvm.vector.reduce.or({w.typed(*op.operands)})")
+
+
+def _address(w: FunctionWriter, memory: Value, index: Value, flags: str = "") -> str:
+    """Only an access that is sure to happen may promise, by `flags`, to be in bounds."""
+    base, offset = w.names[memory], w.names[index]
+    if offset == "0":
+        return base
+    return w.let(f"getelementptr {flags}{llvm_type(memory.type.element)}, ptr {base}, i64 {offset}")
+
+
+def _load(w: FunctionWriter, op: Op) -> str:
+    memory, index = op.operands
+    address = _address(w, memory, index, "inbounds ")
+    alignment = element_bytes(memory.type)
+    return w.let(f"load {llvm_type(op.result.type)}, ptr {address}, align {alignment}")
+
+
+def _store(w: FunctionWriter, op: Op) -> None:
+    value, memory, index = op.operands
+    address = _address(w, memory, index, "inbounds ")
+    w.do(f"store {w.typed(value)}, ptr {address}, align {element_bytes(memory.type)}")
+
+
+def _masked_place(w: FunctionWriter, op: Op) -> str:
+    """The pointer argument of a masked intrinsic: one address, or one for each lane."""
+    memory, index, *offsets = op.operands[:-2]
+    type_, address = "ptr", _address(w, memory, index)
+    if offsets:
+        type_, element = vector_of("ptr", offsets[0].type.lanes), llvm_type(memory.type.element)
+        address = w.let(f"getelementptr {element}, ptr {address}, {w.typed(*offsets)}")
+    return f"{type_} align {element_bytes(memory.type)} {address}"
+
+
+def _masked_read(name: str) -> Rule:
+    def rule(w: FunctionWriter, op: Op) -> str:
+        arguments = f"{_masked_place(w, op)}, {w.typed(*op.operands[-2:])}"
+        return w.let(f"call {llvm_type(op.result.type)} @llvm.masked.{name}({arguments})")
+
+    return rule
+
+
+def _masked_write(name: str) -> Rule:
+    def rule(w: FunctionWriter, op: Op) -> None:
+        mask, value = op.operands[-2:]
+        arguments = f"{w.typed(value)}, {_masked_place(w, op)}, {w.typed(mask)}"
+        w.do(f"call void @llvm.masked.{name}({arguments})")
+
+    return rule
+
+
+def _prefetch(w: FunctionWriter, op: Op) -> None:
+    hints = f"i32 {int(op.attrs['isWrite'])}, i32 {op.attrs['localityHint'].bits}, i32 1"
+    w.do(f"call void @llvm.prefetch(ptr {_address(w, op.operands[0], op.operands[1])}, {hints})")
+
+
+def _alloca(w: FunctionWriter, op: Op) -> str:
+    element, size = op.result.type
+    # Aligning beyond what the array or a register holds would only cost a frame pointer.
+    useful = min(size * element_bytes(op.result.type), w.unit.target.vector_bytes)
+    return w.stack(f"[{size} x {llvm_type(element)}]", max(8, 1 << useful.bit_length() >> 1))
+
+
+def _named(make: Callable[[str], Rule], names: dict[OpKind, str]) -> dict[OpKind, Rule]:
+    return {kind: make(name) for kind, name in names.items()}
+
+
+RULES: dict[OpKind, Rule] = {
+    **_named(_arithmetic, {ops.addf: "fadd", ops.subf: "fsub", ops.negf: "fneg"}),
+    **_named(_arithmetic, {ops.mulf: "fmul", ops.divf: "fdiv"}),
+    **_named(_arithmetic, {ops.addi: "add", ops.subi: "sub", ops.muli: "mul"}),
+    **_named(_arithmetic, {ops.andi: "and", ops.ori: "or", ops.xori: "xor"}),
+    **_named(_arithmetic, {ops.shli: "shl", ops.shrsi: "ashr", ops.shrui: "lshr"}),
+    **_named(_arithmetic, {ops.divsi: "sdiv", ops.divui: "udiv"}),
+    **_named(_arithmetic, {ops.remsi: "srem", ops.remui: "urem"}),
+    **_named(_intrinsic, {ops.minsi: "smin", ops.maxsi: "smax"}),
+    **_named(_intrinsic, {ops.minui: "umin", ops.maxui: "umax", ops.ctpop: "ctpop"}),
+    **_named(_intrinsic, {ops.absf: "fabs", ops.copysign: "copysign"}),
+    **_named(_intrinsic, {ops.sqrt: "sqrt", ops.fma: "fma"}),
+    **_named(_intrinsic, {ops.floor: "floor", ops.ceil: "ceil"}),
+    **_named(_intrinsic, {ops.trunc: "trunc", ops.roundeven: "roundeven"}),
+    **_named(_conversion, {ops.extsi: "sext", ops.extui: "zext", ops.trunci: "trunc"}),
+    **_named(_conversion, {ops.sitofp: "sitofp", ops.uitofp: "uitofp"}),
+    **_named(_conversion, {ops.fptosi: "fptosi", ops.fptoui: "fptoui", ops.bitcast: "bitcast"}),
+    **_named(_masked_read, {ops.masked_load: "load", ops.gather: "gather"}),
+    **_named(_masked_write, {ops.masked_store: "store", ops.scatter: "scatter"}),
+    ops.constant: lambda w, op: literal(op.attrs["value"]),
+    ops.ctlz: _intrinsic("ctlz", ", i1 false"),
+    ops.cmpf: _comparison("fcmp", _FLOAT_PREDICATES),
+    ops.cmpi: _comparison("icmp", _INTEGER_PREDICATES),
+    ops.select: lambda w, op: w.let(f"select {w.typed(*op.operands)}"),
+    ops.index_cast: _index_cast,
+    ops.extf: _extf,
+    ops.truncf: _truncf,
+    ops.broadcast: _broadcast,
+    ops.from_elements: _from_elements,
+    ops.step: _step,
+    ops.extract: _extract,
+    ops.shuffle: _shuffle,
+    ops.reduction: _any_lane,
+    ops.load: _load,
+    ops.vector_load: _load,
+    ops.store: _store,
+    ops.vector_store: _store,
+    ops.prefetch: _prefetch,
+    ops.alloca: _alloca,
+    ops.cast: lambda w, op: w.names[op.operands[0]],
+    ops.view: lambda w, op: _address(w, op.operands[0], op.operands[1]),
+    ops.get_global: lambda w, op: w.unit.data_address(w, op.attrs["name"].name),
+}

@@ -1,0 +1,152 @@
+"""All our use of llvmlite: text to object code, and object code to addresses."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkiln.codegen.errors import CodegenError
+from graphkiln.codegen.object_file import undefined_symbols
+from graphkiln.ir.target import Target
+
+# LLVM's table of symbols is shared by the whole process, so ours all start like this.
+RUNTIME_PREFIX = "graphkiln.runtime."
+
+
+class Source(NamedTuple):
+    """LLVM IR. The functions in `scalar_loops` are worth LLVM's full scalar optimiser."""
+
+    text: str
+    scalar_loops: tuple[str, ...] = ()
+
+
+@cache
+def _binding() -> Any:
+    import llvmlite.binding as binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    # A child that is forked while another thread is inside LLVM would hang at its first compile.
+    lock = binding.ffi.lib._lock._lock
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return binding
+
+
+def describe_host() -> tuple[str, str, str]:
+    """The triple, CPU and features of this process."""
+    binding = _binding()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # Not every system reports them, and then the CPU's name implies them.
+        features = ""
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+@cache
+def _machine(triple: str, cpu: str, features: str) -> Any:
+    return (
+        _binding()
+        .Target.from_triple(triple)
+        .create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    )
+
+
+@contextmanager
+def _optimized(source: Source, target: Target) -> Iterator[tuple[Any, Any]]:
+    """The machine and the module. A context of its own takes the module's constants with it."""
+    binding, machine = _binding(), _machine(target.triple, target.cpu, target.features)
+    header = f'target datalayout = "{machine.target_data}"\n'
+    with binding.create_context() as context:
+        try:
+            module = binding.parse_assembly(header + source.text, context)
+        except RuntimeError as error:
+            raise CodegenError(f"LLVM cannot parse the generated code: {error}") from None
+        with module:
+            try:
+                module.verify()
+            except RuntimeError as error:
+                raise CodegenError(f"LLVM rejects the generated code: {error}") from None
+            _run_passes(machine, module, _few_passes)
+            for name in source.scalar_loops:
+                _run_passes(machine, module.get_function(name), _scalar_pipeline)
+            yield machine, module
+
+
+def _few_passes(_builder: Any) -> Any:
+    """All that is left to do for loops that are already vectorised, unrolled and hoisted."""
+    manager = _binding().create_new_module_pass_manager()
+    manager.add_always_inliner_pass()
+    manager.add_sroa_pass()
+    manager.add_simplify_cfg_pass()
+    return manager
+
+
+def _scalar_pipeline(builder: Any) -> Any:
+    return builder.getFunctionPassManager()
+
+
+def _run_passes(machine: Any, unit: Any, choose: Callable[[Any], Any]) -> None:
+    binding = _binding()
+    with binding.create_pipeline_tuning_options(speed_level=2) as options:
+        options.loop_unrolling = False
+        # Neither a builder nor a manager can be used twice.
+        with binding.create_pass_builder(machine, options) as builder:
+            manager = choose(builder)
+            try:
+                manager.run(unit, builder)
+            finally:
+                # The order of its base classes hides `_dispose`, so `close` would leak the manager.
+                binding.NewPassManager._dispose(manager)
+                manager.detach()
+
+
+def to_assembly(source: Source, target: Target) -> str:
+    with _optimized(source, target) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+def to_object(source: Source, target: Target) -> bytes:
+    """Object code that needs nothing but our runtime: LLVM likes to invent calls of libraries."""
+    with _optimized(source, target) as (machine, module):
+        code: bytes = machine.emit_object(module)
+    foreign = [name for name in undefined_symbols(code) if not name.startswith(RUNTIME_PREFIX)]
+    if foreign:
+        raise CodegenError(f"code for {target.name} would need {', '.join(sorted(foreign))}")
+    return code
+
+
+class Library:
+    """Object code in executable memory, which lasts as long as this does."""
+
+    def __init__(self, code: bytes, resolve: Callable[[str], int]) -> None:
+        """`resolve` gives the address of a runtime symbol, named without the prefix."""
+        binding = _binding()
+        for name in undefined_symbols(code):
+            binding.add_symbol(name, resolve(name.removeprefix(RUNTIME_PREFIX)))
+        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
+        empty = binding.parse_assembly("", binding.get_global_context())
+        # llvmlite's memory manager keeps all sections together, as the small code model needs.
+        engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        # The garbage collector does not look inside arrays. If it saw the engine, it could close it
+        # before running the `__del__` of some other garbage that still calls the code.
+        self._engine = np.array([engine], object)
+
+    def address(self, name: str) -> int:
+        address: int = self._engine[0].get_global_value_address(name)
+        if not address:
+            raise CodegenError(f"the object does not define {name}")
+        return address
+
+    def keep_forever(self) -> Library:
+        """For code that threads may still be running while the interpreter shuts down."""
+        self._engine[0]._owned = True
+        return self

@@ -1,0 +1,1 @@
+"""What JIT code finds around it: threads, memory and a way back into Python."""

@@ -1,0 +1,42 @@
+"""Lets Python's signal handlers run, and so Ctrl-C work, while compiled code loops.
+
+A poll reads one flag. When it is set, the code calls `on_poll`, and merely running Python runs any
+pending handler. `on_poll` clears the flag and starts a timer that sets it again, so nothing ticks
+while no code polls, and no signal handler of ours can be displaced by someone else's.
+"""
+
+from __future__ import annotations
+
+import _thread
+import ctypes
+import os
+import threading
+import time
+
+_INTERVAL_SECONDS = 0.1
+
+flag = ctypes.c_bool(True)
+_never = ctypes.c_bool(False)
+
+
+def _set_flag(delay: float = 0) -> None:
+    time.sleep(delay)
+    flag.value = True
+
+
+def on_poll(*_unused: int) -> int:
+    """Give the address of the flag for this call to watch from now on."""
+    if _thread.get_ident() != threading.main_thread().ident:
+        return ctypes.addressof(_never)  # Handlers run in the main thread only.
+    try:
+        flag.value = False
+        _thread.start_new_thread(_set_flag, (_INTERVAL_SECONDS,))
+    except BaseException as error:
+        flag.value = True
+        if type(error) is not RuntimeError:
+            raise
+        return ctypes.addressof(_never)  # No thread can be started, as during shutdown.
+    return ctypes.addressof(flag)
+
+
+os.register_at_fork(after_in_child=_set_flag)

@@ -1,0 +1,44 @@
+"""What the runtime symbols in JIT code stand for. Each part is compiled when first referred to."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+
+from graphkiln.codegen.runtime import interrupts, pool
+from graphkiln.codegen.runtime.builder import Program, Routine, Word
+from graphkiln.codegen.runtime.process import c_address
+
+
+def resolve(name: str) -> int:
+    match name:
+        case "parallel":
+            return pool.parallel_address()
+        case "ask_python":
+            return _ask_python_address()
+        case "on_poll":
+            return id(interrupts.on_poll)
+        case "poll_flag":
+            return ctypes.addressof(interrupts.flag)
+    return c_address(name)
+
+
+@cache
+def _ask_python_address() -> int:
+    """Unlike a callback made by ctypes, this leaves an exception set for the caller to find."""
+    program = Program()
+
+    @program.routine("dso_local")
+    def ask_python(r: Routine, function: Word, first: Word, second: Word, third: Word) -> Word:
+        lock, arguments = r.call("PyGILState_Ensure"), r.array(3)
+        for position, integer in enumerate((first, second, third)):
+            arguments[position] = r.call("PyLong_FromLongLong", integer)
+        answer, address = r.call("PyObject_Vectorcall", function, arguments, 3, 0), r.variable(0)
+        with r.when(answer.differs(0)):
+            address.set(r.call("PyLong_AsVoidPtr", answer))
+        for reference in (answer, *(arguments[position] for position in range(3))):
+            r.call("Py_DecRef", reference)
+        r.call("PyGILState_Release", lock)
+        return address
+
+    return program.load(c_address).address("ask_python")
