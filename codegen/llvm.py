@@ -130,7 +130,8 @@ class Library:
         binding = _binding()
         for name in undefined_symbols(code):
             binding.add_symbol(name, resolve(name.removeprefix(RUNTIME_PREFIX)))
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
+        host = binding.Target.from_triple(binding.get_process_triple())
+        machine = host.create_target_machine(opt=0)  # It only ever compiles the empty module.
         empty = binding.parse_assembly("", binding.get_global_context())
         # llvmlite's memory manager keeps all sections together, as the small code model needs.
         engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)

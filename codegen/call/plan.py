@@ -118,7 +118,7 @@ class PlanBuilder:
         return self._load(Action.CONSTANT, (), value)
 
     def weak_constant(self, value: object) -> Register:
-        """`value`, which the plan does not keep alive. Once it is gone the plan never matches."""
+        """`value`, which the plan does not keep alive. Once it is gone, loading it raises."""
         return self._load(Action.REFERENT, (), weakref.ref(value))
 
     def item(self, container: Register, key: object) -> Register:

@@ -19,18 +19,20 @@ if TYPE_CHECKING:
 
 MISMATCH = object()
 
+COMPARED_BY_BITS = (float, complex, np.float16, np.float32, np.complex64)
+
 _NUMBER_TYPES = {"b": bool, "i": int, "f": float}
 
 
 def same_value(value: Any, expected: Any) -> bool:
     if type(value) is not type(expected):
         return False
-    if isinstance(expected, float | complex | np.float16 | np.float32 | np.complex64):
+    if isinstance(expected, COMPARED_BY_BITS):
         return np.asarray(value).tobytes() == np.asarray(expected).tobytes()
     return value is expected or bool(value == expected)
 
 
-def same_keys(mapping: Any, keys: tuple[Any, ...]) -> bool:
+def _same_keys(mapping: Any, keys: tuple[Any, ...]) -> bool:
     """`mapping` is asked for its order, which for an `OrderedDict` is not that of its storage."""
     return (
         isinstance(mapping, dict)
@@ -39,7 +41,7 @@ def same_keys(mapping: Any, keys: tuple[Any, ...]) -> bool:
     )
 
 
-def _referent(reference: Callable[[], object]) -> object:
+def referent(reference: Callable[[], object]) -> object:
     if (value := reference()) is None:
         raise ReferenceError("an object that the compiled function needs no longer exists")
     return value
@@ -48,7 +50,7 @@ def _referent(reference: Callable[[], object]) -> object:
 # Each takes the step's value and then the objects in its registers.
 _ACTIONS: dict[Action, Callable[..., Any]] = {
     Action.CONSTANT: lambda value: value,
-    Action.REFERENT: _referent,
+    Action.REFERENT: referent,
     Action.ITEM: lambda key, container: container[key],
     Action.ATTRIBUTE: lambda name, owner: getattr(owner, name),
     Action.CELL: lambda _, cell: cell.cell_contents,
@@ -61,7 +63,7 @@ _ACTIONS: dict[Action, Callable[..., Any]] = {
     Action.TYPE: lambda expected, value: type(value) is expected,
     Action.EQUALS: lambda expected, value: same_value(value, expected),
     Action.LENGTH: lambda length, value: len(value) == length,
-    Action.KEYS: lambda keys, mapping: same_keys(mapping, keys),
+    Action.KEYS: lambda keys, mapping: _same_keys(mapping, keys),
     Action.ABSENT: lambda key, mapping: key not in mapping,
 }
 
@@ -118,17 +120,13 @@ def _written_overlap(specs: Sequence[Input], values: Sequence[Any]) -> bool:
     )
 
 
-def integer_overflow(value: int) -> OverflowError:
-    return OverflowError(f"a Python int of {value.bit_length()} bits does not fit in an int64")
-
-
 def _as_array(value: Any, dtype: DType) -> Array:
     if type(value) is int and not -(1 << 63) <= value < 1 << 63:
-        raise integer_overflow(value)
+        raise OverflowError(f"a Python int of {value.bit_length()} bits does not fit in an int64")
     return value if isinstance(value, np.ndarray) else np.array(value, dtype)
 
 
-def present(output: Output, array: Array) -> Any:
+def _present(output: Output, array: Array) -> Any:
     if output.form == Form.ARRAY:
         return array if output.axes is None else array.transpose(output.axes)
     return array[()] if output.form == Form.SCALAR else array.item()
@@ -146,6 +144,12 @@ def run_plan(
             return MISMATCH
     except Exception:
         return MISMATCH
+    return finish_plan(plan, executable, *registers)
+
+
+def finish_plan(plan: CallPlan, executable: Executable | None, *loaded: Any) -> Any:
+    """The rest of a call whose guards have held."""
+    registers = list(loaded)
     if executable is not None:
         specs = executable.signature.inputs
         values = [
@@ -159,6 +163,6 @@ def run_plan(
             return MISMATCH
         arrays = [_as_array(x, spec.type.dtype) for x, spec in zip(values, specs, strict=True)]
         outputs = executable.execute(words, arrays, plan.callbacks, plan.fail)
-        registers += map(present, plan.outputs, outputs)
+        registers += map(_present, plan.outputs, outputs)
     _run_steps(plan.results, registers)
     return registers[plan.returned]

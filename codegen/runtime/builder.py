@@ -7,7 +7,7 @@ that we run on, C passes integers and pointers in the same registers, so words c
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeAlias
 
 from graphkiln.codegen import llvm
@@ -16,6 +16,8 @@ from graphkiln.codegen.emit.writer import Writer
 from graphkiln.codegen.targets import named_target
 
 Operand: TypeAlias = "Word | int"
+# Writes a routine, given the `Routine` and then a word for each parameter.
+Body: TypeAlias = Callable[..., "Operand | None"]
 
 
 class Condition:
@@ -127,11 +129,9 @@ class Loop:
 class Routine(Writer):
     """A function from words to a word, which is 0 unless it gives another."""
 
-    def __init__(self, program: Program, symbol: str, arity: int) -> None:
+    def __init__(self, program: Program) -> None:
         super().__init__()
         self.program = program
-        self.symbol = symbol
-        self.parameters = [Word(self, self.fresh()) for _ in range(arity)]
 
     def value(self, instruction: str) -> Word:
         return Word(self, self.let(instruction))
@@ -139,30 +139,21 @@ class Routine(Writer):
     def address_of(self, symbol: str) -> Word:
         return self.value(f"ptrtoint ptr {symbol} to i64")
 
-    def external(self, name: str) -> Word:
-        """The address of a runtime symbol."""
-        symbol = runtime_symbol(name)
-        self.program.definitions[symbol] = f"{symbol} = external global i8"
-        return self.address_of(symbol)
-
     def variable(self, initial: Operand) -> Variable:
         variable = Variable(self, self.stack("i64"))
         variable.set(initial)
         return variable
 
-    def array(self, words: Operand) -> Word:
-        """Stack memory that lasts until the routine returns."""
-        if isinstance(words, int):
-            return self.address_of(self.stack(f"[{words} x i64]"))
-        return self.address_of(self.let(f"alloca i64, i64 {words}, align 16"))
+    def array(self, words: int) -> Word:
+        return self.address_of(self.stack(f"[{words} x i64]"))
 
-    def call(self, callee: Routine | Word | str, *arguments: Operand, returns: str = "i64") -> Word:
+    def call(self, callee: Body | Word | str, *arguments: Operand, returns: str = "i64") -> Word:
         """Call a routine, an address, or a C function by name. A C `int` is returned as `i32`."""
         if isinstance(callee, str):
             target, parameters = runtime_symbol(callee), ", ".join(["i64"] * len(arguments))
             self.program.definitions[target] = declaration(target, returns, parameters)
         else:
-            target = callee.symbol if isinstance(callee, Routine) else callee.pointer()
+            target = callee.pointer() if isinstance(callee, Word) else self.program.define(callee)
         words = ", ".join([f"i64 {argument}" for argument in arguments])
         result = self.value(f"call {returns} {target}({words})")
         return self.value(f"sext i32 {result} to i64") if returns == "i32" else result
@@ -208,29 +199,55 @@ class Routine(Writer):
             yield index
             counter.set(index + 1)
 
+    @contextmanager
+    def records(self, first: Word, count: Word) -> Iterator[tuple[Word, Word]]:
+        """The number and address of each of some records, which start with their lengths."""
+        place = self.variable(first)
+        with self.count(count) as number:
+            record = Word(self, str(place))
+            yield number, record
+            place.set(record.at(record[0]))
+
+    @contextmanager
+    def switch(self, value: Word) -> Iterator[Callable[[int], AbstractContextManager[None]]]:
+        """Gives `case`, for use in `with case(number):`."""
+        selector, end, cases = str(value), self.fresh("end"), []
+        gap = self.leave_gap()
+
+        @contextmanager
+        def case(number: int) -> Iterator[None]:
+            self.begin(self.fresh("case"))
+            cases.append(f"i64 {number}, label %{self.label}")
+            yield
+            self.jump(end)
+
+        yield case
+        self.fill_gap(gap, [f"switch i64 {selector}, label %{end} [{' '.join(cases)}]"])
+        self.begin(end)
+
 
 class Program:
-    """Routines that are compiled together, and then last as long as the process."""
+    """A routine and those that it uses, which once loaded last as long as the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, main: Body) -> None:
         self.target = named_target("host")
         self.definitions: dict[str, str] = {}
+        self.define(main, "dso_local")
 
-    def routine(
-        self, linkage: str = "internal", attributes: str = ""
-    ) -> Callable[[Callable[..., Operand | None]], Routine]:
-        """Make a routine of a Python function that takes the routine and then its parameters."""
-
-        def define(body: Callable[..., Operand | None]) -> Routine:
-            routine = Routine(self, f"@{body.__name__}", body.__code__.co_argcount - 1)
-            result = body(routine, *routine.parameters)
+    def define(self, body: Body, linkage: str = "internal") -> str:
+        symbol = f"@{body.__name__}"
+        if symbol not in self.definitions:
+            routine = Routine(self)
+            parameters = [
+                Word(routine, routine.fresh()) for _ in range(body.__code__.co_argcount - 1)
+            ]
+            result = body(routine, *parameters)
             routine.do(f"ret i64 {0 if result is None else result}")
-            parameters = ", ".join(f"i64 {word}" for word in routine.parameters)
-            header = f"{linkage} i64 {routine.symbol}({parameters}) nounwind {attributes}"
-            self.definitions[routine.symbol] = routine.definition(header)
-            return routine
-
-        return define
+            words = ", ".join(f"i64 {word}" for word in parameters)
+            self.definitions[symbol] = routine.definition(
+                f"{linkage} i64 {symbol}({words}) nounwind"
+            )
+        return symbol
 
     def load(self, resolve: Callable[[str], int]) -> llvm.Library:
         text = "\n".join([f'target triple = "{self.target.triple}"', *self.definitions.values()])

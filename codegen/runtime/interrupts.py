@@ -40,3 +40,5 @@ def on_poll(*_unused: int) -> int:
 
 
 os.register_at_fork(after_in_child=_set_flag)
+# Compiled code knows these by their addresses, and may run while the interpreter shuts down.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object((on_poll, flag, _never)))

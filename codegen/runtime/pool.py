@@ -50,93 +50,86 @@ def _pause(r: Routine) -> None:
     r.do("call void @llvm.x86.sse2.pause()" if x86 else "call void @llvm.aarch64.isb(i32 15)")
 
 
-def _build() -> Program:
-    program = Program()
-    program.definitions["@state"] = (
-        f"@state = dso_local global [{_STATE_WORDS} x i64] zeroinitializer, align 128"
-    )
+def run_tasks(r: Routine, worker: Word) -> None:
+    state, finished = _state(r), r.variable(0)
+    threads = state.atomic_load(_THREADS)
+    with r.count(threads) as offset:
+        run = _run(state, (worker + offset) % threads)
+        with r.loop() as claiming:
+            ticket = run.atomic_load(_TICKET)
+            left = ticket >> _THREAD_BITS
+            claiming.leave_if(left.equals(0) | (worker >= ticket & (1 << _THREAD_BITS) - 1))
+            with r.when(run.atomic_replace(_TICKET, ticket, ticket - (1 << _THREAD_BITS))):
+                # The job cannot end, nor its words change, until this task is counted.
+                r.call(state[_TASK], state[_CLOSURE], run[_END] - left, worker)
+                finished.set(finished - 1)
+    state.atomic_add(_UNFINISHED, finished)
 
-    @program.routine()
-    def run_tasks(r: Routine, worker: Word) -> None:
-        state, finished = _state(r), r.variable(0)
-        threads = state.atomic_load(_THREADS)
-        with r.count(threads) as offset:
-            run = _run(state, (worker + offset) % threads)
-            with r.loop() as claiming:
-                ticket = run.atomic_load(_TICKET)
-                left = ticket >> _THREAD_BITS
-                claiming.leave_if(left.equals(0) | (worker >= ticket & (1 << _THREAD_BITS) - 1))
-                with r.when(run.atomic_replace(_TICKET, ticket, ticket - (1 << _THREAD_BITS))):
-                    # The job cannot end, nor its words change, until this task is counted.
-                    r.call(state[_TASK], state[_CLOSURE], run[_END] - left, worker)
-                    finished.set(finished - 1)
-        state.atomic_add(_UNFINISHED, finished)
 
-    @program.routine()
-    def await_job(r: Routine, last_job: Word) -> None:
-        state = _state(r)
-        with r.count(_BURSTS_BEFORE_SLEEP):
-            with r.count(_SPINS_PER_BURST):
-                r.give_if(state.atomic_load(_JOB_NUMBER).differs(last_job))
-                _pause(r)
-            r.call("sched_yield")
+def await_job(r: Routine, last_job: Word) -> None:
+    state = _state(r)
+    with r.count(_BURSTS_BEFORE_SLEEP):
+        with r.count(_SPINS_PER_BURST):
+            r.give_if(state.atomic_load(_JOB_NUMBER).differs(last_job))
+            _pause(r)
+        r.call("sched_yield")
+    r.call("pthread_mutex_lock", state.at(_MUTEX))
+    state.atomic_add(_SLEEPERS, 1)
+    with r.loop() as sleeping:
+        sleeping.leave_if(state.atomic_load(_JOB_NUMBER).differs(last_job))
+        r.call("pthread_cond_wait", state.at(_WAKE_UP), state.at(_MUTEX))
+    state.atomic_add(_SLEEPERS, -1)
+    r.call("pthread_mutex_unlock", state.at(_MUTEX))
+
+
+def serve(r: Routine, worker: Word) -> None:
+    with r.loop():
+        job = _state(r).atomic_load(_JOB_NUMBER)
+        r.call(run_tasks, worker)
+        r.call(await_job, job)
+
+
+def _start_workers(r: Routine, count: Word) -> None:
+    """A worker that the system refuses is not missed, since the others take its tasks."""
+    state, handle = _state(r), r.array(1)
+    with r.count(count, start=state[_STARTED]) as started:
+        r.call("pthread_create", handle, 0, r.address_of(r.program.define(serve)), started + 1)
+        state[_STARTED] = started + 1
+
+
+def _post_job(r: Routine, task: Word, closure: Word, tasks: Word, threads: Word) -> None:
+    state = _state(r)
+    state[_TASK], state[_CLOSURE], state[_UNFINISHED] = task, closure, tasks
+    state.atomic_store(_THREADS, threads)
+    with r.count(threads) as thread:
+        run, end = _run(state, thread), tasks * (thread + 1) // threads
+        run[_END] = end
+        run.atomic_store(_TICKET, end - tasks * thread // threads << _THREAD_BITS | threads)
+    state.atomic_add(_JOB_NUMBER, 1)
+    with r.when(state.atomic_load(_SLEEPERS) > 0):
+        # Once the mutex is ours, a worker that counted itself as asleep really is.
         r.call("pthread_mutex_lock", state.at(_MUTEX))
-        state.atomic_add(_SLEEPERS, 1)
-        with r.loop() as sleeping:
-            sleeping.leave_if(state.atomic_load(_JOB_NUMBER).differs(last_job))
-            r.call("pthread_cond_wait", state.at(_WAKE_UP), state.at(_MUTEX))
-        state.atomic_add(_SLEEPERS, -1)
         r.call("pthread_mutex_unlock", state.at(_MUTEX))
+        r.call("pthread_cond_broadcast", state.at(_WAKE_UP))
 
-    @program.routine()
-    def serve(r: Routine, worker: Word) -> None:
-        with r.loop():
-            job = _state(r).atomic_load(_JOB_NUMBER)
-            r.call(run_tasks, worker)
-            r.call(await_job, job)
 
-    def start_workers(r: Routine, count: Word) -> None:
-        """A worker that the system refuses is not missed, since the others take its tasks."""
-        state, handle = _state(r), r.array(1)
-        with r.count(count, start=state[_STARTED]) as started:
-            r.call("pthread_create", handle, 0, r.address_of(serve.symbol), started + 1)
-            state[_STARTED] = started + 1
-
-    def post_job(r: Routine, task: Word, closure: Word, tasks: Word, threads: Word) -> None:
-        state = _state(r)
-        state[_TASK], state[_CLOSURE], state[_UNFINISHED] = task, closure, tasks
-        state.atomic_store(_THREADS, threads)
-        with r.count(threads) as thread:
-            run, end = _run(state, thread), tasks * (thread + 1) // threads
-            run[_END] = end
-            run.atomic_store(_TICKET, end - tasks * thread // threads << _THREAD_BITS | threads)
-        state.atomic_add(_JOB_NUMBER, 1)
-        with r.when(state.atomic_load(_SLEEPERS) > 0):
-            # Once the mutex is ours, a worker that counted itself as asleep really is.
-            r.call("pthread_mutex_lock", state.at(_MUTEX))
-            r.call("pthread_mutex_unlock", state.at(_MUTEX))
-            r.call("pthread_cond_broadcast", state.at(_WAKE_UP))
-
-    @program.routine("dso_local")
-    def parallel(r: Routine, task: Word, closure: Word, tasks: Word, threads: Word) -> None:
-        state, spins = _state(r), r.variable(0)
-        with r.when(tasks > 1), r.when(state.atomic_replace(_TAKEN, 0, 1)):
-            threads = threads.min(tasks).min(MAX_THREADS)
-            post_job(r, task, closure, tasks, threads)
-            start_workers(r, threads - 1)
-            r.call(run_tasks, 0)
-            with r.loop() as waiting:
-                waiting.leave_if(state.atomic_load(_UNFINISHED).equals(0))
-                _pause(r)
-                spins.set(spins + 1)
-                with r.when(spins > _SPINS_PER_BURST * _BURSTS_BEFORE_CALLER_YIELDS):
-                    r.call("sched_yield")
-            state.atomic_store(_TAKEN, 0)
-            r.give()
-        with r.count(tasks) as number:
-            r.call(task, closure, number, 0)
-
-    return program
+def parallel(r: Routine, task: Word, closure: Word, tasks: Word, threads: Word) -> None:
+    state, spins = _state(r), r.variable(0)
+    with r.when(tasks > 1), r.when(state.atomic_replace(_TAKEN, 0, 1)):
+        threads = threads.min(tasks).min(MAX_THREADS)
+        _post_job(r, task, closure, tasks, threads)
+        _start_workers(r, threads - 1)
+        r.call(run_tasks, 0)
+        with r.loop() as waiting:
+            waiting.leave_if(state.atomic_load(_UNFINISHED).equals(0))
+            _pause(r)
+            spins.set(spins + 1)
+            with r.when(spins > _SPINS_PER_BURST * _BURSTS_BEFORE_CALLER_YIELDS):
+                r.call("sched_yield")
+        state.atomic_store(_TAKEN, 0)
+        r.give()
+    with r.count(tasks) as number:
+        r.call(task, closure, number, 0)
 
 
 def _reset(state: int) -> None:
@@ -148,7 +141,11 @@ def _reset(state: int) -> None:
 
 @cache
 def parallel_address() -> int:
-    library = _build().load(c_address)
+    program = Program(parallel)
+    program.definitions["@state"] = (
+        f"@state = dso_local global [{_STATE_WORDS} x i64] zeroinitializer, align 128"
+    )
+    library = program.load(c_address)
     state = library.address("state")
     _reset(state)
     os.register_at_fork(after_in_child=lambda: _reset(state))
