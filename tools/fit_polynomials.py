@@ -117,6 +117,7 @@ FITS = [
         lambda z: z / mp.cos(mp.sqrt(z)),
         both(4, 7, 0, QUARTER_PI**2),
     ),
+    odd_fit("tan", mp.tan, 7, 15, QUARTER_PI),
     odd_fit("asin", mp.asin, 5, 12, 0.5),
     odd_fit("atan", mp.atan, 8, 20, 1),
     Fit(

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphkiln.codegen.elementary import coefficients
 from graphkiln.codegen.elementary.arithmetic import (
+    exact_sum,
     format_of,
     has_fma,
     nearest_integer,
@@ -30,12 +31,17 @@ def reduce_angle(x: Num) -> tuple[Num, Num]:
         limit = 2.0**17 if x.type.bits == 32 else 2.0**40
         r = subtract_multiple(x, n, row(coefficients.HALF_PI, x))
     else:
-        # Parts so short that their products with n are exact in float64.
         limit = 2.0**16 if x.type.bits == 32 else 2.0**20
-        parts = coefficients.HALF_PI_SHORT[64]
-        r = subtract_multiple(x.convert(F64), n.convert(F64), parts).convert(x.type)
+        r = _subtract_without_fma(x.convert(F64), n.convert(F64)).convert(x.type)
     r, n = patch(x > limit, [r, n], _reduce_huge_angle, x)
     return r, nearest_integer(n, 1)[1]
+
+
+def _subtract_without_fma(x: Num, n: Num) -> Num:
+    """`x - n pi/2`, in parts so short that their products with n are exact."""
+    first, second, third, last = coefficients.HALF_PI_SHORT[64]
+    r, lost = exact_sum(x - n * first, n * -second)
+    return r + (lost - n * third) - n * last
 
 
 def _windows() -> Array:

@@ -96,14 +96,14 @@ def power_of_two(biased: Num) -> Num:
 
 
 def polynomial(x: Num, coefficients: Sequence[float]) -> Num:
-    """A long one runs as two chains, of even and of odd powers, which halves its latency."""
+    """A long one takes its terms in pairs, which halves its latency."""
     if len(coefficients) < 7:
         return horner(x, coefficients)
-    square = x * x
-    return horner(square, coefficients[1::2]).multiply_add(x, horner(square, coefficients[::2]))
+    pairs = [horner(x, coefficients[i : i + 2]) for i in range(0, len(coefficients), 2)]
+    return horner(x * x, pairs)
 
 
-def horner(x: Num, coefficients: Sequence[float]) -> Num:
+def horner(x: Num, coefficients: Sequence[Operand]) -> Num:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.multiply_add(x, coefficient)

@@ -49,27 +49,26 @@ def scale(x: Num, exponent: Num) -> Num:
     return x * first * second
 
 
-def _scale_one_plus(x: Num, exponent: Num) -> Num:
-    first, second = _factors(exponent)
-    return x.multiply_add(first, first) * second
+def _small_exp(r: Num) -> Num:
+    return horner(r, (1, 1, polynomial(r, row(coefficients.EXP, r))))
 
 
-def small_expm1(r: Num, table: coefficients.Table = coefficients.EXPM1) -> Num:
+def small_expm1(r: Num) -> Num:
     """`exp(r) - 1` up to `log(2) / 2`."""
-    return (r * r).multiply_add(polynomial(r, row(table, r)), r)
+    return (r * r).multiply_add(polynomial(r, row(coefficients.EXPM1, r)), r)
 
 
 def exp(x: Num) -> Num:
     x = clamp(x, saturation(x))
     n, exponent = reduce(x)
-    return _scale_one_plus(small_expm1(remainder(x, n), coefficients.EXP), exponent)
+    return scale(_small_exp(remainder(x, n)), exponent)
 
 
 def exp2(x: Num) -> Num:
     limit = 2 * format_of(x).bias
     x = clamp(x, limit)
     n, exponent = nearest_integer(x, 1, limit)
-    return _scale_one_plus(small_expm1((x - n) * LN2, coefficients.EXP), exponent)
+    return scale(_small_exp((x - n) * LN2), exponent)
 
 
 def expm1(x: Num) -> Num:

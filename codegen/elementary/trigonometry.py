@@ -16,14 +16,9 @@ from graphkiln.codegen.elementary.arithmetic import (
 from graphkiln.ir.loops.num import Num
 
 
-def _small_sin(r: Num) -> Num:
-    return odd_series(r, coefficients.SIN)
-
-
 def _small_cos(r: Num) -> Num:
     square = r * r
-    first, *rest = row(coefficients.COS, r)
-    return square.multiply_add(square.multiply_add(polynomial(square, rest), first), 1)
+    return square.multiply_add(polynomial(square, row(coefficients.COS, r)), 1)
 
 
 def _to_sign(quadrant: Num, bit: int) -> Num:
@@ -33,8 +28,8 @@ def _to_sign(quadrant: Num, bit: int) -> Num:
 
 
 def _sine(r: Num, quadrant: Num) -> Num:
-    odd = _to_sign(quadrant, 0) < 0
-    return flip_sign(odd.where(_small_cos(r), _small_sin(r)), _to_sign(quadrant, 1))
+    value = (_to_sign(quadrant, 0) < 0).where(_small_cos(r), odd_series(r, coefficients.SIN))
+    return flip_sign(value, _to_sign(quadrant, 1))
 
 
 def sin(x: Num) -> Num:
@@ -48,9 +43,8 @@ def cos(x: Num) -> Num:
 
 def tan(x: Num) -> Num:
     r, quadrant = reduce_angle(abs(x))
-    sine, cosine, sign = _small_sin(r), _small_cos(r), _to_sign(quadrant, 0)
-    ratio = (sign < 0).where(cosine, sine) / (sign < 0).where(sine, cosine)
-    return flip_sign(ratio, sign ^ sign_bit(x))
+    tangent, sign = odd_series(r, coefficients.TAN), _to_sign(quadrant, 0)
+    return flip_sign((sign < 0).where(1 / tangent, tangent), sign ^ sign_bit(x))
 
 
 def _asin_parts(x: Num) -> tuple[Num, Num, Num]:
