@@ -82,8 +82,8 @@ alloc = OpKind("kernel.alloc", _verify_buffer_result, effect=True)
 # Read-only memory that holds the array `value`.
 constant = OpKind("kernel.constant", _verify_buffer_result)
 
-# Gives a buffer room for `size` elements, and loses its contents. The buffer is an `alloc` whose
-# size changes, or the late-sized output number `output`, whose `shape` is then given too.
+# Gives a buffer room for an array of `shape`, and loses its contents. The buffer comes from an
+# `alloc` that is `resizable`, or is the late-sized output number `output`.
 resize = OpKind("kernel.resize", lambda op: _check_buffer(*op.operands), effect=True)
 
 # Exchanges the memory of two buffers from `alloc`.

@@ -12,7 +12,17 @@ from typing import NamedTuple
 
 from graphkiln.ir.core import Attrs, Func, Location
 from graphkiln.ir.sizes import Size, symbols_of
-from graphkiln.ir.types import BufferType, DType, TensorType
+from graphkiln.ir.types import (
+    BYTES,
+    I64,
+    INDEX,
+    BufferType,
+    DType,
+    MemRefType,
+    TensorType,
+    Type,
+    memory_type,
+)
 
 
 class Input(NamedTuple):
@@ -60,6 +70,14 @@ class Signature(NamedTuple):
     def output_buffer(self, output: TensorType) -> BufferType:
         """The argument for `output` in the `kernel` stage. A late-sized one starts out empty."""
         return BufferType(0 if self.sized_late(output) else output.size, output.dtype)
+
+    def entry_types(self) -> list[Type]:
+        """The arguments of the entry in the `loops` stage."""
+        inputs = (memory_type(x.type.dtype) for x in self.inputs)
+        outputs = (
+            MemRefType(I64) if self.sized_late(x) else memory_type(x.dtype) for x in self.outputs
+        )
+        return [*[INDEX] * len(self.sizes), *inputs, *outputs, BYTES]
 
     def to_attrs(self) -> Attrs:
         failures = tuple((*failure[:3], tuple(failure.location or ())) for failure in self.failures)

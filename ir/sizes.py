@@ -16,6 +16,9 @@ from graphkiln.ir.errors import IRError
 Monomial: TypeAlias = tuple[str, ...]
 NO_SYMBOLS: frozenset[str] = frozenset()
 
+# No address space is larger, and sums of a few sizes below this cannot overflow 64 bits.
+SYMBOL_LIMIT = 2**47
+
 
 class Call(str):
     """A factor that is no polynomial: `min`, `max` or `floordiv`. It compares as its text."""

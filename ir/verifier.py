@@ -15,9 +15,6 @@ from graphkiln.ir.signature import Signature
 from graphkiln.ir.sizes import Symbolic
 from graphkiln.ir.symbols import bare_symbols, mentioned_symbols, replace_symbols
 from graphkiln.ir.types import (
-    BYTES,
-    I64,
-    INDEX,
     BufferType,
     MemRefType,
     RegisterType,
@@ -71,12 +68,7 @@ def _verify_entry(module: Module) -> None:
         expected = [BufferType(x.type.size, x.type.dtype) for x in signature.inputs]
         expected += map(signature.output_buffer, signature.outputs)
     else:
-        expected = [INDEX] * len(signature.sizes)
-        expected += [memory_type(x.type.dtype) for x in signature.inputs]
-        for output in signature.outputs:
-            late = signature.sized_late(output)
-            expected.append(MemRefType(I64) if late else memory_type(output.dtype))
-        expected.append(BYTES)
+        expected = signature.entry_types()
     require(_types(arguments) == expected and not entry.result_types, "it breaks its signature")
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from graphkiln.ir.core import Block, Op, OpKind, Value, require, terminator
 from graphkiln.ir.loops.helpers import FAILURE_DETAILS
-from graphkiln.ir.sizes import Size, Symbolic
+from graphkiln.ir.sizes import Symbolic
 from graphkiln.ir.types import BOOL, INT64, TensorType, scalar_type
 
 yield_ = terminator("graph.yield")
@@ -89,13 +89,3 @@ def _verify_callback(op: Op) -> None:
 
 # Calls the Python function that the frontend knows as `key`. Its results' sizes are known before.
 callback = OpKind("graph.callback", _verify_callback, effect=True)
-
-
-def bound_sizes(receivers: Sequence[Value], values: Sequence[Value]) -> dict[str, Size]:
-    """The size of `values` in the place of each bare symbol of `receivers`, in order."""
-    found: dict[str, Size] = {}
-    for receiver, value in zip(receivers, values, strict=True):
-        for taken, given in zip(receiver.shape, value.shape, strict=True):
-            if isinstance(taken, Symbolic) and taken.name:
-                found.setdefault(taken.name, given)
-    return found

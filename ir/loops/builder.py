@@ -98,6 +98,8 @@ class LoopBuilder:
 
     def lane_numbers(self, lanes: int) -> Num:
         """The vector 0, 1, 2, ... of `index`."""
+        if lanes == 1:
+            return self.index(0)
         return Num(self, self.pure(ops.step, (), INDEX.with_lanes(lanes), {}))
 
     def vector_of(self, elements: Sequence[Num]) -> Num:

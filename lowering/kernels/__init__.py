@@ -1,0 +1,1 @@
+"""From the `graph` dialect to `kernel`: fusion, and values put in buffers."""

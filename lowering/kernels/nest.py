@@ -1,0 +1,234 @@
+"""Builds one loop nest, by asking deferred arrays for single elements.
+
+Each scalar op lands in the outermost loop that has its operands. That alone turns a softmax into
+one loop over rows, holding two reductions and a map.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkiln.ir import kernel
+from graphkiln.ir.core import Block, Location, Op, OpKind, Value
+from graphkiln.ir.graph import elementwise as ew
+from graphkiln.ir.graph import indexing, reductions, sources, views
+from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.sizes import Shape, Size, coefficient, product, substitute, symbol, symbols_of
+from graphkiln.ir.types import INT64, BufferType, Type, scalar_type
+from graphkiln.lowering.kernels.places import Address, Places
+from graphkiln.lowering.kernels.spaces import (
+    REDUCTIONS,
+    Loop,
+    interleave,
+    loops_over,
+    reduced_axes,
+    source_index,
+)
+
+
+class _Level:
+    """The body of one open loop, or the ops before all loops."""
+
+    def __init__(self, loop: Loop | None) -> None:
+        self.loop = loop
+        self.block = Block()
+        self.built: dict[object, Value] = {}
+
+
+class Product(NamedTuple):
+    """A deferred matrix product that the nest reads, and the stand-in for its element."""
+
+    value: Value
+    at: Shape
+    element: Value
+
+
+class Nest:
+    def __init__(self, places: Places, prefix: str, location: Location | None) -> None:
+        self.places = places
+        self.location = location
+        self.names = (f"{prefix}{number}" for number in itertools.count())
+        self.products: list[Product] = []
+        self._levels = [_Level(None)]
+        self._depths: dict[Value, int] = {}
+
+    @property
+    def ops(self) -> list[Op]:
+        return self._levels[0].block.ops
+
+    def _depth(self, index: Shape = (), operands: Sequence[Value] = ()) -> int:
+        names = symbols_of(index)
+        loops = (
+            n for n, level in enumerate(self._levels) if level.loop and level.loop.name in names
+        )
+        return max((0, *loops, *[self._depths.get(operand, 0) for operand in operands]))
+
+    def _add(
+        self,
+        depth: int,
+        kind: OpKind,
+        operands: Sequence[Value] = (),
+        types: Sequence[Type] = (),
+        regions: Sequence[Block] = (),
+        **attrs: Any,
+    ) -> Op:
+        op = Op(kind, operands, types, attrs, regions, self.location)
+        self._levels[depth].block.ops.append(op)
+        self._depths.update(dict.fromkeys(op.results, depth))
+        return op
+
+    def apply(self, kind: Primitive, *operands: Value, **attrs: object) -> Value:
+        type_ = kind.infer(*[operand.type for operand in operands], **attrs)
+        return self._add(self._depth((), operands), kind, operands, [type_], (), **attrs).result
+
+    def size(self, size: Size) -> Value:
+        if isinstance(size, int):
+            return self.apply(sources.constant, value=np.array(size, INT64))
+        return self._add(
+            self._depth((size,)), sources.size, (), [scalar_type(INT64)], value=size
+        ).result
+
+    def load(self, address: Address, *offset: Value, index: Shape = ()) -> Value:
+        depth = self._depth((address.at, *index), (address.buffer, *offset))
+        types = [scalar_type(address.buffer.dtype)]
+        return self._add(depth, kernel.load, (address.buffer, *offset), types, at=address.at).result
+
+    def store(self, element: Value, address: Address, *offset: Value) -> None:
+        operands = (element, address.buffer, *offset)
+        self._add(len(self._levels) - 1, kernel.store, operands, at=address.at)
+
+    def for_each(
+        self, shape: Shape, body: Callable[[Shape], None], ordered: Sequence[int] = ()
+    ) -> None:
+        """Run `body(index)` through `shape`, in order along the axes in `ordered`."""
+        loops, index = loops_over(shape, self.names)
+        in_order = symbols_of(index[axis] for axis in ordered)
+        self._levels += map(_Level, loops)
+        body(index)
+        for loop in reversed(loops):
+            self._close(loop, kernel.for_, (), (), ordered=loop.name in in_order)
+
+    def _close(
+        self,
+        loop: Loop,
+        kind: OpKind,
+        yielded: Sequence[Value],
+        types: Sequence[Type],
+        **attrs: object,
+    ) -> Op:
+        block = self._levels.pop().block
+        block.ops.append(Op(kernel.yield_, yielded))
+        depth = len(self._levels) - 1
+        return self._add(
+            depth, kind, (), types, [block], index=loop.name, extent=loop.extent, **attrs
+        )
+
+    def _once(self, key: object, index: Shape, build: Callable[[], Value]) -> Value:
+        """What `build` gives, with only the loops open that `index` needs, and at most once."""
+        depth = self._depth(index)
+        built = self._levels[depth].built
+        if key not in built:
+            inner = self._levels[depth + 1 :]
+            del self._levels[depth + 1 :]
+            built[key] = build()
+            self._levels += inner
+        return built[key]
+
+    def element(self, value: Value, index: Shape) -> Value:
+        if (scalar := self.places.scalars.get(value)) is not None:
+            return self._once(value, (), lambda: self._capture(scalar))
+        return self._once((value, index), index, lambda: self._fetch(value, index))
+
+    def _capture(self, scalar: Value) -> Value:
+        op = scalar.producer
+        is_constant = op is not None and op.kind is sources.constant
+        return self.apply(sources.constant, **op.attrs) if op and is_constant else scalar
+
+    def _fetch(self, value: Value, index: Shape) -> Value:
+        if (address := self.places.address(value, index)) is not None:
+            return self.load(address, index=index)
+        if (axes := self.places.scratch_axes.get(value)) is None:
+            return self._compute(value, index)
+        fixed = tuple(at for axis, at in enumerate(index) if axis not in axes)
+        row = tuple(value.shape[axis] for axis in axes)
+
+        def fill() -> Value:
+            type_ = BufferType(product(row), value.dtype)
+            scratch = self._add(len(self._levels) - 1, kernel.alloc, (), [type_]).result
+
+            def fill_one(at: Shape) -> None:
+                element = self._compute(value, interleave(fixed, axes, at))
+                self.store(element, Address(scratch, views.flat_offset(at, row)))
+
+            self.for_each(row, fill_one)
+            return scratch
+
+        scratch = self._once((value, "row", fixed), fixed, fill)
+        return self.load(Address(scratch, views.flat_offset(tuple(index[k] for k in axes), row)))
+
+    def _compute(self, value: Value, index: Shape) -> Value:
+        op = value.producer
+        assert op is not None and isinstance(op.kind, Primitive)
+        outer, self.location = self.location, op.location
+        if isinstance(op.kind, views.View):
+            element = self.element(op.operands[0], source_index(op, index))
+        elif op.kind is sources.iota:
+            element = self.size(index[0])
+        elif op.kind is sources.empty:
+            element = self.apply(sources.constant, value=np.zeros((), value.dtype))
+        elif op.kind in REDUCTIONS:
+            element = self._reduce(op, index)
+        elif op.kind is indexing.gather:
+            source, *indices = op.operands
+            address, offset = self.indirect(source, indices, index)
+            element = self.load(address, offset, index=index)
+        elif op.kind is reductions.matmul:
+            element = Value(scalar_type(value.dtype))
+            self._depths[element] = self._depth(index)
+            self.products.append(Product(value, index, element))
+        else:
+            element = self.apply(
+                op.kind, *[self.element(x, index) for x in op.operands], **op.attrs
+            )
+        self.location = outer
+        return element
+
+    def _reduce(self, op: Op, index: Shape) -> Value:
+        (source,), axes = op.operands, reduced_axes(op)
+        loops, inner = loops_over(tuple(source.shape[axis] for axis in axes), self.names)
+        combine = op.attrs.get("combine", op.kind.name.removeprefix("graph."))
+        if not loops:
+            # Even one element is combined with the identity: the sum of -0.0 alone is 0.0.
+            loops = [Loop(next(self.names), 1)]
+        self._levels += map(_Level, loops)
+        element = self.element(source, interleave(index, axes, inner))
+        for loop in reversed(loops):
+            types = [scalar_type(op.result.dtype)]
+            element = self._close(loop, kernel.reduce, [element], types, combine=combine).result
+        return element
+
+    def indirect(
+        self, array: Value, indices: Sequence[Value], index: Shape
+    ) -> tuple[Address, Value]:
+        """Where `array[indices][index]` is: a linear address, and an offset that is computed."""
+        rank, names = indices[0].type.rank, [f"#{axis}" for axis in range(len(indices))]
+        address = self.places.address(array, (*map(symbol, names), *index[rank:]))
+        assert address is not None
+        terms = []
+        for name, positions, limit in zip(names, indices, array.shape, strict=False):
+            # The graph has checked the range. This is for vector lanes beyond the end of a loop.
+            position = self.apply(
+                ew.minimum, self.element(positions, index[:rank]), self.size(limit - 1)
+            )
+            position = self.apply(ew.maximum, position, self.size(0))
+            terms.append(
+                self.apply(ew.multiply, position, self.size(coefficient(address.at, name)))
+            )
+        offset, *rest = terms
+        for term in rest:
+            offset = self.apply(ew.add, offset, term)
+        return address._replace(at=substitute(address.at, dict.fromkeys(names, 0))), offset

@@ -1,0 +1,72 @@
+"""Where the arrays of a graph are, while it is being lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphkiln.ir.core import Value
+from graphkiln.ir.graph import views
+from graphkiln.ir.sizes import Shape, Size
+from graphkiln.lowering.kernels.spaces import source_index
+
+
+class Stored(NamedTuple):
+    """C-contiguous from `offset` on. If `whole`, the buffer holds nothing else."""
+
+    buffer: Value
+    offset: Size = 0
+    whole: bool = True
+
+
+class Address(NamedTuple):
+    buffer: Value
+    at: Size
+
+
+class Places:
+    """An array that is not `stored` is deferred: its op runs wherever an element is read."""
+
+    def __init__(self) -> None:
+        self.scalars: dict[Value, Value] = {}
+        self.stored: dict[Value, Stored] = {}
+        self.scratch_axes: dict[Value, tuple[int, ...]] = {}
+
+    def registers(self, values: Iterable[Value]) -> list[Value]:
+        """The lowered form of the scalars among `values`."""
+        return [self.scalars[value] for value in values if not value.shape]
+
+    def address(self, value: Value, index: Shape) -> Address | None:
+        """Where an element is, if `value` is a stored array or a view of one."""
+        while (place := self.stored.get(value)) is None:
+            op = value.producer
+            if value in self.scalars or op is None or not isinstance(op.kind, views.View):
+                return None
+            value, index = op.operands[0], source_index(op, index)
+        return Address(place.buffer, place.offset + views.flat_offset(index, value.shape))
+
+    def reads(self, value: Value, buffer: Value) -> bool:
+        """Whether the elements of `value` depend on what `buffer` holds now."""
+        seen, pending = set(), [value]
+        while pending:
+            value = pending.pop()
+            if value in seen or value in self.scalars:
+                continue
+            seen.add(value)
+            if value in self.stored:
+                if self.stored[value].buffer is buffer:
+                    return True
+            elif value.producer:
+                pending += value.producer.operands
+        return False
+
+    def whole_buffer(self, value: Value) -> Value | None:
+        place = self.stored.get(value)
+        return place.buffer if place and place.whole else None
+
+    def exchange(self, first: Value, second: Value) -> None:
+        """Note that two buffers have swapped their memory."""
+        other = {first: second, second: first}
+        for value, place in self.stored.items():
+            if place.buffer in other:
+                self.stored[value] = place._replace(buffer=other[place.buffer])

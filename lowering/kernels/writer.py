@@ -1,0 +1,209 @@
+"""Turns deferred arrays into kernels that write them to buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from graphkiln.ir import kernel
+from graphkiln.ir.core import Op, Value
+from graphkiln.ir.graph import sources, views
+from graphkiln.ir.graph.builder import GraphBuilder
+from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
+from graphkiln.ir.sizes import Shape, Size, maximum, symbols_of
+from graphkiln.ir.types import BufferType, DType
+from graphkiln.lowering.kernels.nest import Nest
+from graphkiln.lowering.kernels.outline import Kernels
+from graphkiln.lowering.kernels.places import Address, Places, Stored
+from graphkiln.lowering.kernels.reshape_loops import as_epilogue, merge_loops
+from graphkiln.lowering.kernels.spaces import loops_over
+from graphkiln.lowering.work import is_tiny_work, work_in
+
+Destination = Callable[[Shape], Address]
+
+
+def dense(buffer: Value, shape: Shape) -> Destination:
+    return lambda index: Address(buffer, views.flat_offset(index, shape))
+
+
+class Writer:
+    """`prefix` starts the names of indices, and of no other symbol."""
+
+    def __init__(self, entry_name: str, prefix: str) -> None:
+        self.builder = GraphBuilder()
+        self.places = Places()
+        self.kernels = Kernels(entry_name, prefix)
+        self.prefix = prefix
+        self.work: Size = 0
+        # The buffers that the current block may overwrite.
+        self.owned: set[Value] = set()
+
+    def allocate(self, size: Size, dtype: DType, **attrs: object) -> Value:
+        buffer = self.builder.add(kernel.alloc, (), [BufferType(size, dtype)], (), **attrs).result
+        self.owned.add(buffer)
+        return buffer
+
+    def compute_scalar(self, op: Op) -> None:
+        """Give a scalar its register."""
+        scalars = self.places.scalars
+        if isinstance(op.kind, Elementwise) or op.kind in (sources.constant, sources.size):
+            operands = [scalars[operand] for operand in op.operands]
+            scalars[op.result] = self.builder.add(
+                op.kind, operands, [op.result.type], **op.attrs
+            ).result
+            return
+        nest = self._nest()
+        element = nest.element(op.result, ())
+        if nest.products or not self._fits_in_place(nest.ops):
+            buffer = self.allocate(1, op.result.dtype)
+            self.write(op.result, (), dense(buffer, ()))
+            element = self.load_scalar(buffer)
+        else:
+            self._run(nest.ops)
+        scalars[op.result] = element
+
+    def load_scalar(self, buffer: Value, at: Size = 0) -> Value:
+        nest = self._nest()
+        element = nest.load(Address(buffer, at))
+        self._run(nest.ops)
+        return element
+
+    def store(self, value: Value) -> Stored:
+        """Make `value` contiguous in memory, without a copy if it is so already."""
+        if value not in self.places.stored:
+            loops, index = loops_over(value.shape, self._nest().names)
+            if address := self.places.address(value, index):
+                offset = address.at - views.flat_offset(index, value.shape)
+                if symbols_of((offset,)).isdisjoint(loop.name for loop in loops):
+                    whole = offset == 0 and self._fills(value, address.buffer)
+                    self.places.stored[value] = Stored(address.buffer, offset, whole)
+        if value not in self.places.stored:
+            self.move_out(value)
+        return self.places.stored[value]
+
+    def _fills(self, view: Value, buffer: Value) -> bool:
+        base = view
+        while base not in self.places.stored and base.producer:
+            base = base.producer.operands[0]
+        return self.places.whole_buffer(base) is buffer and base.type.size == view.type.size
+
+    def copy(self, value: Value) -> Value:
+        buffer = self.allocate(value.type.size, value.dtype)
+        self.write(value, value.shape, dense(buffer, value.shape))
+        return buffer
+
+    def move_out(self, value: Value) -> None:
+        """Give `value` a new buffer, so that it no longer depends on any other."""
+        self.places.stored[value] = Stored(self.copy(value))
+
+    def make_addressable(self, value: Value) -> None:
+        if self.places.address(value, (0,) * value.type.rank) is None:
+            self.move_out(value)
+
+    def write(self, value: Value, shape: Shape, destination: Destination) -> None:
+        """Write `value`, an array of `shape` or a scalar, which may read the destination."""
+        if (ops := self._nest_writing(value, shape, destination)) is None:
+            self.move_out(value)
+            ops = self._nest_writing(value, shape, destination)
+        assert ops is not None
+        self._run(ops)
+
+    def write_in_place(self, value: Value, destination: Destination) -> bool:
+        """Write `value`, unless that would change elements that it has yet to read."""
+        ops = self._nest_writing(value, value.shape, destination)
+        self._run(ops or [])
+        return ops is not None
+
+    def _nest_writing(
+        self, value: Value, shape: Shape, destination: Destination
+    ) -> list[Op] | None:
+        source = value.producer
+        if 0 in shape or (source and source.kind is sources.empty and value.shape):
+            return []
+        nest = self._nest()
+        nest.for_each(shape, lambda at: nest.store(nest.element(value, at), destination(at)))
+        ops: list[Op] | None = nest.ops
+        at = [position for product in nest.products for position in product.at]
+        merge_loops(nest.ops, at)
+        if nest.products and (ops := as_epilogue(nest, tuple(at))) is None:
+            self.move_out(nest.products[-1].value)
+            return self._nest_writing(value, shape, destination)
+        assert ops is not None
+        buffer = destination((0,) * len(shape)).buffer
+        return None if shape and _overwrites_its_input(ops, buffer) else ops
+
+    def scatter(self, op: Op, buffer: Value) -> None:
+        """Make the stores of `op`, whose result is `buffer` and whose operands do not read that."""
+        _, value, *indices = op.operands
+        rank = indices[0].type.rank
+
+        def put(nest: Nest, index: Shape) -> None:
+            address, offset = nest.indirect(op.result, indices, index)
+            element = nest.element(value, index)
+            if op.attrs["combine"] != "assign":
+                old = nest.load(address, offset, index=index)
+                element = nest.apply(ELEMENTWISE[op.attrs["combine"]], old, element)
+            nest.store(element, address, offset)
+
+        self.places.stored[op.result] = Stored(buffer)
+        self._for_each(indices[0].shape + op.result.shape[len(indices) :], put, range(rank))
+
+    def scan(self, op: Op) -> None:
+        (source,), axis, shape = op.operands, op.attrs["axis"], op.result.shape
+        buffer = self.allocate(op.result.type.size, op.result.dtype)
+        place = dense(buffer, shape)
+
+        def along(sizes: Shape, size: Size) -> Shape:
+            return (*sizes[:axis], size, *sizes[axis + 1 :])
+
+        def start(nest: Nest, index: Shape) -> None:
+            nest.store(nest.element(source, index), place(index))
+
+        def advance(nest: Nest, before: Shape) -> None:
+            index = along(before, before[axis] + 1)
+            operands = (nest.load(place(before)), nest.element(source, index))
+            nest.store(nest.apply(ELEMENTWISE[op.attrs["combine"]], *operands), place(index))
+
+        rest = maximum(shape[axis] - 1, 0)
+        self._for_each(along(shape, shape[axis] - rest), start, ())
+        self._for_each(along(shape, rest), advance, (axis,))
+        self.places.stored[op.result] = Stored(buffer)
+
+    def _for_each(
+        self, shape: Shape, body: Callable[[Nest, Shape], None], ordered: Sequence[int]
+    ) -> None:
+        if 0 in shape:
+            return
+        nest = self._nest()
+        nest.for_each(shape, lambda index: body(nest, index), ordered)
+        if nest.products:
+            self.move_out(nest.products[0].value)
+            self._for_each(shape, body, ordered)
+        else:
+            self._run(nest.ops)
+
+    def _nest(self) -> Nest:
+        return Nest(self.places, self.prefix, self.builder.location)
+
+    @staticmethod
+    def _fits_in_place(ops: list[Op]) -> bool:
+        if not any(op.regions for op in ops):
+            return True
+        kinds = {inner.kind for op in ops for inner in op.walk()}
+        return is_tiny_work(work_in(ops)) and kinds.isdisjoint((kernel.alloc, kernel.contract))
+
+    def _run(self, ops: list[Op]) -> None:
+        if self._fits_in_place(ops):
+            self.builder.block.ops += ops
+        else:
+            self.work += work_in(ops)
+            self.builder.block.ops.append(self.kernels.launch(ops, self.builder.location))
+
+
+def _overwrites_its_input(ops: list[Op], buffer: Value) -> bool:
+    uses = [op for outer in ops for op in outer.walk() if buffer in op.operands]
+    (store,) = (op for op in uses if op.kind is kernel.store)
+    return any(
+        op.kind is not kernel.load or len(op.operands) > 1 or op.attrs["at"] != store.attrs["at"]
+        for op in uses
+        if op is not store
+    )

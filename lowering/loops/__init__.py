@@ -1,0 +1,1 @@
+"""From the `kernel` dialect to `loops`: vectors, tiles, threads and one workspace."""

@@ -1,0 +1,106 @@
+"""The running state of a reduction, in scalars or in the lanes of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphkiln.ir.core import Op
+from graphkiln.ir.graph.elementwise import ELEMENTWISE, multiply
+from graphkiln.ir.graph.reductions import identity
+from graphkiln.ir.loops.builder import LoopBuilder
+from graphkiln.ir.loops.num import Num
+from graphkiln.ir.types import F64, I32, I64, register_type
+
+State = Sequence[Num]
+
+
+def accumulator(b: LoopBuilder, op: Op) -> Accumulator:
+    combine = op.attrs["combine"]
+    return Position(b, op) if combine in ("argmax", "argmin") else Accumulator(b, op, combine)
+
+
+class Accumulator:
+    """Combines elements with an elementwise op."""
+
+    def __init__(self, b: LoopBuilder, op: Op, combine: str) -> None:
+        (self.element,) = op.regions[0].yielded
+        self.builder = b
+        self.combine = ELEMENTWISE[combine].lower
+        dtype = self.element.dtype
+        start = b.constant(identity(combine, dtype), register_type(dtype))
+        self.identity = start.as_unsigned(dtype.kind in "ub")
+        # Long sums of floats are taken in blocks, so that rounding errors do not pile up.
+        self.is_float_sum = combine == "add" and dtype.kind == "f"
+        source = self.element.producer
+        is_product = self.is_float_sum and source is not None and source.kind is multiply
+        self.factors = source.operands if source and is_product else None
+
+    def start(self, lanes: int) -> State:
+        return [self.identity.spread(lanes)]
+
+    def take(self, state: State, inputs: Sequence[Num], position: Num, fresh: Num | None) -> State:
+        """Take in an element, or the product of two factors. Only the `fresh` lanes count."""
+        (total,) = state
+        if len(inputs) == 2:
+            taken = inputs[0].multiply_add(inputs[1], total)
+        else:
+            taken = self.combine(total, inputs[0])
+        return [taken if fresh is None else fresh.where(taken, total)]
+
+    def merge(self, first: State, second: State) -> State:
+        return [self.combine(first[0], second[0])]
+
+    def widen(self, state: State) -> State:
+        """The state in which blocks are merged."""
+        return [x.convert(F64) for x in state] if self.is_float_sum else state
+
+    def narrow(self, state: State) -> State:
+        return [x.convert(self.identity.type) for x in state] if self.is_float_sum else state
+
+    def fold(self, state: State, lanes: int) -> State:
+        """Merge lanes until `lanes` are left."""
+        left_over: list[State] = []
+        while (count := state[0].type.lanes) > lanes:
+            half = count // 2
+            if count % 2:
+                left_over.append([x.lane(count - 1) for x in state])
+            low, high = ([x.shuffle(range(k, k + half)) for x in state] for k in (0, half))
+            state = self.merge(low, high)
+        for other in left_over:
+            state = self.merge(state, other)
+        return state
+
+    def result(self, state: State) -> Num:
+        return state[0]
+
+
+class Position(Accumulator):
+    """Keeps the extreme so far, and the first place where it stood. NaN beats everything."""
+
+    def __init__(self, b: LoopBuilder, op: Op) -> None:
+        self.largest = op.attrs["combine"] == "argmax"
+        super().__init__(b, op, "maximum" if self.largest else "minimum")
+        extent = op.attrs["extent"]
+        is_short = isinstance(extent, int) and extent < 2**31
+        self.position_type = I32 if is_short and self.element.dtype.itemsize < 8 else I64
+
+    def start(self, lanes: int) -> State:
+        return [*super().start(lanes), self.builder.constant(0, self.position_type).spread(lanes)]
+
+    def _beats(self, challenger: Num, best: Num) -> Num:
+        if not best.type.is_float:
+            return challenger > best if self.largest else challenger < best
+        return ~(challenger <= best if self.largest else challenger >= best) & best.equals(best)
+
+    def take(self, state: State, inputs: Sequence[Num], position: Num, fresh: Num | None) -> State:
+        (best, where), (element,) = state, inputs
+        wins = self._beats(element, best) if fresh is None else self._beats(element, best) & fresh
+        return [wins.where(element, best), wins.where(position, where)]
+
+    def merge(self, first: State, second: State) -> State:
+        ties = ~self._beats(first[0], second[0]) & (second[1] < first[1])
+        wins = self._beats(second[0], first[0]) | ties
+        return [wins.where(new, old) for old, new in zip(first, second, strict=True)]
+
+    def result(self, state: State) -> Num:
+        return state[1].convert(I64)

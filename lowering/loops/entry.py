@@ -1,0 +1,216 @@
+"""Emits the entry function: memory, launches, branches, loops and checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphkiln.ir import kernel
+from graphkiln.ir.core import Block, Func, Module, Op, Value, attrs_key
+from graphkiln.ir.graph import control
+from graphkiln.ir.loops import helpers
+from graphkiln.ir.loops.builder import LoopBuilder
+from graphkiln.ir.loops.num import Num
+from graphkiln.ir.signature import Callback, Failure, Signature
+from graphkiln.ir.sizes import Size, product, substitute, symbol, terms_of
+from graphkiln.ir.symbols import symbols_in
+from graphkiln.ir.target import Target
+from graphkiln.ir.types import BYTES, F64, I32, I64, INDEX, BufferType, MemRefType, memory_type
+from graphkiln.lowering.loops.lanes import Lanes
+from graphkiln.lowering.loops.memory import User, plan_memory
+from graphkiln.lowering.loops.nests import NestEmitter
+from graphkiln.lowering.loops.schedule import plan_vectors
+
+
+class Kernel(NamedTuple):
+    function: Func
+    sizes: tuple[str, ...]
+    scratch_bytes: Size
+
+
+def emit_entry(function: Func, kernels: dict[str, Kernel], module: Module, target: Target) -> None:
+    signature = Signature.of(function)
+    b = LoopBuilder(module, target, function.name, signature.entry_types())
+    emitter = _EntryEmitter(b, function, kernels)
+    emitter.region(function.body)
+    signature = signature._replace(
+        failures=tuple(emitter.failures),
+        callbacks=tuple(emitter.callbacks),
+        workspace_bytes=emitter.plan.workspace_bytes,
+    )
+    entry = b.finish()
+    entry.attrs, entry.private = {**function.attrs, **signature.to_attrs()}, False
+
+
+class _EntryEmitter(NestEmitter):
+    def __init__(self, b: LoopBuilder, function: Func, kernels: dict[str, Kernel]) -> None:
+        super().__init__(b, unroll=True)
+        self.kernels = kernels
+        self.loop_depth = 0
+        self.failures: dict[Failure, int] = {}
+        self.callbacks: list[Callback] = []
+        self.data_names: dict[object, str] = {}
+        sizes = Signature.of(function).sizes
+        self.symbols = {name: Num(b, x) for name, x in zip(sizes, b.arguments, strict=False)}
+        self.memories = dict(
+            zip(function.body.arguments, b.arguments[len(sizes) : -1], strict=True)
+        )
+        self.workspace = b.arguments[-1]
+        launches = (op for op in function.body.walk() if op.kind is kernel.launch)
+        self.scratch_bytes = {op: self.scratch_of(op) for op in launches}
+        self.plan = plan_memory(function.body, sizes, self.scratch_bytes)
+        self.current_lengths: dict[Value, Value] = {}
+        self.current_offsets = {buffer: b.stack_memory(INDEX, 1) for buffer in self.plan.swapped}
+        for buffer, cell in self.current_offsets.items():
+            b.store(self.size(self.plan.offsets[buffer]), cell, 0)
+
+    def scratch_of(self, launch: Op) -> Size:
+        callee = self.kernels[launch.attrs["callee"].name]
+        return substitute(
+            callee.scratch_bytes, dict(zip(callee.sizes, launch.attrs["sizes"], strict=True))
+        )
+
+    def emit(self, op: Op, lanes: Lanes) -> None:
+        match op.kind:
+            case kernel.alloc:
+                self.allocate(op)
+            case kernel.constant:
+                name = f"{self.b.function.name}.data{len(self.data_names)}"
+                name = self.data_names.setdefault(attrs_key(op.attrs), name)
+                self.memories[op.result] = self.b.read_only(name, op.attrs["value"])
+            case kernel.resize:
+                self.resize(op)
+            case kernel.swap:
+                first, second = (self.current_offsets[buffer] for buffer in op.operands)
+                offsets = self.b.load(first, 0), self.b.load(second, 0)
+                self.b.store(offsets[1], first, 0)
+                self.b.store(offsets[0], second, 0)
+            case kernel.launch:
+                self.launch(op)
+            case kernel.callback:
+                self.callback(op)
+            case control.bind:
+                self.symbols[op.attrs["symbol"]] = self.values[op.operands[0]].convert(INDEX)
+            case control.check:
+                self.check(op)
+            case control.if_:
+                then, otherwise = op.regions
+                condition = self.values[op.operands[0]]
+                arms = (lambda: self.region(then), lambda: self.region(otherwise))
+                self.define_all(op.results, self.b.branch(condition, *arms))
+            case control.while_:
+                self.loop(op)
+            case _:
+                super().emit(op, lanes)
+
+    def define_all(self, values: Sequence[Value], numbers: Sequence[Num]) -> None:
+        for value, number in zip(values, numbers, strict=True):
+            self.define(value, number)
+
+    def region(self, block: Block) -> list[Num]:
+        self.vectors |= plan_vectors(block.ops, self.b.target)
+        self.run(block.ops[:-1])
+        return [self.values[value] for value in block.yielded]
+
+    def loop(self, op: Op) -> None:
+        body = op.regions[0]
+        # Ctrl-C need not be heard inside an innermost loop that is bounded and nested in another.
+        innermost = not any(x.kind in (control.while_, kernel.launch) for x in body.walk())
+        polls = not (op.attrs.get("counted") and innermost and self.loop_depth)
+
+        def one_pass(_: Num, *carried: Num) -> list[Num]:
+            self.define_all(body.arguments, carried)
+            following = self.region(body)
+            if polls:
+                self.b.call(helpers.POLL)
+            return following
+
+        self.loop_depth += 1
+        first = [self.values[operand] for operand in op.operands]
+        self.define_all(op.results, self.b.loop_while(lambda again, *_: again, one_pass, first)[1:])
+        self.loop_depth -= 1
+
+    def check(self, op: Op) -> None:
+        condition, *details = op.operands
+        dtypes = tuple(detail.dtype for detail in details)
+        failure = Failure(op.attrs["error"], op.attrs["message"], dtypes, op.location)
+        code = self.b.constant(self.failures.setdefault(failure, len(self.failures) + 1), I32)
+
+        def fail() -> None:
+            numbers = [self.values[detail] for detail in details]
+            words = [x.convert(F64).bits() if x.type.is_float else x.convert(I64) for x in numbers]
+            words += [self.b.constant(0, I64)] * (helpers.FAILURE_DETAILS - len(words))
+            self.b.call(helpers.FAIL, code, *words)
+
+        self.b.branch(~self.values[condition], fail)
+
+    def allocate(self, op: Op) -> None:
+        buffer = op.result
+        if buffer not in self.plan.offsets and buffer not in self.plan.slots:
+            element = memory_type(buffer.dtype).element
+            self.memories[buffer] = self.b.stack_memory(element, max(buffer.type.size, 1))
+        elif "resizable" in op.attrs:
+            self.current_lengths[buffer] = self.b.stack_memory(INDEX, 1)
+        elif buffer not in self.current_offsets:
+            self.memories[buffer] = self.obtain(buffer, buffer.type.size, memory_type(buffer.dtype))
+
+    def obtain(self, user: User, count: Size, type_: MemRefType) -> Value:
+        if user in self.plan.slots:
+            bytes_ = self.checked(count * (type_.element.bits // 8))
+            (memory,) = self.b.call(helpers.RESERVE, self.plan.slots[user], bytes_)
+            return self.b.view(memory, 0, self.size(count), type_)
+        return self.b.view(
+            self.workspace, self.size(self.plan.offsets.get(user, 0)), self.size(count), type_
+        )
+
+    def checked(self, size: Size) -> Num:
+        """`size`, or -1 if a term of it may not fit in 64 bits."""
+        bound = self.b.constant(0, F64)
+        for factors, count in terms_of(size):
+            term = self.b.constant(abs(count), F64)
+            for factor in factors:
+                term *= abs(self.size(symbol(factor)).convert(F64))
+            bound += term
+        return (bound < 2.0**62).where(self.size(size), -1)
+
+    def memory(self, buffer: Value) -> Value:
+        if buffer in self.memories:
+            return self.memories[buffer]
+        type_ = memory_type(buffer.dtype)
+        if buffer in self.current_offsets:
+            offset = self.b.load(self.current_offsets[buffer], 0)
+            return self.b.view(self.workspace, offset, self.size(buffer.type.size), type_)
+        (memory,) = self.b.call(helpers.RESERVED, self.plan.slots[buffer])
+        return self.b.view(memory, 0, self.b.load(self.current_lengths[buffer], 0), type_)
+
+    def resize(self, op: Op) -> None:
+        (buffer,), shape = op.operands, op.attrs["shape"]
+        count, type_ = product(shape), memory_type(buffer.dtype)
+        if "output" not in op.attrs:
+            self.obtain(buffer, count, type_)
+            self.b.store(self.size(count), self.current_lengths[buffer], 0)
+            return
+        for axis, size in enumerate(shape):
+            self.b.store(self.size(size).convert(I64), self.memories[buffer], axis)
+        bytes_ = self.checked(count * buffer.dtype.itemsize)
+        (memory,) = self.b.call(helpers.OUTPUT, op.attrs["output"], bytes_)
+        self.memories[buffer] = self.b.view(memory, 0, self.size(count), type_)
+
+    def argument(self, value: Value) -> Value:
+        return (
+            self.memory(value) if isinstance(value.type, BufferType) else self.values[value].value
+        )
+
+    def launch(self, op: Op) -> None:
+        scratch = self.obtain(op, self.scratch_bytes[op], BYTES)
+        function = self.kernels[op.attrs["callee"].name].function
+        sizes = map(self.size, op.attrs["sizes"])
+        self.b.call(function, *map(self.argument, op.operands), *sizes, scratch)
+
+    def callback(self, op: Op) -> None:
+        inputs, outputs = op.attrs["inputs"], op.attrs["outputs"]
+        sizes = tuple(sorted(symbols_in(inputs + outputs)))
+        arrays = [self.memory(buffer) for buffer in op.operands]
+        helper = helpers.callback(len(self.callbacks), len(sizes), tuple(x.type for x in arrays))
+        self.callbacks.append(Callback(op.attrs["key"], sizes, inputs, outputs))
+        self.b.call(helper, *(self.symbols[name] for name in sizes), *arrays)

@@ -1,0 +1,234 @@
+"""Emits the scalar ops, loops and reductions of the `kernel` dialect, with explicit vectors.
+
+Inside a vectorised loop a value is a vector if it depends on the loop's index, and else a scalar.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from graphkiln.ir import kernel
+from graphkiln.ir.attributes import Number
+from graphkiln.ir.core import Op, Value
+from graphkiln.ir.graph import sources
+from graphkiln.ir.graph.elementwise import Elementwise
+from graphkiln.ir.loops import ops
+from graphkiln.ir.loops.builder import LoopBuilder
+from graphkiln.ir.loops.num import Num
+from graphkiln.ir.sizes import Size, coefficient
+from graphkiln.ir.types import BOOL, I8, I64, INDEX, register_type
+from graphkiln.lowering.loops.accumulate import Accumulator, Position, State, accumulator
+from graphkiln.lowering.loops.lanes import SCALAR, Lanes, load_lanes, store_lanes
+from graphkiln.lowering.loops.schedule import Vectors
+from graphkiln.lowering.work import work_in
+
+# How many elements a lane adds up before its sum is passed on in float64.
+_SUM_BLOCK = 64
+_MOST_UNROLLED_WORK = 64
+
+
+class Span(NamedTuple):
+    """The part of a loop's range that is to be run. It starts at a multiple of the vector width."""
+
+    start: Num
+    stop: Num
+
+
+Pass = Callable[[Num, State], State]
+
+
+class NestEmitter:
+    """With `unroll`, no loop is left, so that buffers on the stack can become registers."""
+
+    def __init__(self, b: LoopBuilder, *, unroll: bool = False) -> None:
+        self.b = b
+        self.unroll = unroll
+        self.values: dict[Value, Num] = {}
+        self.memories: dict[Value, Value] = {}
+        self.symbols: dict[str, Num] = {}
+        self.vectors: dict[Op, Vectors] = {}
+        self.spans: dict[Op, Span] = {}
+
+    def size(self, size: Size) -> Num:
+        return self.b.size(size, self.symbols)
+
+    def memory(self, buffer: Value) -> Value:
+        return self.memories[buffer]
+
+    def define(self, value: Value, number: Num) -> None:
+        self.values[value] = number.as_unsigned(value.dtype.kind in "ub")
+
+    def run(self, body: Iterable[Op], lanes: Lanes = SCALAR) -> None:
+        for op in body:
+            self.b.location = op.location or self.b.location
+            self.emit(op, lanes)
+
+    def emit(self, op: Op, lanes: Lanes) -> None:
+        if isinstance(op.kind, Elementwise):
+            self.define(
+                op.result, op.kind.lower(*[self.values[x] for x in op.operands], **op.attrs)
+            )
+        elif op.kind is kernel.load:
+            loaded = load_lanes(self.b, *self._place(op, op.operands, lanes), lanes)
+            self.define(op.result, loaded.differs(0) if op.result.dtype == BOOL else loaded)
+        elif op.kind is kernel.store:
+            element = self.values[op.operands[0]]
+            element = element.convert(I8) if op.operands[0].dtype == BOOL else element
+            store_lanes(self.b, element, *self._place(op, op.operands[1:], lanes), lanes)
+        elif op.kind is sources.constant:
+            self.define(op.result, self._constant(op))
+        elif op.kind is sources.size:
+            size, step = self.size(op.attrs["value"]), coefficient(op.attrs["value"], lanes.loop)
+            if step != 0:
+                size += self.b.lane_numbers(lanes.width) * self.size(step)
+            self.define(op.result, size.convert(I64))
+        elif op.kind is kernel.for_:
+            self._map(op, lanes)
+        elif op.kind is kernel.reduce:
+            total = accumulator(self.b, op)
+            self.define(op.result, total.result(self.reduce(op, total, lanes)))
+
+    def _constant(self, op: Op) -> Num:
+        array, type_ = op.attrs["value"], register_type(op.result.dtype)
+        if not type_.is_float:
+            return self.b.constant(array.item(), type_)
+        bits = Number(int(array.view(f"u{array.itemsize}")), type_)
+        return Num(self.b, self.b.pure(ops.constant, (), type_, {"value": bits}))
+
+    def _place(self, op: Op, operands: Sequence[Value], lanes: Lanes) -> tuple[Value, Num, Num]:
+        buffer, *offsets = operands
+        at = self.size(op.attrs["at"])
+        for offset in offsets:
+            at += self.values[offset].convert(INDEX)
+        return self.memory(buffer), at, self.size(coefficient(op.attrs["at"], lanes.loop))
+
+    def _span(self, op: Op) -> Span:
+        return self.spans.get(op) or Span(self.b.index(0), self.size(op.attrs["extent"]))
+
+    def _repeat(self, op: Op, span: Span, step: int, body: Pass, state: State = ()) -> State:
+        first, last = span.start.known, span.stop.known
+        if first is not None and last is not None:
+            passes, work = range(int(first), int(last), step), work_in(op.regions[0].ops)
+            if self.unroll or (isinstance(work, int) and len(passes) * work <= _MOST_UNROLLED_WORK):
+                for position in passes:
+                    state = body(self.b.index(position), state)
+                return state
+        return self.b.loop(*span, step, lambda at, *carried: body(at, carried), state)
+
+    def _vector_passes(
+        self, op: Op, width: int, body: Callable[[Num, Lanes, State], State], state: State = ()
+    ) -> tuple[State, Span]:
+        """Run all the whole vectors of `width` lanes, and give the span that is left."""
+        start, stop = self._span(op)
+        lanes = Lanes(op.attrs["index"], width)
+        if start.known is not None and stop.known is not None:
+            end = self.b.index(int(stop.known - (stop.known - start.known) % width))
+        else:
+            end = stop - (stop - start).as_unsigned().remainder(width)
+        state = self._repeat(op, Span(start, end), width, lambda at, s: body(at, lanes, s), state)
+        return state, Span(end, stop)
+
+    def _map(self, op: Op, outer: Lanes) -> None:
+        index, extent = op.attrs["index"], op.attrs["extent"]
+
+        def body(at: Num, lanes: Lanes, state: State = ()) -> State:
+            self.symbols[index] = at
+            self.run(op.regions[0].ops, lanes)
+            return state
+
+        if op not in self.vectors:
+            self._repeat(op, self._span(op), 1, lambda at, _: body(at, outer))
+            return
+        count, interleave = self.vectors[op]
+        width = count * interleave
+        if isinstance(extent, int) and width <= extent and self._can_redo(op):
+            # The last vector overlaps the one before, so that the body is compiled only once.
+            lanes, last = Lanes(index, width), extent - width if extent % width else None
+            self._repeat(
+                op,
+                self._span(op),
+                width,
+                lambda at, _: body(at if last is None else at.min(last), lanes),
+            )
+            return
+        rest = self._vector_passes(op, width, body)[1]
+        if rest.start.known is not None and rest.stop.known is not None:
+            for at in range(int(rest.start.known), int(rest.stop.known), count):
+                body(self.b.index(at), Lanes(index, min(count, int(rest.stop.known) - at)))
+        else:
+            self.b.loop(*rest, count, lambda at: body(at, Lanes(index, count, rest.stop - at)))
+
+    def _can_redo(self, op: Op) -> bool:
+        """Whether running a pass of `op` twice does no harm."""
+        inner = list(op.walk())
+        written = {x.operands[1] for x in inner if x.kind is kernel.store}
+        in_place = any(x.kind is kernel.load and x.operands[0] in written for x in inner)
+        return not (in_place or self.unroll)
+
+    def reduce(self, op: Op, total: Accumulator, outer: Lanes) -> State:
+        """The state of `total` after the span of `op`, with a lane for each of `outer`."""
+        index, block = op.attrs["index"], op.regions[0]
+
+        def take(at: Num, lanes: Lanes, state: State, fresh: Num | None = None) -> State:
+            self.symbols[index] = at
+            self.run(
+                (x for x in block.ops if not total.factors or x.results != (total.element,)), lanes
+            )
+            inputs = [self.values[x] for x in total.factors or (total.element,)]
+            if isinstance(total, Position):
+                at = at.convert(total.position_type)
+                if lanes.loop == index:
+                    at += self.b.lane_numbers(lanes.width).convert(total.position_type)
+            return total.take(state, inputs, at, fresh)
+
+        if op not in self.vectors:
+            return self._in_blocks(op, total, self._span(op), 1, outer, take)
+        count, interleave = self.vectors[op]
+        width, extent = count * interleave, op.attrs["extent"]
+        start, stop = self._span(op)
+        if op in self.spans or not isinstance(extent, int):
+            end = stop - (stop - start).as_unsigned().remainder(width)
+        else:
+            end = self.b.index(extent - extent % width)
+        state = self._in_blocks(op, total, Span(start, end), width, Lanes(index, width), take)
+        state = total.fold(state, count)
+        if end.known is None:
+
+            def masked(at: Num, *state: Num) -> State:
+                lanes = Lanes(index, count, stop - at)
+                return take(at, lanes, state, lanes.mask())
+
+            state = self.b.loop(end, stop, count, masked, state)
+        else:
+            for at in range(int(end.known), extent, count):
+                # The last vector reaches back over elements that have been taken already.
+                redone = max(0, at + count - extent)
+                fresh = self.b.lane_numbers(count) >= redone if redone else None
+                state = take(self.b.index(at - redone), Lanes(index, count), state, fresh)
+        return total.fold(state, 1)
+
+    def _in_blocks(
+        self,
+        op: Op,
+        total: Accumulator,
+        span: Span,
+        step: int,
+        lanes: Lanes,
+        take: Callable[[Num, Lanes, State], State],
+    ) -> State:
+        def run(part: Span) -> State:
+            return self._repeat(
+                op, part, step, lambda at, s: take(at, lanes, s), total.start(lanes.width)
+            )
+
+        extent, length = op.attrs["extent"], _SUM_BLOCK * step
+        if not total.is_float_sum or self.unroll or (isinstance(extent, int) and extent <= length):
+            return run(span)
+
+        def block(at: Num, *state: Num) -> State:
+            return total.merge(state, total.widen(run(Span(at, (at + length).min(span.stop)))))
+
+        return total.narrow(
+            self.b.loop(*span, length, block, total.widen(total.start(lanes.width)))
+        )

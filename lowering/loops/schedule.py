@@ -1,0 +1,131 @@
+"""Chooses the loops that become vectors: at most one on each path through a nest, by cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphkiln.ir import kernel
+from graphkiln.ir.core import Op, Value
+from graphkiln.ir.graph import sources
+from graphkiln.ir.graph.elementwise import Elementwise
+from graphkiln.ir.sizes import coefficient, symbols_of
+from graphkiln.ir.target import Target
+from graphkiln.ir.types import BOOL
+
+LOOPS = (kernel.for_, kernel.reduce)
+
+_GUESSED_EXTENT = 200
+_COST_OF_FOLDING_LANES = 8
+# Above this a body has enough independent work to hide the latency of its one accumulator.
+_CHEAP_BODY = 12
+
+
+class Vectors(NamedTuple):
+    """Each pass of a loop handles `interleave` vectors of `lanes` elements."""
+
+    lanes: int
+    interleave: int
+
+
+def plan_vectors(ops: Iterable[Op], target: Target) -> dict[Op, Vectors]:
+    plan: dict[Op, Vectors] = {}
+    for op in ops:
+        if op.kind in LOOPS:
+            plan |= _best(op, target)[1]
+    return plan
+
+
+def native_lanes(ops: Iterable[Op], target: Target) -> int:
+    """As many elements as fill a register, going by the widest array that is read or written."""
+    inner = [op for outer in ops for op in outer.walk()]
+    widths = [x.dtype.itemsize for op in inner if op.kind is kernel.load for x in op.results]
+    widths += [op.operands[0].dtype.itemsize for op in inner if op.kind is kernel.store]
+    floats = [max(x.dtype.itemsize, 4) for op in inner for x in op.results if x.dtype.kind == "f"]
+    if any(op.kind is sources.size or op.kind is kernel.reduce for op in inner):
+        widths.append(
+            min(4, max((x.dtype.itemsize for op in inner for x in op.results), default=1))
+        )
+    return max(1, target.vector_bytes // max(floats or widths or [8]))
+
+
+def _extent(op: Op) -> int:
+    extent = op.attrs["extent"]
+    return extent if isinstance(extent, int) else _GUESSED_EXTENT
+
+
+def _best(loop: Op, target: Target) -> tuple[float, dict[Op, Vectors]]:
+    body, extent = loop.regions[0].ops, _extent(loop)
+    pass_cost = 1.0
+    plan: dict[Op, Vectors] = {}
+    for op in body:
+        cost, inner = _best(op, target) if op.kind in LOOPS else (_scalar_cost(op), {})
+        pass_cost += cost
+        plan |= inner
+    if loop.attrs.get("ordered") or extent < 2 or not _can_vectorize(loop):
+        return extent * pass_cost, plan
+    lanes = min(native_lanes(body, target), extent)
+    body_cost = _vector_cost(body, loop.attrs["index"], lanes, set())
+    cost = -(-extent // lanes) * (body_cost + 1)
+    if loop.kind is kernel.reduce:
+        cost += _COST_OF_FOLDING_LANES
+    if lanes == 1 or cost >= extent * pass_cost:
+        return extent * pass_cost, plan
+    return cost, {loop: Vectors(lanes, _interleave(loop, lanes, target))}
+
+
+def _can_vectorize(loop: Op) -> bool:
+    """Scratch serves one pass at a time."""
+    return not any(op.kind is kernel.alloc for op in loop.walk())
+
+
+def _interleave(loop: Op, lanes: int, target: Target) -> int:
+    """Several vectors at once hide the latency of accumulators and the cost of a short loop."""
+    inner = [op for op in loop.walk() if not op.regions]
+    cost = sum(map(_scalar_cost, inner))
+    index = loop.attrs["index"]
+    if any(coefficient(op.attrs.get("at", 0), index) not in (0, 1) for op in inner):
+        return 1
+    accumulates = any(op.kind is kernel.reduce for op in loop.walk())
+    factor = 4 if accumulates and cost <= _CHEAP_BODY else 2
+    if any(x.dtype == BOOL for op in inner for x in op.results) and lanes * factor > 64:
+        factor = 1
+    extent = loop.attrs["extent"]
+    while (
+        factor > 1
+        and isinstance(extent, int)
+        and extent % (factor * lanes)
+        and extent < 8 * factor * lanes
+    ):
+        factor //= 2
+    return factor
+
+
+def _scalar_cost(op: Op) -> float:
+    if isinstance(op.kind, Elementwise):
+        return op.kind.cost
+    return float(op.kind in (kernel.load, kernel.store))
+
+
+def _vector_cost(ops: Iterable[Op], index: str, lanes: int, varying: set[Value]) -> float:
+    total = 0.0
+    for op in ops:
+        if op.kind in LOOPS:
+            total += _extent(op) * (_vector_cost(op.regions[0].ops, index, lanes, varying) + 1)
+            varying.update(op.results)
+        elif op.kind in (kernel.load, kernel.store):
+            offsets = op.operands[1 if op.kind is kernel.load else 2 :]
+            stride = coefficient(op.attrs["at"], index)
+            if varying.isdisjoint(offsets) and stride in (0, 1, -1):
+                total += 1
+            else:
+                # A symbolic stride is tested as the loop runs, and often turns out to be 1.
+                total += 1.5 * lanes if isinstance(stride, int) else lanes
+            if stride != 0 or not varying.isdisjoint(offsets):
+                varying.update(op.results)
+        else:
+            total += _scalar_cost(op)
+            uses_index = op.kind is sources.size and index in symbols_of((op.attrs["value"],))
+            if uses_index or not varying.isdisjoint(op.operands):
+                varying.update(op.results)
+    return total

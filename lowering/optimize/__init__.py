@@ -1,0 +1,1 @@
+"""Passes from the `graph` dialect to itself. None changes a result by as much as a bit."""

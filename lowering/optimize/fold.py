@@ -1,0 +1,52 @@
+"""Constant folding."""
+
+import numpy as np
+
+from graphkiln.ir.core import Array, Op, Value
+from graphkiln.ir.dialects import DIALECTS
+from graphkiln.ir.graph import indexing, sources, views
+from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.symbols import mentioned_symbols
+from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
+
+FOLDING = Rules()
+
+# Beyond this a constant costs more memory than it saves time, unless it replaces one as large.
+_LARGEST_NEW_CONSTANT = 1024
+
+# These are free wherever they are used, and a constant in their place would be read from memory.
+_NEVER_FOLDED = (sources.constant, sources.empty, sources.iota, views.broadcast)
+
+
+def constant_of(value: Value) -> Array | None:
+    op = value.producer
+    return op.attrs["value"] if op and op.kind is sources.constant else None
+
+
+@FOLDING.on(
+    *(x for x in DIALECTS["graph"].values() if isinstance(x, Primitive) and x not in _NEVER_FOLDED)
+)
+def fold(b: Rewriter, op: Op) -> Value | None:
+    arrays = []
+    for operand in op.operands:
+        if (array := constant_of(operand)) is None:
+            return None
+        arrays.append(array)
+    if mentioned_symbols(op) or not _worth_folding(op, arrays):
+        return None
+    assert isinstance(op.kind, Primitive)
+    try:
+        with np.errstate(all="ignore"):
+            return b.constant(op.kind.eager(*arrays, **op.attrs))
+    except (IndexError, ValueError):
+        # The check before this op fails at run time, so the op never runs.
+        return None
+
+
+def _worth_folding(op: Op, arrays: list[Array]) -> bool:
+    if op.result.type.size <= _LARGEST_NEW_CONSTANT:
+        return True
+    # Views read large constants in place, and a chain of updates would copy one at each step.
+    if isinstance(op.kind, views.View) or op.kind in (indexing.update, indexing.scatter):
+        return False
+    return bool(op.result.type.size <= sum(array.size for array in arrays))

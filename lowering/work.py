@@ -1,0 +1,40 @@
+"""How much there is to do in ops of the `kernel` dialect, and what counts as tiny."""
+
+from collections.abc import Iterable
+
+from graphkiln.ir import kernel
+from graphkiln.ir.core import Op
+from graphkiln.ir.graph.elementwise import Elementwise
+from graphkiln.ir.sizes import Shape, Size, product, total
+from graphkiln.ir.types import BufferType
+
+_LARGEST_TINY_BUFFER = 64
+_MOST_TINY_WORK = 1024
+
+
+def work_in(ops: Iterable[Op]) -> Size:
+    """Roughly how many simple scalar instructions `ops` take."""
+    return total(map(_work, ops))
+
+
+def _work(op: Op) -> Size:
+    if op.kind is kernel.contract:
+        extents: Shape = op.attrs["extents"]
+        *outer, summed = extents
+        return product(outer) * (summed + work_in(op.regions[0].ops))
+    if op.kind in (kernel.for_, kernel.reduce):
+        extent: Size = op.attrs["extent"]
+        return extent * (work_in(op.regions[0].ops) + (op.kind is kernel.reduce))
+    if isinstance(op.kind, Elementwise):
+        return op.kind.cost
+    return int(op.kind in (kernel.load, kernel.store))
+
+
+def is_tiny_work(work: Size) -> bool:
+    """Whether loops are better unrolled in place than called."""
+    return isinstance(work, int) and work <= _MOST_TINY_WORK
+
+
+def is_tiny_buffer(type_: BufferType) -> bool:
+    """Whether a buffer goes on the stack, from where LLVM moves it to registers."""
+    return isinstance(type_.size, int) and type_.size <= _LARGEST_TINY_BUFFER

@@ -1,0 +1,50 @@
+"""Builds graphs by hand, and runs them natively beside the NumPy interpreter."""
+
+import numpy as np
+
+from graphkiln.codegen.executable import load
+from graphkiln.codegen.targets import jit_target
+from graphkiln.ir.core import Block
+from graphkiln.ir.graph.builder import GraphBuilder
+from graphkiln.ir.graph.interpreter import interpret
+from graphkiln.ir.sizes import symbol
+from graphkiln.ir.types import TensorType
+from graphkiln.lowering.pipeline import lower
+
+
+def tensor(*shape, dtype=np.float32):
+    """A tensor type, in which a string is a symbol."""
+    return TensorType(tuple(symbol(n) if isinstance(n, str) else n for n in shape), np.dtype(dtype))
+
+
+def graph_of(body, *types, written=()):
+    """The module in which `body(builder, *arguments)` returns a value or a list of them."""
+    b = GraphBuilder(Block(types))
+    results = body(b, *b.block.arguments)
+    results = results if isinstance(results, list) else [results]
+    return b.finish("f", results, inputs=[f"x{k}" for k in range(len(types))], written=written)
+
+
+def count(module, name):
+    """How many ops called `name` the module has."""
+    return sum(op.kind.name == name for f in module.functions.values() for op in f.body.walk())
+
+
+def run_natively(module, arrays, target=None):
+    """What `interpret` gives: the outputs, then the written arguments."""
+    target = target or jit_target()
+    arrays = [array.copy() for array in arrays]
+    outputs = load(lower(module, target), target).run(arrays)
+    return [*outputs, *(arrays[k] for k in module.entry.attrs["written"])]
+
+
+def assert_runs_like_numpy(module, *arrays, target=None):
+    """Results must be identical, so the arrays should hold small whole numbers."""
+    expected = interpret(module, arrays)
+    for actual, wanted in zip(run_natively(module, arrays, target), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def whole_numbers(*shape, dtype=np.float32, seed=0):
+    """Values whose sums and products are exact in any order."""
+    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(dtype)
