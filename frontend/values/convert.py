@@ -158,16 +158,20 @@ def widened(value: Value) -> Value:
     return trace.recall(key) or trace.remember(key, cast(value, INT64))
 
 
-def as_size(x: Any, negative: str = "negative dimensions are not allowed") -> Size:
-    """The integer `x` as a size. One below zero raises a ValueError that says `negative`."""
+def as_size(
+    x: Any,
+    negative: str = "negative dimensions are not allowed",
+    error: type[Exception] = ValueError,
+) -> Size:
+    """The integer `x` as a size. One below zero raises an `error` that says `negative`."""
     trace, index = active_trace(), as_index(x)
     size = index.symbolic if isinstance(index, TracedNumber) else index
     if size is not None:
-        trace.check_order(0, size, ValueError, negative)
+        trace.check_order(0, size, error, negative)
         return size
     assert isinstance(index, TracedNumber)
     term = Term(index.read())
-    (term >= 0).require(ValueError, negative)
+    (term >= 0).require(error, negative)
     (term < SYMBOL_LIMIT).require(MemoryError, "Unable to allocate an axis of size {}", term)
     return trace.bind(term.value)
 

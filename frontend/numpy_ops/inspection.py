@@ -1,0 +1,164 @@
+"""Questions about an array that its type answers, and ways out of it to Python numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphkiln.frontend.errors import mirroring
+from graphkiln.frontend.numpy_ops import layout
+from graphkiln.frontend.numpy_ops.arguments import as_axes, checked_cast
+from graphkiln.frontend.numpy_ops.constructors import astype, full_like
+from graphkiln.frontend.numpy_ops.registry import implements, unsupported
+from graphkiln.frontend.numpy_ops.shapes import flatten
+from graphkiln.frontend.values import (
+    NumPyValue,
+    Term,
+    Traced,
+    TracedArray,
+    TracedNumber,
+    as_array,
+    contains_traced,
+    from_size,
+)
+from graphkiln.frontend.values.array import array_or_scalar
+from graphkiln.frontend.values.convert import as_dtype, as_ndarray, only_element
+from graphkiln.ir.core import Value
+from graphkiln.ir.sizes import Shape, product
+from graphkiln.ir.types import BOOL, FLOAT64, INT64
+
+
+def _dims(a: Any) -> Shape:
+    return as_array(a).dims if contains_traced(a) else np.shape(a)
+
+
+implements(np.shape)(lambda a: tuple(map(from_size, _dims(a))))
+implements(np.ndim)(lambda a: len(_dims(a)))
+implements(attribute="itemsize")(lambda x: x.dtype.itemsize)
+implements(attribute="nbytes")(lambda x: x.size * x.dtype.itemsize)
+implements(attribute="device")(lambda x: "cpu")
+
+
+@implements(np.size)
+def size(a: Any, axis: Any = None) -> Any:
+    dims = _dims(a)
+    return from_size(product(dims[k] for k in as_axes(axis, len(dims))))
+
+
+def _sample(x: Any) -> Any:
+    """A real value of the same type and dtype."""
+    if isinstance(x, TracedArray):
+        return np.zeros((1,) * x.ndim, x.dtype)
+    if type(x) in (list, tuple):
+        return type(x)(map(_sample, x))
+    return x.__class__(0) if isinstance(x, Traced) else x
+
+
+def _ask_of_samples(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with mirroring():
+        return function(*map(_sample, args), **{name: _sample(x) for name, x in kwargs.items()})
+
+
+for _function in (
+    np.result_type,
+    np.can_cast,
+    np.common_type,
+    np.isscalar,
+    np.iterable,
+    np.iscomplexobj,
+    np.isrealobj,
+):
+    implements(_function)(partial(_ask_of_samples, _function))
+
+
+@implements(np.real, attribute="real")
+def real(val: Any) -> Any:
+    if isinstance(val, (int, float)):
+        return +val
+    return val if isinstance(val, Traced) else as_array(val)
+
+
+@implements(np.imag, attribute="imag")
+def imag(val: Any) -> Any:
+    if isinstance(val, (int, float)) and not isinstance(val, np.generic):
+        return 0.0 if isinstance(val, float) else 0
+    zeros = full_like(val, 0)
+    return zeros[()] if isinstance(val, np.generic) else zeros.viewed(zeros.view, writeable=False)
+
+
+for _name in ("conj", "conjugate", "number.conjugate"):
+    implements(method=_name)(real)
+
+
+class _Flags:
+    """The flags of an array that can be read while tracing."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Any) -> None:
+        self._array = as_ndarray(array)
+
+    def __getitem__(self, name: str) -> bool:
+        x, name = self._array, name.lower()
+        layout.depend_on_layout()
+        answer = None
+        if name in ("c", "contiguous", "c_contiguous"):
+            answer = layout.is_contiguous(x)
+        elif name in ("f", "fortran", "f_contiguous"):
+            answer = layout.is_contiguous(layout.permuted(x, range(x.ndim)[::-1]))
+        elif name in ("w", "writeable"):
+            answer = x.writeable
+        if answer is None:
+            raise unsupported(
+                f"reading the flag {name} of a traced {x.describe()}", "Do without it."
+            )
+        return answer
+
+    __getattr__ = __getitem__
+
+
+implements(attribute="flags")(_Flags)
+
+
+def python_number(value: Value) -> TracedNumber:
+    """The Python number that equals a scalar."""
+    wide = {"b": BOOL, "f": FLOAT64}.get(value.dtype.kind, INT64)
+    return TracedNumber(checked_cast(Term(value), wide).value)
+
+
+@implements(method="item")
+def item(x: NumPyValue, *index: Any) -> TracedNumber:
+    if len(index) == 1 and not isinstance(index[0], tuple):
+        x = flatten(x)[index[0]]
+    elif index:
+        x = x[index[0] if len(index) == 1 else index]
+    problem = "can only convert an array of size 1 to a Python scalar"
+    return python_number(only_element(x, ValueError, problem))
+
+
+@implements(method="tolist")
+def tolist(x: Any) -> Any:
+    known = x.known()
+    if known is not None:
+        return known.tolist()
+    return [tolist(row) for row in x] if x.ndim else item(x)
+
+
+@implements(method="view")
+def view(x: Any, dtype: Any = None) -> NumPyValue:
+    target = x.dtype if dtype is None else as_dtype(dtype)
+    if target == x.dtype:
+        same: NumPyValue = x.viewed(x.view) if isinstance(x, TracedArray) else x
+        return same
+    if target.itemsize != x.dtype.itemsize or target == BOOL:
+        raise unsupported(f"a view of {x.dtype} as {target}", "Use shifts and .astype().")
+    bits = Term(astype(x, np.uint8).read() if x.dtype == BOOL else x.read()).bitcast(target.kind)
+    if not isinstance(x, TracedArray):
+        return array_or_scalar(bits.value)
+    # A storage has one dtype, so this is a copy that refuses to be told from a view.
+    result = TracedArray.of(bits.value)
+    result.storage.may_alias(x.storage)
+    return result

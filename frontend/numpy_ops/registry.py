@@ -1,0 +1,180 @@
+"""Which of our functions stands for each callable, method and attribute of NumPy and Python."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphkiln.frontend.errors import ConcreteValueError, TraceError, is_refusal, mirroring
+from graphkiln.frontend.trace import suspended
+from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, constant_array
+from graphkiln.frontend.values.convert import unwrapped
+from graphkiln.ir.core import Array
+from graphkiln.ir.types import DTYPE_NAMES
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+PROPERTIES: dict[str, Callable[[Any], Any]] = {}
+
+
+def implements(*functions: Any, method: str = "", attribute: str = "") -> Callable[[F], F]:
+    """Register a function for `functions`, and as a method or an attribute of traced values."""
+
+    def register(ours: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(functions, ours))
+        if method:
+            METHODS[method] = ours
+        if attribute:
+            PROPERTIES[attribute] = ours
+        return ours
+
+    return register
+
+
+def in_numpy(*names: str) -> list[Any]:
+    """Those of the functions that the installed version of NumPy has."""
+    return [getattr(np, name) for name in names if hasattr(np, name)]
+
+
+def public_name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"np.{owner.__name__}.{function.__name__}"
+    name = getattr(function, "__name__", repr(function))
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
+    module = getattr(function, "__module__", None) or "builtins"
+    if module == "builtins":
+        return str(getattr(function, "__qualname__", name))
+    return f"{module}.{name}".replace("numpy.", "np.", 1)
+
+
+def _lookup(function: Any) -> Callable[..., Any] | None:
+    try:
+        found = FUNCTIONS.get(function)
+    except TypeError:
+        return None
+    if found is None and isinstance(function, np.ufunc):
+        # SciPy's ufuncs are known by name, which spares importing it.
+        return FUNCTIONS.get(f"scipy.special.{function.__name__}")
+    return found
+
+
+def implementation(function: Any) -> Callable[..., Any] | None:
+    """What to call in the place of `function` while tracing, if it is covered."""
+    if _lookup(function) is None:
+        return None
+    return lambda *args, **kwargs: call(function, args, kwargs)
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    ours = _lookup(function)
+    if ours is None:
+        return call_unsupported(function, args, kwargs)
+    return _attempt(ours, function, args, kwargs)
+
+
+def _attempt(
+    ours: Callable[..., Any], real: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    try:
+        return ours(*args, **kwargs)
+    except TraceError as error:
+        if not is_refusal(error) or isinstance(error, ConcreteValueError):
+            raise
+        refusal = error
+    except TypeError:
+        refusal = _wrong_arguments(ours, real, args, kwargs)
+        if refusal is None:
+            raise
+    return _run_on_known_values(real, args, kwargs, refusal)
+
+
+def _wrong_arguments(
+    ours: Callable[..., Any], real: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    try:
+        inspect.signature(ours).bind(*args, **kwargs)
+    except TypeError as error:
+        return TraceError(
+            f"{public_name(real)} cannot be compiled with these arguments: {error}",
+            "Check the call, or make it through gk.numpy_function.",
+        )
+    return None
+
+
+def unsupported(what: str, way_out: str = "") -> TraceError:
+    return TraceError(
+        f"{what} cannot be compiled",
+        way_out or "Call it through gk.numpy_function, or outside the decorated function.",
+    )
+
+
+def call_unsupported(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Run `function` now if all its arguments are known, and refuse it otherwise."""
+    return _run_on_known_values(function, args, kwargs, unsupported(public_name(function)))
+
+
+def _run_on_known_values(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], refusal: TraceError
+) -> Any:
+    stand_ins: list[tuple[TracedArray, Array]] = []
+    outside: list[tuple[Array, Array]] = []
+
+    def real(x: Any) -> Any:
+        x = unwrapped(x)
+        if type(x) in (list, tuple):
+            return type(x)(map(real, x))
+        if type(x) is np.ndarray:
+            # A write to it would happen once, and not in each call.
+            outside.append((x, x.copy("K")))
+            return outside[-1][1]
+        if not isinstance(x, Traced):
+            return x
+        if (contents := x.known()) is None:
+            raise refusal from None
+        if isinstance(x, TracedArray):
+            stand_ins.append((x, contents))
+        return contents
+
+    def traced(x: Any) -> Any:
+        if type(x) in (list, tuple):
+            return type(x)(map(traced, x))
+        if type(x) is not np.ndarray or x.dtype not in DTYPE_NAMES:
+            return x
+        result = constant_array(x)
+        for original, copy in stand_ins:
+            if x is copy:
+                return original
+            if np.may_share_memory(x, copy):
+                result.storage.may_alias(original.storage)
+        return result
+
+    real_args, real_kwargs = real(list(args)), {name: real(x) for name, x in kwargs.items()}
+    before = [copy.tobytes() for _, copy in stand_ins]
+    with suspended(), mirroring():
+        result = function(*real_args, **real_kwargs)
+    if any(original.tobytes() != copy.tobytes() for original, copy in outside):
+        raise refusal from None
+    for (original, copy), contents in zip(stand_ins, before, strict=True):
+        if copy.tobytes() != contents:
+            original.write(constant_array(copy).read())
+    return traced(result)
+
+
+def attribute(value: Traced, name: str) -> Any:
+    """An attribute that the type which `value` stands for is known to have."""
+    if name in PROPERTIES:
+        return PROPERTIES[name](value)
+    real = getattr(value.__class__, name)
+    if not callable(real):
+        raise unsupported(f"the attribute .{name} of a traced {value.describe()}")
+    ours = METHODS.get(f"number.{name}" if isinstance(value, TracedNumber) else name)
+    run = partial(_attempt, ours) if ours else call_unsupported
+    return lambda *args, **kwargs: run(real, (value, *args), kwargs)
