@@ -2,7 +2,6 @@
 
 import numpy as np
 
-# fmt: off
 __all__ = [
     "bool",
     "complex64",
@@ -21,7 +20,6 @@ __all__ = [
     "uint32",
     "uint64",
 ]
-# fmt: on
 
 bool = np.dtype(np.bool_)
 int8 = np.dtype(np.int8)

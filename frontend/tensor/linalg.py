@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.tensor.backend import current_version, xp
-from graphkiln.frontend.tensor.operands import as_array, integer, integers, same_dtype
+from graphkiln.frontend.tensor.operands import as_array, integer, integers, is_sequence, same_dtype
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
 
 __all__ = ["einsum", "matmul", "matrix_transpose", "matvec", "norm", "tensordot"]
@@ -55,8 +55,7 @@ def einsum(
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
-    paired = isinstance(axes, list | tuple) or getattr(axes, "ndim", 0)
-    axes = tuple(map(integers, axes)) if paired else integer(axes)
+    axes = tuple(map(integers, axes)) if is_sequence(axes) else integer(axes)
     return wrap(xp.tensordot(*same_dtype((a, b)), axes))
 
 

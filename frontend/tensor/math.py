@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -37,6 +37,8 @@ __all__ = [
 ]
 # fmt: on
 
+_Op = TypeVar("_Op", bound=Callable[..., Tensor])
+
 
 class _Unary(Protocol):
     def __call__(self, x: Any, name: str | None = None) -> Tensor: ...
@@ -46,7 +48,7 @@ class _Binary(Protocol):
     def __call__(self, x: Any, y: Any, name: str | None = None) -> Tensor: ...
 
 
-def _named(op: Any, name: str, ufunc: np.ufunc) -> Any:
+def _named(op: _Op, name: str, ufunc: np.ufunc) -> _Op:
     op.__name__ = op.__qualname__ = name
     op.__doc__ = f"`np.{ufunc.__name__}` on tensors."
     return op

@@ -133,5 +133,8 @@ def integer(value: Any) -> Any:
 
 def integers(values: Any) -> tuple[Any, ...]:
     """A shape or several axes, given as one integer, a sequence or a tensor."""
-    is_sequence = isinstance(values, list | tuple | range) or getattr(values, "ndim", 0)
-    return tuple(map(integer, values)) if is_sequence else (integer(values),)
+    return tuple(map(integer, values)) if is_sequence(values) else (integer(values),)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0

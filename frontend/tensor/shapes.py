@@ -10,7 +10,14 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from graphkiln.frontend.tensor.backend import is_traced, require, xp
-from graphkiln.frontend.tensor.operands import as_array, integer, integers, owned_array, same_dtype
+from graphkiln.frontend.tensor.operands import (
+    as_array,
+    integer,
+    integers,
+    is_sequence,
+    owned_array,
+    same_dtype,
+)
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
 
 __all__ = [
@@ -102,7 +109,7 @@ def split(
 ) -> list[Tensor]:
     """Split into a number of equal parts, or into parts of given sizes, of which one may be -1."""
     array, axis = owned_array(value), integer(axis)
-    if not as_array(num_or_size_splits).ndim:
+    if not is_sequence(num_or_size_splits):
         return [wrap(part) for part in xp.split(array, integer(num_or_size_splits), axis)]
     given, length = integers(num_or_size_splits), array.shape[axis]
     rest = length - sum(given) - 1

@@ -125,7 +125,7 @@ class Tensor:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         # Unlike a plain view, this one cannot be made writable again.
-        view = np.asarray(memoryview(np.asarray(self._value)).toreadonly())
+        view = np.asarray(np.asarray(self._value).data.toreadonly())
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:

@@ -1,0 +1,44 @@
+"""Turns any failure into a few lines that show the user's code and none of ours."""
+
+from __future__ import annotations
+
+import linecache
+import traceback
+
+from graphkiln.frontend.errors import TraceError, _is_users
+
+_FRAMES_SHOWN = 3
+
+
+class InputError(Exception):
+    """A mistake in the command or in a file that it names. The message says all there is."""
+
+
+def describe(error: BaseException) -> str:
+    places = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _is_users(frame) and frame.f_globals.get("__package__") != "click"
+    ]
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        places.append((error.filename, error.lineno))
+    if isinstance(error, TraceError):
+        # Its message starts with its own place.
+        places = [place for place in places if place != error.location]
+    lines = [_message(error, from_users_code=bool(places))]
+    for file, line in reversed(places[-_FRAMES_SHOWN:]):
+        lines.append(f"  at {file}:{line}: {linecache.getline(file, line).strip()}".rstrip(": "))
+    return "\n".join(lines)
+
+
+def _message(error: BaseException, *, from_users_code: bool) -> str:
+    kind = type(error).__name__
+    if isinstance(error, SyntaxError):
+        return f"{kind}: {error.msg}"
+    if isinstance(error, SystemExit):
+        return "the source called exit. Put its script under `if __name__ == '__main__':`."
+    if isinstance(error, OSError) and error.filename and not from_users_code:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, InputError):
+        return str(error)
+    return f"{kind}: {error}".removesuffix(": ")

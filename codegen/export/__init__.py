@@ -1,0 +1,1 @@
+"""Object files and shared libraries with C headers, which need neither Python nor this package."""
