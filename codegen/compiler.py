@@ -51,7 +51,8 @@ def _source(module: Module, target: Target, ahead_of_time: bool, appended: str) 
         boundary.write_call(unit, layout)
         if layout.needs_measuring:
             boundary.write_measure(unit, layout)
-    return llvm.Source(unit.text() + appended, (ENTRY,) if _has_scalar_loop(entry) else ())
+    scalar_loops = (ENTRY,) if _has_scalar_loop(entry) else ()
+    return llvm.Source(unit.text() + appended, scalar_loops=scalar_loops)
 
 
 def _has_scalar_loop(function: Func) -> bool:

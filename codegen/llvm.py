@@ -22,6 +22,7 @@ class Source(NamedTuple):
     """LLVM IR. The functions in `scalar_loops` are worth LLVM's full scalar optimiser."""
 
     text: str
+    optimize: bool = True
     scalar_loops: tuple[str, ...] = ()
 
 
@@ -50,18 +51,19 @@ def describe_host() -> tuple[str, str, str]:
 
 
 @cache
-def _machine(triple: str, cpu: str, features: str) -> Any:
+def _machine(triple: str, cpu: str, features: str, level: int) -> Any:
     return (
         _binding()
         .Target.from_triple(triple)
-        .create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+        .create_target_machine(cpu, features, opt=level, reloc="pic", codemodel="small")
     )
 
 
 @contextmanager
 def _optimized(source: Source, target: Target) -> Iterator[tuple[Any, Any]]:
     """The machine and the module. A context of its own takes the module's constants with it."""
-    binding, machine = _binding(), _machine(target.triple, target.cpu, target.features)
+    binding = _binding()
+    machine = _machine(target.triple, target.cpu, target.features, 2 if source.optimize else 0)
     header = f'target datalayout = "{machine.target_data}"\n'
     with binding.create_context() as context:
         try:
@@ -73,7 +75,8 @@ def _optimized(source: Source, target: Target) -> Iterator[tuple[Any, Any]]:
                 module.verify()
             except RuntimeError as error:
                 raise CodegenError(f"LLVM rejects the generated code: {error}") from None
-            _run_passes(machine, module, _few_passes)
+            if source.optimize:
+                _run_passes(machine, module, _few_passes)
             for name in source.scalar_loops:
                 _run_passes(machine, module.get_function(name), _scalar_pipeline)
             yield machine, module

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from graphkiln.codegen.call.plan import CallPlan
 from graphkiln.codegen.call.portable import MISMATCH, run_plan
 
 if TYPE_CHECKING:
+    from graphkiln.codegen.call.table import Route
     from graphkiln.codegen.executable import Executable
+
+
+class _Choice:
+    __slots__ = ("executable", "plan", "route")
+
+    def __init__(self, plan: CallPlan, executable: Executable | None) -> None:
+        self.plan = plan
+        self.executable = executable
+        self.route: Route | None = None
 
 
 class Dispatcher:
     """`call` runs the newest plan that matches its arguments, or else `miss`.
 
-    It starts as Python and becomes a builtin when a plan is first used again, so a function that is
-    called once never waits for the native interpreter. `publish` is given each value of `call`.
+    It starts as Python and becomes a builtin once it has found a match, so a function's first call
+    never waits for the native interpreter. `publish` is given each value that `call` takes.
+    There is no lock, so threads, forks and finalizers may come at any moment.
     """
 
     def __init__(
@@ -25,48 +36,48 @@ class Dispatcher:
     ) -> None:
         self._miss = miss
         self._publish = publish
-        self._plans: tuple[tuple[CallPlan, Executable | None], ...] = ()
-        self._native: list[Any] | None = None  # the builtin's state: its routes, and `miss`
-        self._lock = threading.RLock()
-        self.call: Callable[..., Any] = self._call_until_native
+        self._choices: list[_Choice] = []
+        self._native_state: list[Any] = [(), miss]
+        self._is_native = False
+        self.call: Callable[..., Any] = self._call_portably
         publish(self.call)
 
     def add(self, plan: CallPlan, executable: Executable | None) -> None:
-        with self._lock:
-            if self._native is not None:
-                from graphkiln.codegen.call.table import route_for
-
-                self._native[0] = (route_for(plan, executable), *self._native[0])
-            self._plans = ((plan, executable), *self._plans)
+        self._choices.insert(0, _Choice(plan, executable))
+        self._update_routes()
 
     def remove(self, plan: CallPlan) -> None:
-        with self._lock:
-            kept = [n for n, (other, _) in enumerate(self._plans) if other is not plan]
-            if self._native is not None:
-                self._native[0] = tuple(self._native[0][n] for n in kept)
-            self._plans = tuple(self._plans[n] for n in kept)
-
-    def _call_until_native(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._plans:
-            return self._miss(*args, **kwargs)
-        with self._lock:
-            if self.call == self._call_until_native:
-                self.call = self._fastest_call()
-                self._publish(self.call)
-        return self.call(*args, **kwargs)
-
-    def _fastest_call(self) -> Callable[..., Any]:
-        from graphkiln.codegen.call import layout, native, table
-
-        if not layout.is_as_expected():
-            return self._call_portably
-        state = [tuple(table.route_for(*pair) for pair in self._plans), self._miss]
-        builtin = native.builtin_for(state)
-        self._native = state
-        return builtin
+        for choice in tuple(self._choices):
+            if choice.plan is plan:
+                with suppress(ValueError):
+                    self._choices.remove(choice)
+        self._update_routes()
 
     def _call_portably(self, /, *args: Any, **kwargs: Any) -> Any:
-        for plan, executable in self._plans:
-            if (result := run_plan(plan, executable, args, kwargs)) is not MISMATCH:
+        for choice in tuple(self._choices):
+            if (result := run_plan(choice.plan, choice.executable, args, kwargs)) is not MISMATCH:
+                if not self._is_native:
+                    self._become_native()
                 return result
         return self._miss(*args, **kwargs)
+
+    def _become_native(self) -> None:
+        from graphkiln.codegen.call import layout, native
+
+        if layout.is_as_expected():
+            builtin = native.builtin_for(self._native_state)
+            self._is_native = True
+            self._update_routes()
+            self.call = builtin
+            self._publish(builtin)
+
+    def _update_routes(self) -> None:
+        if not self._is_native:
+            return
+        from graphkiln.codegen.call.table import route_for
+
+        routed = None
+        while routed != (choices := tuple(self._choices)):
+            for choice in choices:
+                choice.route = choice.route or route_for(choice.plan, choice.executable)
+            self._native_state[0], routed = tuple(choice.route for choice in choices), choices

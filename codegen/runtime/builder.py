@@ -251,4 +251,6 @@ class Program:
 
     def load(self, resolve: Callable[[str], int]) -> llvm.Library:
         text = "\n".join([f'target triple = "{self.target.triple}"', *self.definitions.values()])
-        return llvm.Library(llvm.to_object(llvm.Source(text), self.target), resolve).keep_forever()
+        # Optimising would save 40 ns a call, and cost every process 40 ms.
+        code = llvm.to_object(llvm.Source(text, optimize=False), self.target)
+        return llvm.Library(code, resolve).keep_forever()

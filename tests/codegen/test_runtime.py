@@ -1,0 +1,231 @@
+"""Threads, forks, signals and memory."""
+
+import _thread
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from graphkiln.codegen.compiler import object_code
+from graphkiln.codegen.executable import load
+from graphkiln.codegen.object_file import undefined_symbols
+from graphkiln.codegen.runtime import workspace
+from graphkiln.codegen.targets import host_target
+from graphkiln.ir.loops import helpers
+from graphkiln.ir.loops.builder import LoopBuilder
+from graphkiln.ir.loops.num import Num
+from graphkiln.ir.signature import Failure
+from graphkiln.ir.sizes import symbol
+from graphkiln.ir.types import I1, I8, I32, I64, INDEX
+from support.loops_modules import build_module, elementwise_module, tensor
+
+N = symbol("n")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def with_threads(threads):
+    return host_target()._replace(threads=threads)
+
+
+@cache
+def count_tasks(threads):
+    """Adds one to each element, in a task of its own, and tells which worker did."""
+
+    def body(b, n, x, workers, _):
+        lanes = b.lane_numbers(2) + n
+
+        def task(i):
+            b.store(b.load(x, i) + (lanes.lane(1) - n).convert(I64), x, i)
+            b.store(Num(b, *b.call(helpers.WORKER)).convert(I64), workers, i)
+
+        b.parallel(n, task)
+
+    module = build_module(body, [tensor("i8", N)], [tensor("i8", N)], written=[0], work=-1)
+    return load(module, with_threads(threads))
+
+
+def check_each_task_runs_once(threads, tasks):
+    counts = np.zeros(tasks, "i8")
+    (workers,) = count_tasks(threads).run([counts])
+    assert (counts == 1).all() and ((workers >= 0) & (workers < threads)).all()
+
+
+@cache
+def rendezvous():
+    """Two tasks that end only if they run at the same time."""
+
+    def body(b, flags, _):
+        reader = LoopBuilder(b.module, b.target, "alone", [flags.type, INDEX])
+        memory, own = reader.arguments[0], Num(reader, reader.arguments[1])
+        reader.store(reader.constant(1, I8), memory, own)
+        alone = reader.finish(reader.load(memory, 1 - own).equals(0))
+        b.parallel(2, lambda i: b.loop_while(lambda: Num(b, *b.call(alone, flags, i)), list, []))
+
+    return load(build_module(body, [tensor("i1", 2)], [], written=[0], work=-1), with_threads(2))
+
+
+def meet():
+    flags = np.zeros(2, "i1")
+    rendezvous().run([flags])
+    assert flags.all()
+
+
+@cache
+def endless():
+    def body(b, _):
+        b.call(helpers.RESERVE, 0, 100)
+        b.loop_while(lambda: b.constant(1, I1), lambda: b.call(helpers.POLL), [])
+
+    return load(build_module(body, [], [], work=-1), host_target())
+
+
+def in_new_process(script):
+    """Run code that may hang, with this file's names at hand, and give its output."""
+    prelude = f"import runpy; globals().update(runpy.run_path({__file__!r}))\n"
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    done = subprocess.run(
+        [sys.executable, "-c", prelude + script],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize("threads", [1, 5, 2])
+def test_each_task_runs_once(threads):
+    for tasks in [*range(20), 1000, 100_003] * 5:
+        check_each_task_runs_once(threads, tasks)
+
+
+def test_python_threads_share_the_pool():
+    def hammer(threads):
+        for tasks in range(300):
+            check_each_task_runs_once(threads, tasks * 7)
+
+    with ThreadPoolExecutor(4) as executor:
+        list(executor.map(hammer, [2, 5, 2, 5]))
+
+
+@pytest.mark.parametrize(
+    ("threads", "tasks", "pooled"), [(1, 4, False), (2, 1, False), (2, 4, True)]
+)
+def test_the_pool_is_linked_only_if_needed(threads, tasks, pooled):
+    module = build_module(
+        lambda b, out, _: b.parallel(tasks, lambda i: b.store(i.convert(I64), out, i)),
+        [],
+        [tensor("i8", tasks)],
+    )
+    assert bool(undefined_symbols(object_code(module, with_threads(threads)))) == pooled
+    assert load(module, with_threads(threads)).run([])[0].tolist() == list(range(tasks))
+
+
+def worker_states():
+    others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
+    return {Path(f"/proc/self/task/{n}/stat").read_text().rpartition(")")[2][1] for n in others}
+
+
+def sleep_wake_fork_and_exit():
+    meet()
+    while worker_states() != {"S"}:
+        time.sleep(0.01)
+    meet()
+    compiling = threading.Thread(target=lambda: [count_tasks(n) for n in range(2, 12)])
+    compiling.start()
+    for _ in range(3):
+        if (child := os.fork()) == 0:
+            signal.alarm(30)
+            meet()
+            check_each_task_runs_once(20, 100)
+            os._exit(0)
+        print(os.waitpid(child, 0)[1], end=" ")
+    compiling.join()
+    threading.Thread(target=endless().run, args=([],), daemon=True).start()
+    meet()
+
+
+@linux_only
+def test_workers_sleep_wake_and_survive_forks_and_exit():
+    assert in_new_process("sleep_wake_fork_and_exit()") == "0 0 0"
+
+
+def interrupt_three_ways():
+    executable = endless()
+    # Another thread's polls must not use up those of the main thread.
+    threading.Thread(target=executable.run, args=([],), daemon=True).start()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+    for send in (
+        lambda: os.kill(os.getpid(), signal.SIGINT),
+        _thread.interrupt_main,
+        lambda: os.kill(os.getpid(), signal.SIGALRM),
+    ):
+        try:
+            threading.Timer(0.05, send).start()
+            executable.run([])
+        except (KeyboardInterrupt, ZeroDivisionError) as error:
+            print(type(error).__name__)
+
+
+def test_signals_end_an_endless_loop():
+    expected = ["KeyboardInterrupt", "KeyboardInterrupt", "ZeroDivisionError"]
+    assert in_new_process("interrupt_three_ways()").split() == expected
+
+
+def test_workspaces_are_aligned_reused_and_never_shared():
+    first, second = workspace.take(100), workspace.take(100)
+    assert first.ctypes.data % 64 == second.ctypes.data % 64 == 0
+    assert not np.shares_memory(first, second)
+    workspace.spare.append(first)
+    assert workspace.take(50) is first
+    workspace.spare.append(first)
+    assert len(workspace.take(len(first) + 1)) > len(first)
+
+
+def resident_megabytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+@linux_only
+def test_dropped_code_gives_back_its_memory():
+    def compile_and_drop(count):
+        for n in range(count):
+            module = elementwise_module(lambda x, n=n: x + n, ["f8"], "f8", 3)
+            assert load(module, host_target()).run([np.ones(3)])[0][0] == n + 1
+        return resident_megabytes()
+
+    before = compile_and_drop(20)
+    # Leaking one engine or one pass manager each time would take over 7 MB.
+    assert compile_and_drop(150) - before < 3
+
+
+@linux_only
+@pytest.mark.parametrize("fails", [False, True])
+def test_heap_slots_are_released(fails):
+    size = 40 << 20
+
+    def body(b, _):
+        (memory,) = b.call(helpers.RESERVE, 0, size)
+        b.loop(0, size, 4096, lambda i: b.store(b.constant(1, I8), memory, i))
+        if fails:
+            b.call(helpers.FAIL, b.constant(1, I32).value, *[b.constant(0, I64).value] * 4)
+
+    failures = (Failure("ValueError", "as planned", (), None),)
+    executable = load(build_module(body, [], [], failures=failures), host_target())
+    before = resident_megabytes()
+    with pytest.raises(ValueError, match="as planned") if fails else nullcontext():
+        executable.run([])
+    assert resident_megabytes() - before < 20
