@@ -63,7 +63,7 @@ class Executable:
         self.call_address = library.address(frame.CALL)
         self.measure_address = library.address(frame.MEASURE) if layout.needs_measuring else 0
         self._library = library
-        self._data = [np.require(array, requirements="CA") for array in data]
+        self._data = [np.require(array, requirements=("C", "A")) for array in data]
         if data:
             table = (ctypes.c_void_p * len(data)).from_address(library.address(frame.DATA_TABLE))
             table[:] = [array.ctypes.data for array in self._data]
@@ -109,7 +109,7 @@ class Executable:
         for spec, array in pairs:
             if spec.written and not array.flags.writeable:
                 raise ValueError(f"{spec.name} is changed in place, but is read-only")
-        staged = [np.require(array, spec.type.dtype, "CA") for spec, array in pairs]
+        staged = [np.require(array, spec.type.dtype, ("C", "A")) for spec, array in pairs]
         outputs = [
             np.empty(type_.rank, np.int64)
             if late

@@ -82,7 +82,9 @@ def python_types(form: Form, dtype: DType) -> tuple[type, type]:
     """The exact types that an input takes. C's `long` and `long long` have a scalar type each."""
     if form == Form.SCALAR and dtype.kind in "iu" and dtype.itemsize == 8:
         return (np.int64, np.longlong) if dtype.kind == "i" else (np.uint64, np.ulonglong)
-    only = {Form.ARRAY: np.ndarray, Form.SCALAR: dtype.type}.get(form) or _NUMBER_TYPES[dtype.kind]
+    if form == Form.ARRAY:
+        return np.ndarray, np.ndarray
+    only = dtype.type if form == Form.SCALAR else _NUMBER_TYPES[dtype.kind]
     return only, only
 
 

@@ -33,7 +33,7 @@ def _return_type(values: Sequence[Value]) -> str:
 class FunctionWriter(Writer):
     def __init__(self, unit: Unit, symbol: str) -> None:
         super().__init__()
-        self.unit = unit
+        self.unit: Unit = unit
         self.symbol = symbol
         self.float_flags = " reassoc contract arcp nsz" if unit.fastmath else ""
         self.names: dict[Value, str] = {}

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from functools import cache
 
 from graphkiln.codegen.runtime.builder import Program, Routine, Word
@@ -18,7 +19,7 @@ from graphkiln.codegen.targets import MAX_THREADS
 # The words of the pool's state. Those that different threads write lie on different cache lines.
 _LINE = 16
 _TAKEN, _STARTED = 0, 1
-_JOB_NUMBER, _TASK, _CLOSURE, _THREADS = range(_LINE, _LINE + 4)
+_JOB_NUMBER, _TASK, _CLOSURE, _THREADS, _CALLER_CORE = range(_LINE, _LINE + 5)
 _UNFINISHED = 2 * _LINE
 _SLEEPERS = 3 * _LINE
 _MUTEX = 4 * _LINE
@@ -31,7 +32,7 @@ _STATE_WORDS = _RUNS + MAX_THREADS * _LINE
 _TICKET, _END = 0, 1
 _THREAD_BITS = 16
 
-# A waiting thread yields after each burst of spins, in case another one needs its core.
+# A burst of spins takes a few microseconds.
 _SPINS_PER_BURST = 256
 _BURSTS_BEFORE_SLEEP = 48
 _BURSTS_BEFORE_CALLER_YIELDS = 16
@@ -48,6 +49,11 @@ def _run(state: Word, thread: Word) -> Word:
 def _pause(r: Routine) -> None:
     x86 = r.program.target.triple.startswith("x86_64")
     r.do("call void @llvm.x86.sse2.pause()" if x86 else "call void @llvm.aarch64.isb(i32 15)")
+
+
+def _core(r: Routine) -> Word:
+    """The core that this thread is on, or 0 for all threads if the system does not tell."""
+    return r.call("sched_getcpu", returns="i32") if sys.platform == "linux" else Word(r, "0")
 
 
 def run_tasks(r: Routine, worker: Word) -> None:
@@ -72,7 +78,9 @@ def await_job(r: Routine, last_job: Word) -> None:
         with r.count(_SPINS_PER_BURST):
             r.give_if(state.atomic_load(_JOB_NUMBER).differs(last_job))
             _pause(r)
-        r.call("sched_yield")
+        # Yielding to anyone but the caller would lose this core for a whole time slice.
+        with r.when(_core(r).equals(state.atomic_load(_CALLER_CORE))):
+            r.call("sched_yield")
     r.call("pthread_mutex_lock", state.at(_MUTEX))
     state.atomic_add(_SLEEPERS, 1)
     with r.loop() as sleeping:
@@ -101,6 +109,7 @@ def _post_job(r: Routine, task: Word, closure: Word, tasks: Word, threads: Word)
     state = _state(r)
     state[_TASK], state[_CLOSURE], state[_UNFINISHED] = task, closure, tasks
     state.atomic_store(_THREADS, threads)
+    state.atomic_store(_CALLER_CORE, _core(r))
     with r.count(threads) as thread:
         run, end = _run(state, thread), tasks * (thread + 1) // threads
         run[_END] = end

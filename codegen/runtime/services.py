@@ -17,10 +17,10 @@ from graphkiln.ir.types import TensorType
 
 def _array_at(address: int, type_: TensorType, sizes: Mapping[str, int]) -> Array:
     shape = [evaluate(size, sizes) for size in type_.shape]
-    if 0 in shape:
+    if 0 in shape:  # The address may then be null.
         return np.empty(shape, type_.dtype)
     memory = ctypes.c_char * (evaluate(type_.size, sizes) * type_.dtype.itemsize)
-    return np.frombuffer(memory.from_address(address), type_.dtype).reshape(shape)
+    return np.ndarray(shape, type_.dtype, memoryview(memory.from_address(address)))
 
 
 class Services:
