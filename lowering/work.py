@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Op
 from graphkiln.ir.graph.elementwise import Elementwise
-from graphkiln.ir.sizes import Shape, Size, product, total
+from graphkiln.ir.sizes import Shape, Size, product, substitute, total
 from graphkiln.ir.types import BufferType
 
 _LARGEST_TINY_BUFFER = 64
@@ -24,7 +24,8 @@ def _work(op: Op) -> Size:
         return product(outer) * (summed + work_in(op.regions[0].ops))
     if op.kind in (kernel.for_, kernel.reduce):
         extent: Size = op.attrs["extent"]
-        return extent * (work_in(op.regions[0].ops) + (op.kind is kernel.reduce))
+        first_pass = substitute(work_in(op.regions[0].ops), {op.attrs["index"]: 0})
+        return extent * (first_pass + (op.kind is kernel.reduce))
     if isinstance(op.kind, Elementwise):
         return op.kind.cost
     return int(op.kind in (kernel.load, kernel.store))

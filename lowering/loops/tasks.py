@@ -18,6 +18,7 @@ from graphkiln.lowering.loops.lanes import SCALAR
 from graphkiln.lowering.loops.nests import NestEmitter, Span
 from graphkiln.lowering.loops.schedule import native_lanes, plan_vectors
 from graphkiln.lowering.loops.scratch import Scratch
+from graphkiln.lowering.loops.streaming import stream_columns
 from graphkiln.lowering.work import work_in
 
 # Vector instructions that make a task worth the microsecond that handing it over takes.
@@ -37,6 +38,7 @@ def run_tasks(
 
 def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None:
     b = emitter.b
+    ops = stream_columns(ops, b.target, b.target.threads)
     emitter.vectors = plan_vectors(ops, b.target)
     for op in ops:
         worth = (

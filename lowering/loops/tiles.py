@@ -1,6 +1,7 @@
 """The pieces of a matrix product: packing, and the register tile.
 
-Strides are arguments, so all the products of a module with one dtype share these functions.
+Strides are arguments, so these functions are `shared`: a name fixes a body, and all products
+with one dtype can use one copy.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ def _shared(
         types: list[Type] = [*[MemRefType(element)] * arrays, *[INDEX] * sizes]
         b = LoopBuilder(caller.module, caller.target, name, types)
         body(b, *b.arguments[:arrays], *(Num(b, size) for size in b.arguments[arrays:]))
-        b.finish()
+        b.finish().attrs["shared"] = True
     return caller.module.functions[name]
 
 

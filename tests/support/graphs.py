@@ -34,14 +34,20 @@ def run_natively(module, arrays, target=None):
     """What `interpret` gives: the outputs, then the written arguments."""
     target = target or jit_target()
     arrays = [array.copy() for array in arrays]
-    outputs = load(lower(module, target), target).run(arrays)
-    return [*outputs, *(arrays[k] for k in module.entry.attrs["written"])]
+    executable = load(lower(module, target), target)
+    inputs = zip(arrays, executable.signature.inputs, strict=True)
+    return [*executable.run(arrays), *(array for array, spec in inputs if spec.written)]
 
 
-def assert_runs_like_numpy(module, *arrays, target=None):
-    """Results must be identical, so the arrays should hold small whole numbers."""
+def assert_runs_like_numpy(module, *arrays, target=None, through=None):
+    """Results must be identical, so the arrays should hold small whole numbers.
+
+    `through` is a later stage of `module` to compile in its place.
+    """
     expected = interpret(module, arrays)
-    for actual, wanted in zip(run_natively(module, arrays, target), expected, strict=True):
+    for actual, wanted in zip(
+        run_natively(through or module, arrays, target), expected, strict=True
+    ):
         np.testing.assert_array_equal(actual, wanted, strict=True)
 
 

@@ -27,9 +27,10 @@ class RandomGraph:
         # The largest value of each symbol. All are at least 1.
         self.sizes = {name: self.random.choice(SIZES) for name in "nm"}
         self.extents = [self.random.choice(SIZES) for _ in range(3)]
-        if self.random.random() < 0.4:
-            self.extents += map(symbol, "nm")
-        self.b = GraphBuilder(Block(TensorType(self.shape(), self.dtype) for _ in range(3)))
+        symbols = tuple(map(symbol, "nm")) if self.random.random() < 0.4 else ()
+        self.extents += symbols
+        shapes = [self.shape(), self.shape(), symbols or self.shape()]
+        self.b = GraphBuilder(Block(TensorType(shape, self.dtype) for shape in shapes))
         arguments = list(self.b.block.arguments)
         self.values = list(arguments)
         self.depth = 0
