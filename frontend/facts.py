@@ -6,10 +6,16 @@ import math
 from collections.abc import Iterator
 
 from graphkiln.ir import sizes
-from graphkiln.ir.sizes import Call, Monomial, Size, Symbolic, is_nonnegative, terms_of
+from graphkiln.ir.sizes import (
+    SYMBOL_LIMIT,
+    Call,
+    Monomial,
+    Size,
+    Symbolic,
+    is_nonnegative,
+    terms_of,
+)
 
-# No array has this many bytes, and no loop ends after this many passes.
-SYMBOL_LIMIT = 2**47
 _SEARCH_STEPS = 40
 
 

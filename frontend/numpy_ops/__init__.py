@@ -3,10 +3,18 @@
 # Importing a module enters its functions in the registry.
 from graphkiln.frontend.numpy_ops import (  # noqa: F401
     constructors,
+    einsum,
     inspection,
+    joining,
+    math_functions,
+    nan_statistics,
+    padding,
+    pointwise,
     products,
     python_functions,
+    ranges,
     reductions,
+    selection,
     statistics,
     ufuncs,
 )

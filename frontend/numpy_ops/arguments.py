@@ -120,7 +120,7 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
     if not allowed:
         raise mirrored(
             TypeError,
-            f"Cannot cast array data from {source!r} to {target!r} according to the rule {casting!r}",
+            f"Cannot cast array data from {source} to {target} according to the rule {casting!r}",
             "Convert it with .astype() first.",
         )
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.errors import mirrored, mirroring
-from graphkiln.frontend.facts import SYMBOL_LIMIT
 from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import (
     as_operand,
@@ -42,7 +41,7 @@ from graphkiln.frontend.values.convert import as_dtype, as_ndarray, unwrapped
 from graphkiln.frontend.values.terms import reshaped, spread, transposed
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import indexing, sources
-from graphkiln.ir.sizes import Shape, Symbolic
+from graphkiln.ir.sizes import SYMBOL_LIMIT, Shape, Symbolic
 from graphkiln.ir.types import DTYPE_NAMES, FLOAT64, DType
 
 

@@ -199,9 +199,9 @@ def _register_extreme(
 
     @implements(real)
     def extreme(*args: Any, key: Any = None, **default: Any) -> Any:
-        if len(args) == 1 and isinstance(x := args[0], TracedArray) and x.ndim == 1:
-            if key is None and not default:
-                return of_array(x)
+        is_plain = len(args) == 1 and key is None and not default
+        if is_plain and isinstance(args[0], TracedArray) and args[0].ndim == 1:
+            return of_array(args[0])
         items = list(args[0] if len(args) == 1 else args)
         if not items or (key is None and not contains_traced(items)):
             return real(items, **default)

@@ -206,10 +206,9 @@ def _filling(contents: NumPyValue, shape: Shape) -> Value:
 
 def assign(target: TracedArray, contents: NumPyValue) -> None:
     # `x[i] += y` ends by storing the view that it has just changed onto itself.
-    if isinstance(contents, TracedArray) and contents.storage is target.storage:
-        if contents.view == target.view:
-            return
-    target.write(_filling(contents, target.dims))
+    shares = isinstance(contents, TracedArray) and contents.storage is target.storage
+    if not (shares and contents.view == target.view):
+        target.write(_filling(contents, target.dims))
 
 
 def set_item(x: TracedArray, index: Any, value: Any) -> None:

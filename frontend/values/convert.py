@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.errors import TraceError, mirrored, mirroring
-from graphkiln.frontend.facts import SYMBOL_LIMIT
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values.array import NumPyValue, TracedArray, TracedScalar
 from graphkiln.frontend.values.base import Traced, ops
 from graphkiln.frontend.values.number import TracedNumber, from_size
 from graphkiln.frontend.values.terms import Term, cast, reshaped
 from graphkiln.ir.core import Array, Value
-from graphkiln.ir.sizes import Size, product
+from graphkiln.ir.sizes import SYMBOL_LIMIT, Size, product
 from graphkiln.ir.types import BOOL, DTYPE_NAMES, INT64, DType
 
 _REAL_ARRAY_WRITTEN = (

@@ -1,0 +1,150 @@
+"""The `math` module on traced values. It gives Python numbers, and raises where NumPy gives NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from graphkiln.frontend.numpy_ops.arguments import checked_cast, number_as
+from graphkiln.frontend.numpy_ops.python_functions import overrides, scalar_term, to_int
+from graphkiln.frontend.numpy_ops.python_numbers import int_term, is_finite
+from graphkiln.frontend.numpy_ops.ufunc_rules import RULES, Rule, exact_power
+from graphkiln.frontend.values import Term, TracedNumber, as_index, contains_traced
+from graphkiln.ir.graph import elementwise
+from graphkiln.ir.types import FLOAT64, INT64
+
+_DOMAIN, _RANGE = (ValueError, "math domain error"), (OverflowError, "math range error")
+
+
+def _as_float(x: Any) -> Term:
+    return scalar_term(x).cast(FLOAT64) if contains_traced(x) else Term(number_as(x, FLOAT64))
+
+
+def _number(term: Term) -> TracedNumber:
+    return TracedNumber(term.value)
+
+
+def _checked(rule: Rule, on_infinity: tuple[type[Exception], str] | None) -> Callable[..., Term]:
+    """As in CPython, a NaN from numbers is an error, and so is an infinity from finite ones."""
+
+    def compute(*args: Any) -> Term:
+        terms = [_as_float(x) for x in args]
+        result: Term = rule(*terms)
+        reduce(Term.__or__, map(Term.is_nan, terms), result.equals(result)).require(*_DOMAIN)
+        if on_infinity:
+            finite = reduce(Term.__and__, map(is_finite, terms))
+            (~finite | is_finite(result)).require(*on_infinity)
+        return result
+
+    return compute
+
+
+def _register(function: Callable[..., Any], compute: Callable[..., Term]) -> None:
+    overrides(function)(lambda *args: _number(compute(*args)))
+
+
+def _unchecked(rule: Rule) -> Callable[..., Term]:
+    return lambda *args: rule(*map(_as_float, args))
+
+
+def _rule(name: str) -> Rule:
+    """That of the ufunc for the function `name` of `math`."""
+    if name in ("erf", "erfc"):
+        return lambda x: x.apply(elementwise.ELEMENTWISE[name])
+    return RULES[getattr(np, name)]
+
+
+for _name in (
+    *("atan", "atan2", "asinh", "tanh", "cbrt", "erf", "erfc", "fabs", "copysign"),
+    *("isnan", "isinf", "isfinite", "nextafter"),
+):
+    _register(getattr(math, _name), _unchecked(_rule(_name)))
+for _names, _on_infinity in (
+    (("sqrt", "sin", "cos", "tan", "asin", "acos", "acosh", "fmod"), None),
+    (("log2", "log10", "log1p", "atanh"), _DOMAIN),
+    (("exp", "exp2", "expm1", "sinh", "cosh"), _RANGE),
+):
+    for _name in _names:
+        _register(getattr(math, _name), _checked(_rule(_name), _on_infinity))
+_register(math.degrees, _unchecked(lambda x: x * (180 / math.pi)))
+_register(math.radians, _unchecked(lambda x: x * (math.pi / 180)))
+_register(math.hypot, _unchecked(lambda x, *rest: reduce(RULES[np.hypot], rest, abs(x))))
+
+
+@overrides(math.log)
+def log(x: Any, base: Any = None, /) -> Any:
+    natural = _number(_checked(RULES[np.log], _DOMAIN)(x))
+    if base is None:
+        return natural
+    return natural / (log(base) if contains_traced(base) else math.log(base))
+
+
+@overrides(math.pow)
+def power(x: Any, y: Any, /) -> TracedNumber:
+    base, exponent = _as_float(x), _as_float(y)
+    (~(base.equals(0) & (exponent < 0) & is_finite(exponent))).require(*_DOMAIN)
+    return _number(_checked(exact_power, _RANGE)(x, y))
+
+
+def _register_rounding(primitive: elementwise.Elementwise) -> None:
+    @overrides(getattr(math, primitive.short_name))
+    def rounded(x: Any, /) -> Any:
+        if isinstance(x, (int, np.integer)):
+            return to_int(x)
+        return _number(checked_cast(_as_float(x).apply(primitive), INT64))
+
+
+for _primitive in (elementwise.floor, elementwise.ceil, elementwise.trunc):
+    _register_rounding(_primitive)
+
+
+@overrides(math.modf)
+def modf(x: Any, /) -> tuple[TracedNumber, ...]:
+    return tuple(map(_number, RULES[np.modf](_as_float(x))))
+
+
+@overrides(math.frexp)
+def frexp(x: Any, /) -> tuple[TracedNumber, TracedNumber]:
+    fraction, exponent = RULES[np.frexp](_as_float(x))
+    return _number(fraction), _number(exponent.cast(INT64))
+
+
+@overrides(math.ldexp)
+def ldexp(x: Any, i: Any, /) -> TracedNumber:
+    return _number(_checked(lambda term: RULES[np.ldexp](term, int_term(as_index(i))), _RANGE)(x))
+
+
+@overrides(math.isclose)
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> TracedNumber:
+    x, y, relative, absolute = map(_as_float, (a, b, rel_tol, abs_tol))
+    (~((relative < 0) | (absolute < 0))).require(ValueError, "tolerances must be non-negative")
+    near = abs(x - y) <= (relative * abs(x).max(abs(y))).max(absolute)
+    return _number(x.equals(y) | (is_finite(x) & is_finite(y) & near))
+
+
+def _gcd(x: Any, y: Any) -> Any:
+    # Only -2 ** 63 comes out negative, which `abs` then refuses.
+    return abs(_number(RULES[np.gcd](int_term(as_index(x)), int_term(as_index(y)))))
+
+
+def _lcm(x: Any, y: Any) -> Any:
+    divisor = _gcd(x, y)
+    return abs(as_index(x) // (divisor + (divisor == 0)) * as_index(y))
+
+
+overrides(math.gcd)(lambda *integers: reduce(_gcd, integers[1:], abs(as_index(integers[0]))))
+overrides(math.lcm)(lambda *integers: reduce(_lcm, integers[1:], abs(as_index(integers[0]))))
+overrides(math.prod)(math.prod)
+
+
+@overrides(math.isqrt)
+def isqrt(n: Any, /) -> TracedNumber:
+    square = int_term(as_index(n))
+    (square >= 0).require(ValueError, "isqrt() argument must be nonnegative")
+    # The float's root is never too small, and at most one too large.
+    root = square.cast(FLOAT64).apply(elementwise.sqrt).cast(INT64)
+    return _number(root - (root * root > square).cast(INT64))
