@@ -30,25 +30,32 @@ def count(module, name):
     return sum(op.kind.name == name for f in module.functions.values() for op in f.body.walk())
 
 
-def run_natively(module, arrays, target=None):
-    """What `interpret` gives: the outputs, then the written arguments."""
+def compiled(module, target=None):
+    """A function of arrays that gives what `interpret` does: outputs, then written arguments."""
     target = target or jit_target()
-    arrays = [array.copy() for array in arrays]
     executable = load(lower(module, target), target)
-    inputs = zip(arrays, executable.signature.inputs, strict=True)
-    return [*executable.run(arrays), *(array for array, spec in inputs if spec.written)]
+
+    def run(*arrays):
+        arrays = [array.copy() for array in arrays]
+        inputs = zip(arrays, executable.signature.inputs, strict=True)
+        return [*executable.run(arrays), *(array for array, spec in inputs if spec.written)]
+
+    return run
 
 
-def assert_runs_like_numpy(module, *arrays, target=None, through=None):
+def assert_each_runs_like_numpy(module, calls, target=None, through=None):
     """Results must be identical, so the arrays should hold small whole numbers.
 
     `through` is a later stage of `module` to compile in its place.
     """
-    expected = interpret(module, arrays)
-    for actual, wanted in zip(
-        run_natively(through or module, arrays, target), expected, strict=True
-    ):
-        np.testing.assert_array_equal(actual, wanted, strict=True)
+    run = compiled(through or module, target)
+    for arrays in calls:
+        for actual, wanted in zip(run(*arrays), interpret(module, arrays), strict=True):
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def assert_runs_like_numpy(module, *arrays, target=None, through=None):
+    assert_each_runs_like_numpy(module, [arrays], target, through)
 
 
 def whole_numbers(*shape, dtype=np.float32, seed=0):
