@@ -14,7 +14,7 @@ from graphkiln.codegen.emit import boundary
 from graphkiln.codegen.emit.entry import ENTRY, EntryWriter, JitEntryWriter
 from graphkiln.codegen.emit.unit import JitUnit, Unit
 from graphkiln.codegen.frame import FrameLayout
-from graphkiln.ir.core import Func, Module
+from graphkiln.ir.core import Module
 from graphkiln.ir.loops import ops
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.target import Target
@@ -38,7 +38,18 @@ def object_code(
     return llvm.to_object(_source(module, target, ahead_of_time, appended), target)
 
 
+def jit_object_code(module: Module, target: Target) -> tuple[bytes, dict[str, str]]:
+    """Object code without the functions that programs share, and their text by runtime symbol."""
+    unit = _write(module, target, ahead_of_time=False, sharing=True)
+    return llvm.to_object(llvm.Source(unit.text(), _scalar_loops(module)), target), unit.shared
+
+
 def _source(module: Module, target: Target, ahead_of_time: bool, appended: str) -> llvm.Source:
+    unit = _write(module, target, ahead_of_time=ahead_of_time, sharing=False)
+    return llvm.Source(unit.text() + appended, _scalar_loops(module))
+
+
+def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool) -> Unit:
     entry = module.entry
     signature, fastmath = Signature.of(entry), bool(entry.attrs.get("fastmath"))
     if ahead_of_time:
@@ -46,16 +57,16 @@ def _source(module: Module, target: Target, ahead_of_time: bool, appended: str) 
         EntryWriter(unit).write(entry)
         boundary.write_workspace_bytes(unit, signature)
     else:
-        unit, layout = JitUnit(module, target, fastmath=fastmath), FrameLayout(signature)
+        unit = JitUnit(module, target, fastmath=fastmath, sharing=sharing)
+        layout = FrameLayout(signature)
         JitEntryWriter(unit).write(entry)
         boundary.write_call(unit, layout)
         if layout.needs_measuring:
             boundary.write_measure(unit, layout)
-    scalar_loops = (ENTRY,) if _has_scalar_loop(entry) else ()
-    return llvm.Source(unit.text() + appended, scalar_loops=scalar_loops)
+    return unit
 
 
-def _has_scalar_loop(function: Func) -> bool:
-    """Whether a loop stores single elements, as in programs that go element by element."""
-    loops = (op for op in function.body.walk() if op.kind in (ops.for_, ops.while_))
-    return any(inner.kind is ops.store for loop in loops for inner in loop.walk())
+def _scalar_loops(module: Module) -> tuple[str, ...]:
+    """The entry, if a loop in it stores single elements, as a program's own loops do."""
+    loops = (op for op in module.entry.body.walk() if op.kind in (ops.for_, ops.while_))
+    return (ENTRY,) if any(op.kind is ops.store for loop in loops for op in loop.walk()) else ()

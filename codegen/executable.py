@@ -7,13 +7,14 @@ import ctypes
 import struct
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from graphkiln.codegen import frame, llvm
 from graphkiln.codegen.call.plan import Callbacks, FailureHandler
-from graphkiln.codegen.compiler import object_code
+from graphkiln.codegen.compiler import jit_object_code
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.frame import FrameLayout, Status
 from graphkiln.codegen.runtime import workspace
@@ -42,7 +43,8 @@ def load(module: Module, target: Target) -> Executable:
     for name in layout.signature.sizes:
         if symbol(name) not in layout.given:
             raise CodegenError(f"no input has the size {name}, so a call cannot tell its value")
-    library = llvm.Library(object_code(module, target), resolve)
+    code, shared = jit_object_code(module, target)
+    library = llvm.Library(code, partial(resolve, shared, target))
     return Executable(layout, library, list(module.data.values()))
 
 

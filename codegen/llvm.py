@@ -22,8 +22,8 @@ class Source(NamedTuple):
     """LLVM IR. The functions in `scalar_loops` are worth LLVM's full scalar optimiser."""
 
     text: str
-    optimize: bool = True
     scalar_loops: tuple[str, ...] = ()
+    optimize: bool = True
 
 
 @cache
@@ -131,15 +131,17 @@ class Library:
     def __init__(self, code: bytes, resolve: Callable[[str], int]) -> None:
         """`resolve` gives the address of a runtime symbol, named without the prefix."""
         binding = _binding()
-        for name in undefined_symbols(code):
-            binding.add_symbol(name, resolve(name.removeprefix(RUNTIME_PREFIX)))
+        needed = {x: resolve(x.removeprefix(RUNTIME_PREFIX)) for x in undefined_symbols(code)}
         host = binding.Target.from_triple(binding.get_process_triple())
         machine = host.create_target_machine(opt=0)  # It only ever compiles the empty module.
         empty = binding.parse_assembly("", binding.get_global_context())
         # llvmlite's memory manager keeps all sections together, as the small code model needs.
         engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)
-        engine.add_object_file(binding.ObjectFileRef.from_data(code))
-        engine.finalize_object()
+        with binding.ffi.lib._lock:  # Another thread may give the same names other addresses.
+            for name, address in needed.items():
+                binding.add_symbol(name, address)
+            engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            engine.finalize_object()
         # The garbage collector does not look inside arrays. If it saw the engine, it could close it
         # before running the `__del__` of some other garbage that still calls the code.
         self._engine = np.array([engine], object)

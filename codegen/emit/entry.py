@@ -21,7 +21,7 @@ class EntryWriter(FunctionWriter):
     leading_parameters: tuple[str, ...] = ()
 
     def __init__(self, unit: Unit) -> None:
-        super().__init__(unit, f"@{ENTRY}")
+        super().__init__(unit, f"@{ENTRY}", unit.fastmath)
         self._exits: list[str] = []
 
     def write(self, function: Func) -> None:

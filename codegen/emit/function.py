@@ -25,17 +25,17 @@ _EXPANDABLE = {
 }
 
 
-def _return_type(values: Sequence[Value]) -> str:
+def return_type(values: Sequence[Value]) -> str:
     types = [llvm_type(value.type) for value in values]
     return "void" if not types else types[0] if len(types) == 1 else f"{{{', '.join(types)}}}"
 
 
 class FunctionWriter(Writer):
-    def __init__(self, unit: Unit, symbol: str) -> None:
+    def __init__(self, unit: Unit, symbol: str, fastmath: bool) -> None:
         super().__init__()
         self.unit: Unit = unit
         self.symbol = symbol
-        self.float_flags = " reassoc contract arcp nsz" if unit.fastmath else ""
+        self.float_flags = " reassoc contract arcp nsz" if fastmath else ""
         self.names: dict[Value, str] = {}
         self._worker: str | None = None
 
@@ -49,17 +49,17 @@ class FunctionWriter(Writer):
         for value in values:
             self.names[value] = self.fresh()
 
-    def private_function(self, function: Func, attributes: str) -> str:
+    def function(self, function: Func, linkage: str, attributes: str) -> str:
         self.name_afresh(function.body.arguments)
         self.block(function.body)
         results = function.body.yielded
-        type_ = _return_type(results)
+        type_ = return_type(results)
         returned = self.names[results[0]] if len(results) == 1 else "poison" if results else ""
         for number, result in enumerate(results if len(results) > 1 else ()):
             returned = self.let(f"insertvalue {type_} {returned}, {self.typed(result)}, {number}")
         self.do(f"ret {type_} {returned}")
         parameters = self.typed(*function.body.arguments)
-        return self.definition(f"internal {type_} {self.symbol}({parameters}) {attributes} #0")
+        return self.definition(f"{linkage} {type_} {self.symbol}({parameters}) {attributes} #0")
 
     def block(self, block: Block) -> list[str]:
         """Write all but the terminator, and give its operands."""
@@ -77,7 +77,7 @@ class FunctionWriter(Writer):
         return self._names_of(block.yielded)
 
     def _call(self, symbol: str, op: Op) -> None:
-        type_ = _return_type(op.results)
+        type_ = return_type(op.results)
         call = f"call {type_} {symbol}({self.typed(*op.operands)})"
         if not op.results:
             self.do(call)
@@ -176,7 +176,7 @@ class FunctionWriter(Writer):
             self._for(op)
             self._worker = None
             return
-        task = FunctionWriter(self.unit, self.fresh(f"{self.symbol}.task"))
+        task = FunctionWriter(self.unit, self.fresh(f"{self.symbol}.task"), bool(self.float_flags))
         captured = []
         for value in free_values(op):
             if self.names[value].startswith("%"):

@@ -5,23 +5,40 @@ from __future__ import annotations
 from functools import cache
 
 from graphkiln.codegen import frame
-from graphkiln.codegen.emit.function import FunctionWriter
-from graphkiln.codegen.emit.syntax import constant_data, declaration, harmless, runtime_symbol
+from graphkiln.codegen.emit.function import FunctionWriter, return_type
+from graphkiln.codegen.emit.syntax import (
+    constant_data,
+    declaration,
+    harmless,
+    llvm_type,
+    runtime_symbol,
+)
 from graphkiln.codegen.emit.writer import Writer
 from graphkiln.ir.core import Func, Module, Op, OpKind
+from graphkiln.ir.loops import ops
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import RegisterType
 
+SHARED_FUNCTION = "graphkiln.shared"
+
 
 class Unit:
-    """Code that stands alone: it has one thread and holds its own data."""
+    """Code that stands alone: it has one thread and holds its own data.
 
-    def __init__(self, module: Module, target: Target, *, fastmath: bool = False) -> None:
+    With `sharing`, functions that hold nothing of the user's are only declared, as runtime symbols.
+    `shared` then has, by that name, the text of a module that defines each as `SHARED_FUNCTION`.
+    """
+
+    def __init__(
+        self, module: Module, target: Target, *, fastmath: bool = False, sharing: bool = False
+    ) -> None:
         self.module = module
         self.target = target
         self.fastmath = fastmath
+        self.sharing = sharing
         self.threads = 1
         self.definitions: dict[str, str] = {}
+        self.shared: dict[str, str] = {}
         self._numbers = {name: number for number, name in enumerate(module.functions)}
         self._data_numbers = {name: number for number, name in enumerate(module.data)}
 
@@ -32,13 +49,30 @@ class Unit:
     def data_symbol(self, name: str) -> str:
         return f"@d{self._data_numbers[name]}.{harmless(name)}"
 
+    def is_shared(self, function: Func) -> bool:
+        return bool(function.attrs.get("shared"))
+
     def function(self, function: Func, attributes: str = "noinline") -> str:
         symbol = self.function_symbol(function.name)
+        attributes += " cold" if function.attrs.get("cold") else ""
+        if self.sharing and self.is_shared(function):
+            return self._share(function, symbol.removeprefix("@"), attributes)
         if symbol not in self.definitions:
             self.definitions[symbol] = ""
-            attributes += " cold" if function.attrs.get("cold") else ""
-            writer = FunctionWriter(self, symbol)
-            self.definitions[symbol] = writer.private_function(function, attributes)
+            writer = FunctionWriter(self, symbol, self.fastmath and not self.is_shared(function))
+            self.definitions[symbol] = writer.function(function, "internal", attributes)
+        return symbol
+
+    def _share(self, function: Func, name: str, attributes: str) -> str:
+        symbol = runtime_symbol(name)
+        if name not in self.shared:
+            unit = _LibraryUnit(self.module, self.target)
+            writer = FunctionWriter(unit, f"@{SHARED_FUNCTION}", fastmath=False)
+            unit.definitions[writer.symbol] = writer.function(function, "dso_local", attributes)
+            self.shared[name] = unit.text()
+            parameters = ", ".join(llvm_type(value.type) for value in function.body.arguments)
+            declared = declaration(symbol, return_type(function.body.yielded), parameters)
+            self.definitions[symbol] = f"{declared} {attributes} #0"
         return symbol
 
     def data_address(self, writer: Writer, name: str) -> str:
@@ -50,8 +84,12 @@ class Unit:
     def expansion(self, op: Op) -> str | None:
         """The function that stands in for `op`, if the target has no instruction for it."""
         types = tuple([operand.type for operand in op.operands])
-        symbol, definitions = _expand(op.kind, types, op.result.type, self.target)
-        self.definitions.update(definitions)
+        expanded = _expand(op.kind, types, op.result.type, self.target, self.sharing)
+        if expanded is None:
+            return None
+        symbol, unit = expanded
+        self.definitions.update(unit.definitions)
+        self.shared.update(unit.shared)
         return symbol
 
     def runtime(self, name: str, result: str, parameters: str) -> str:
@@ -75,8 +113,8 @@ class Unit:
 class JitUnit(Unit):
     """Code for this process: it uses the thread pool, and reads data where it already lies."""
 
-    def __init__(self, module: Module, target: Target, *, fastmath: bool) -> None:
-        super().__init__(module, target, fastmath=fastmath)
+    def __init__(self, module: Module, target: Target, *, fastmath: bool, sharing: bool) -> None:
+        super().__init__(module, target, fastmath=fastmath, sharing=sharing)
         self.threads = target.threads
         if module.data:
             table = f"@{frame.DATA_TABLE}"
@@ -89,8 +127,8 @@ class JitUnit(Unit):
         return writer.let(f"load ptr, ptr {entry}, !invariant.load !{{}}")
 
 
-class _ExpansionUnit(Unit):
-    """Expansions name things by what they are, so those that share a part share its symbol."""
+class _LibraryUnit(Unit):
+    """Our own code, whose names say what things are, so equal names can share one definition."""
 
     def function_symbol(self, name: str) -> str:
         return f"@math.{harmless(name)}"
@@ -98,18 +136,27 @@ class _ExpansionUnit(Unit):
     def data_symbol(self, name: str) -> str:
         return f"@table.{harmless(name)}"
 
+    def is_shared(self, function: Func) -> bool:
+        return bool(function.attrs.get("cold") or function.attrs.get("shared"))
+
 
 @cache
 def _expand(
-    kind: OpKind, operands: tuple[RegisterType, ...], result: RegisterType, target: Target
-) -> tuple[str | None, dict[str, str]]:
+    kind: OpKind,
+    operands: tuple[RegisterType, ...],
+    result: RegisterType,
+    target: Target,
+    sharing: bool,
+) -> tuple[str, Unit] | None:
     from graphkiln.codegen.elementary import expansion  # Slow to import, and often not needed.
 
     scratch = Module("loops")
     function = expansion(kind, operands, result, target, scratch)
     if function is None:
-        return None, {}
-    unit = _ExpansionUnit(scratch, target)
-    # Scalar code calls its elementary functions, as C does, which compiles each only once.
-    inline = result.lanes > 1 or not kind.name.startswith("math.")
-    return unit.function(function, "alwaysinline" if inline else "noinline"), unit.definitions
+        return None
+    unit = _LibraryUnit(scratch, target, sharing=sharing)
+    if result.lanes == 1 and kind in ops.ELEMENTARY.values():
+        # Scalar code calls its elementary functions, as C does, so each is compiled only once.
+        function.attrs["shared"] = True
+        return unit.function(function), unit
+    return unit.function(function, "alwaysinline"), unit

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping
 from functools import cache
 
+from graphkiln.codegen import llvm
+from graphkiln.codegen.emit.unit import SHARED_FUNCTION
 from graphkiln.codegen.runtime import interrupts, pool
 from graphkiln.codegen.runtime.builder import Program, Routine, Word
 from graphkiln.codegen.runtime.process import c_address
+from graphkiln.ir.target import Target
 
 
-def resolve(name: str) -> int:
+def resolve(shared: Mapping[str, str], target: Target, name: str) -> int:
+    """`shared` has the text of the shared functions that the code calls."""
+    if name in shared:
+        return _shared_address(shared[name], target)
     match name:
         case "parallel":
             return pool.parallel_address()
@@ -21,6 +28,12 @@ def resolve(name: str) -> int:
         case "poll_flag":
             return ctypes.addressof(interrupts.flag)
     return c_address(name)
+
+
+@cache
+def _shared_address(text: str, target: Target) -> int:
+    code = llvm.to_object(llvm.Source(text), target)
+    return llvm.Library(code, c_address).keep_forever().address(SHARED_FUNCTION)
 
 
 def ask_python(r: Routine, function: Word, first: Word, second: Word, third: Word) -> Word:

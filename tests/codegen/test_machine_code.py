@@ -15,6 +15,7 @@ from graphkiln.codegen.object_file import undefined_symbols
 from graphkiln.codegen.targets import TARGET_NAMES, host_target, named_target
 from graphkiln.ir.loops import helpers, ops
 from graphkiln.ir.loops.builder import LoopBuilder
+from graphkiln.ir.loops.num import Num
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import symbol
 from graphkiln.ir.types import F16, F32, F64, I32, I64
@@ -119,6 +120,21 @@ def test_names_are_harmless(name):
 
     module = build_module(body, [], [tensor("i8", 2)], name=name)
     assert load(module, host_target()).run([])[0].tolist() == [ord("é"), ord("ß")]
+
+
+def test_shared_functions_are_compiled_once_and_never_mixed_up(monkeypatch):
+    def run(number):
+        def body(b, out, _):
+            inner = LoopBuilder(b.module, b.target, "answer", [])
+            inner.function.attrs["shared"] = True
+            b.store(Num(b, *b.call(inner.finish(inner.constant(number, I64)))), out, 0)
+
+        return load(build_module(body, [], [tensor("i8")]), host_target()).run([])[0]
+
+    compiles, to_object = [], llvm.to_object
+    monkeypatch.setattr(llvm, "to_object", lambda *xs: compiles.append(xs) or to_object(*xs))
+    assert [run(41), run(42), run(41)] == [41, 42, 41]
+    assert len(compiles) == 3 + 2
 
 
 def test_data_is_bound_by_address():
