@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -28,6 +29,8 @@ class Source(NamedTuple):
 
 @cache
 def _binding() -> Any:
+    if os.name != "posix" or sys.maxsize < 1 << 32:
+        raise CodegenError("graphkiln compiles only on 64-bit Linux and macOS")
     import llvmlite.binding as binding
 
     binding.initialize_all_targets()

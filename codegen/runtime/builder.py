@@ -249,8 +249,10 @@ class Program:
             )
         return symbol
 
-    def load(self, resolve: Callable[[str], int]) -> llvm.Library:
+    def object_code(self) -> bytes:
         text = "\n".join([f'target triple = "{self.target.triple}"', *self.definitions.values()])
         # Optimising would save 40 ns a call, and cost every process 40 ms.
-        code = llvm.to_object(llvm.Source(text, optimize=False), self.target)
-        return llvm.Library(code, resolve).keep_forever()
+        return llvm.to_object(llvm.Source(text, optimize=False), self.target)
+
+    def load(self, resolve: Callable[[str], int]) -> llvm.Library:
+        return llvm.Library(self.object_code(), resolve).keep_forever()

@@ -12,16 +12,17 @@ import ctypes
 import os
 import threading
 import time
+from functools import cache
 
 _INTERVAL_SECONDS = 0.1
 
-flag = ctypes.c_bool(True)
+_flag = ctypes.c_bool(True)
 _never = ctypes.c_bool(False)
 
 
 def _set_flag(delay: float = 0) -> None:
     time.sleep(delay)
-    flag.value = True
+    _flag.value = True
 
 
 def on_poll(*_unused: int) -> int:
@@ -29,16 +30,20 @@ def on_poll(*_unused: int) -> int:
     if _thread.get_ident() != threading.main_thread().ident:
         return ctypes.addressof(_never)  # Handlers run in the main thread only.
     try:
-        flag.value = False
+        _flag.value = False
         _thread.start_new_thread(_set_flag, (_INTERVAL_SECONDS,))
     except BaseException as error:
-        flag.value = True
+        _flag.value = True
         if type(error) is not RuntimeError:
             raise
         return ctypes.addressof(_never)  # No thread can be started, as during shutdown.
-    return ctypes.addressof(flag)
+    return ctypes.addressof(_flag)
 
 
-os.register_at_fork(after_in_child=_set_flag)
-# Compiled code knows these by their addresses, and may run while the interpreter shuts down.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object((on_poll, flag, _never)))
+@cache
+def addresses() -> dict[str, int]:
+    """The runtime symbols of polls."""
+    os.register_at_fork(after_in_child=_set_flag)
+    # These are never freed, since compiled code may run while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((on_poll, _flag, _never)))
+    return {"on_poll": id(on_poll), "poll_flag": ctypes.addressof(_flag)}

@@ -39,6 +39,8 @@ _BURSTS_BEFORE_CALLER_YIELDS = 16
 
 
 def _state(r: Routine) -> Word:
+    definition = f"@state = dso_local global [{_STATE_WORDS} x i64] zeroinitializer, align 128"
+    r.program.definitions["@state"] = definition
     return r.address_of("@state")
 
 
@@ -150,11 +152,7 @@ def _reset(state: int) -> None:
 
 @cache
 def parallel_address() -> int:
-    program = Program(parallel)
-    program.definitions["@state"] = (
-        f"@state = dso_local global [{_STATE_WORDS} x i64] zeroinitializer, align 128"
-    )
-    library = program.load(c_address)
+    library = Program(parallel).load(c_address)
     state = library.address("state")
     _reset(state)
     os.register_at_fork(after_in_child=lambda: _reset(state))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Mapping
 from functools import cache
 
@@ -23,10 +22,8 @@ def resolve(shared: Mapping[str, str], target: Target, name: str) -> int:
             return pool.parallel_address()
         case "ask_python":
             return _ask_python_address()
-        case "on_poll":
-            return id(interrupts.on_poll)
-        case "poll_flag":
-            return ctypes.addressof(interrupts.flag)
+        case "on_poll" | "poll_flag":
+            return interrupts.addresses()[name]
     return c_address(name)
 
 

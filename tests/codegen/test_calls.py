@@ -355,7 +355,12 @@ def test_sizes_beyond_memory(calling, output, workspace):
         (Form.NUMBER, "?", [True, False], [1, np.True_]),
         (Form.SCALAR, "?", [np.True_, np.False_], [True]),
         (Form.SCALAR, "f2", [np.float16(1.5)], [np.float32(1), np.ones((), "f2")]),
-        (Form.SCALAR, "i8", [np.int64(-3), np.longlong(4)], [1, np.uint64(1), np.timedelta64(1)]),
+        (
+            Form.SCALAR,
+            "i8",
+            [np.int64(-3), np.longlong(4)],
+            [1, np.uint64(1), np.timedelta64(1, "s")],
+        ),
         (Form.ARRAY, "u1", [np.array(200, "u1")], [np.uint8(1), np.ones(1, "u1")]),
     ],
 )

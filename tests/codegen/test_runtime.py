@@ -16,11 +16,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from graphkiln.codegen.call import native
 from graphkiln.codegen.compiler import object_code
 from graphkiln.codegen.executable import load
 from graphkiln.codegen.object_file import undefined_symbols
-from graphkiln.codegen.runtime import workspace
-from graphkiln.codegen.targets import host_target
+from graphkiln.codegen.runtime import builder, pool, symbols, workspace
+from graphkiln.codegen.targets import host_target, named_target
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
@@ -92,7 +93,7 @@ def endless():
 def in_new_process(script):
     """Run code that may hang, with this file's names at hand, and give its output."""
     prelude = f"import runpy; globals().update(runpy.run_path({__file__!r}))\n"
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(
         [sys.executable, "-c", prelude + script],
         env=environment,
@@ -229,3 +230,10 @@ def test_heap_slots_are_released(fails):
     with pytest.raises(ValueError, match="as planned") if fails else nullcontext():
         executable.run([])
     assert resident_megabytes() - before < 20
+
+
+@pytest.mark.parametrize("main", [pool.parallel, native.dispatch, symbols.ask_python])
+def test_the_runtime_also_compiles_for_arm(monkeypatch, main):
+    monkeypatch.setattr(builder, "named_target", lambda _: named_target("aarch64"))
+    code = builder.Program(main).object_code()
+    assert int.from_bytes(code[18:20], "little") == 183  # ELF's number for AArch64
