@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import traceback
 
-from graphkiln.frontend.errors import TraceError, _is_users
+from graphkiln.frontend.errors import TraceError, is_users
 
 _FRAMES_SHOWN = 3
 
@@ -18,7 +18,7 @@ def describe(error: BaseException) -> str:
     places = [
         (frame.f_code.co_filename, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if _is_users(frame) and frame.f_globals.get("__package__") != "click"
+        if is_users(frame) and frame.f_globals.get("__package__") != "click"
     ]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         places.append((error.filename, error.lineno))

@@ -17,20 +17,21 @@ _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _is_user_file: dict[str, bool] = {}
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
+    """Whether `frame` runs code other than ours, our dependencies' and the standard library's."""
     file = frame.f_code.co_filename
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-    _is_user_file[file] = users = not standard and package not in ("graphkiln", "numpy")
+    _is_user_file[file] = users = not standard and package not in ("graphkiln", "numpy", "click")
     return users
 
 
 def user_frame() -> FrameType | None:
-    """The innermost frame outside this package, NumPy and the standard library."""
+    """The innermost frame that is the user's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         users = _is_user_file.get(frame.f_code.co_filename)
-        if users or (users is None and _is_users(frame)):
+        if users or (users is None and is_users(frame)):
             break
         frame = frame.f_back
     return frame

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from graphkiln.frontend.errors import TraceError, mirrored, user_location
 from graphkiln.frontend.facts import Facts
 from graphkiln.ir.core import Array, Block, Op, OpKind, Value
-from graphkiln.ir.graph import control, elementwise, sources
+from graphkiln.ir.graph import control, elementwise, indexing, sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.sizes import Size, Symbolic, symbol
@@ -23,6 +24,13 @@ if TYPE_CHECKING:
     from graphkiln.frontend.values import Storage, Traced
 
 T = TypeVar("T")
+
+_ARITHMETIC: dict[OpKind, Callable[..., Size]] = {
+    elementwise.add: operator.add,
+    elementwise.subtract: operator.sub,
+    elementwise.multiply: operator.mul,
+    elementwise.cast: lambda size: size,
+}
 
 
 class _Thread(threading.local):
@@ -193,21 +201,47 @@ class Trace:
         self.add(control.bind, (value,), symbol=bound.name)
         return self.remember(("size", value), bound)
 
-    def size_of(self, value: Value, depth: int = 3) -> Size | None:
+    def size_of(self, value: Value, depth: int = 5) -> Size | None:
         """The scalar integer `value` as a size, if it is one."""
-        bound: Size | None = self.recall(("size", value))
-        if bound is not None or value.shape or value.dtype.kind not in "iu":
-            return bound
-        match value.producer:
-            case Op(sources.size, _, {"value": int() | Symbolic() as size}):
-                return size
-            case Op(elementwise.add | elementwise.subtract as kind, operands) if depth:
-                left, right = (self.size_of(operand, depth - 1) for operand in operands)
-                if left is not None and right is not None and value.dtype == INT64:
-                    size = left + right if kind is elementwise.add else left - right
-                    return size if self.facts.magnitude(size) < 2**63 else None
-        known = self.known(value)
-        return None if known is None else int(known)
+        size: Size | None = self.recall(("size", value))
+        if size is not None or value.shape or value.dtype.kind not in "iu":
+            return size
+        op = value.producer
+        if op is not None and op.kind is sources.size:
+            size = op.attrs["value"]
+        elif (known := self.known(value)) is not None:
+            size = int(known)
+        elif op is not None and depth and (exact := self._size_from(op, depth - 1)) is not None:
+            low, high = np.iinfo(value.dtype).min, np.iinfo(value.dtype).max
+            fits = self.facts.magnitude(exact) <= high or self.facts.proves(high - exact)
+            size = (
+                exact
+                if fits and (-low > self.facts.magnitude(exact) or self.facts.proves(exact - low))
+                else None
+            )
+        return size
+
+    def _size_from(self, op: Op, depth: int) -> Size | None:
+        """What `op` gives unless it wraps around."""
+        if op.kind in _ARITHMETIC:
+            sizes = [self.size_of(operand, depth) for operand in op.operands]
+            return None if None in sizes else _ARITHMETIC[op.kind](*sizes)
+        match op:
+            case Op(
+                views.slice_,
+                (Value(producer=Op(indexing.concatenate, parts)),),
+                {"starts": (int(k),)},
+            ):
+                # An element of `np.array([n, m])`.
+                if all(part.shape == (1,) for part in parts):
+                    return self._size_in_vector(parts[k], depth)
+            case Op(views.slice_, (vector,)) if vector.shape == (1,):
+                return self._size_in_vector(vector, depth)
+        return None
+
+    def _size_in_vector(self, vector: Value, depth: int) -> Size | None:
+        op = vector.producer
+        return self.size_of(op.operands[0], depth) if op and op.kind is views.reshape else None
 
     def known(self, value: Value) -> Array | None:
         """The contents of `value`, if it is computed from constants alone. Do not change them."""
