@@ -1,5 +1,16 @@
 """A compiler for array code in Python."""
 
+from typing import TYPE_CHECKING
+
+from graphkiln.frontend import autograph as autograph
+from graphkiln.frontend import config as config
+from graphkiln.frontend.errors import TraceError as TraceError
+from graphkiln.frontend.function.decorator import Function as Function
+from graphkiln.frontend.function.decorator import function as function
+from graphkiln.frontend.function.eager import executing_eagerly as executing_eagerly
+from graphkiln.frontend.function.numpy_function import numpy_function as numpy_function
+from graphkiln.frontend.function.operations import Operation as Operation
+from graphkiln.frontend.specs import TensorSpec as TensorSpec
 from graphkiln.frontend.tensor import linalg as linalg
 from graphkiln.frontend.tensor import math as math
 from graphkiln.frontend.tensor import nn as nn
@@ -12,3 +23,15 @@ from graphkiln.frontend.tensor.tensor import Tensor as Tensor
 from graphkiln.frontend.tensor.tensor import TensorShape as TensorShape
 from graphkiln.frontend.tensor.tensor import constant as constant
 from graphkiln.frontend.tensor.tensor import convert_to_tensor as convert_to_tensor
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.function.concrete import ConcreteFunction as ConcreteFunction
+else:
+
+    def __getattr__(name: str) -> object:
+        """This class brings in the whole tracer, which `import graphkiln` does not wait for."""
+        if name != "ConcreteFunction":
+            raise AttributeError(f"module 'graphkiln' has no attribute {name!r}")
+        from graphkiln.frontend.function.concrete import ConcreteFunction
+
+        return ConcreteFunction

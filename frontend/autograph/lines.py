@@ -1,0 +1,15 @@
+"""The text that a code object came from."""
+
+import linecache
+import sys
+from types import CodeType
+from typing import Any
+
+
+def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[str]:
+    """The text of the file, notebook cell or `python -c` command of `code`. It stays cached."""
+    if code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
+        return sys.orig_argv[sys.orig_argv.index("-c") + 1].splitlines(keepends=True)
+    if code.co_filename.startswith("<frozen "):
+        return linecache.getlines(namespace.get("__file__", ""))
+    return linecache.getlines(code.co_filename, namespace)

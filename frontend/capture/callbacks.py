@@ -1,0 +1,202 @@
+"""Calls that compiled code makes back into Python."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from types import CellType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from graphkiln.frontend import structure
+from graphkiln.frontend.capture.active import untraced
+from graphkiln.frontend.capture.sources import Source
+from graphkiln.frontend.capture.stand_ins import is_stand_in, subject_of
+from graphkiln.frontend.capture.tables import (
+    MISSING,
+    CellTable,
+    contents_of,
+    is_traces_own,
+    table_behind,
+)
+from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
+from graphkiln.frontend.values import Traced, TracedArray, TracedNumber
+from graphkiln.ir.core import RETURN, Array, Block, Func, Module, Op, Value
+from graphkiln.ir.graph import control
+from graphkiln.ir.graph.interpreter import CheckFailedError, interpret
+from graphkiln.ir.types import TensorType
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.capture.context import Capture
+
+Callback: TypeAlias = Callable[..., Sequence[Any]]
+# Makes a real object from the arrays that a callback is given.
+Unpack: TypeAlias = Callable[[Sequence[Array]], Any]
+
+
+class CallState(threading.local):
+    """What the callbacks of a running call share."""
+
+    def __init__(self) -> None:
+        self.outer: tuple[Any, ...] = ()
+        self.made: dict[object, Any] = {}
+        # Results that were computed while tracing, which the first call uses instead of calling.
+        self.rehearsed: dict[object, deque[Any]] = {}
+        self.recording: dict[object, deque[Any]] | None = None
+
+    def enter(self, *outer: Any) -> None:
+        self.outer = outer
+
+    def leave(self) -> None:
+        self.outer, self.made, self.rehearsed = (), {}, {}
+
+
+class RunTimeObject:
+    """An object that a callback makes on each call. `example` is one like it."""
+
+    def __init__(self, example: Any) -> None:
+        self.example = example
+        self.key = object()
+
+
+class Callbacks:
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self.state = CallState()
+        self.functions: dict[str, Callback] = {}
+        # The caller's objects that callbacks use, in the order of `state.outer`.
+        self.outer: list[Source] = []
+
+    def add(
+        self, name: str, function: Callback, operands: Sequence[Traced], types: Sequence[TensorType]
+    ) -> Op:
+        key = f"{name}_{len(self.functions)}"
+        self.functions[key] = function
+        values = [operand.read() for operand in operands]
+        return self._capture.trace.add(control.callback, values, types, key=key)
+
+    def once_per_call(self, function: Callable[..., Any], result: Any = None) -> Callable[..., Any]:
+        """Wrap what has an effect, so that the call being traced does it only once.
+
+        `result` is what it gave in that call, if it has run already.
+        """
+        key, state = object(), self.state
+        if result is not None:
+            state.rehearsed[key] = deque([result])
+
+        def once(*arrays: Array) -> Any:
+            ready = state.rehearsed.get(key)
+            result = ready.popleft() if ready else function(*arrays)
+            if state.recording is not None:
+                state.recording.setdefault(key, deque()).append(result)
+            return result
+
+        return once
+
+    def pack(self, value: Any, operands: list[Traced]) -> Unpack:
+        """How a callback gets the real `value`. Its traced parts are added to `operands`."""
+        cls, state = type(value), self.state
+        if issubclass(cls, Traced):
+            position = len(operands)
+            operands.append(value)
+            if cls is TracedNumber:
+                return lambda arrays: arrays[position].item()
+            return lambda arrays: arrays[position] if cls is TracedArray else arrays[position][()]
+        if cls is Tensor:
+            inner = self.pack(unwrap(value), operands)
+            return lambda arrays: wrap(inner(arrays))
+        if issubclass(cls, RunTimeObject):
+            key = value.key
+            return lambda _: state.made[key]
+        if is_stand_in(value):
+            subject = subject_of(value)
+            if subject.source is not None:
+                return self._outer(subject.source)
+            value = subject.real
+        if cls is MethodType:
+            return self._built(MethodType, (value.__func__, value.__self__), operands)
+        if cls is FunctionType and is_traces_own(value):
+            return self._function(value, operands)
+        if (parts := structure.children(value)) is None:
+            return lambda _: value
+        kind, keys = value.__class__, tuple(parts)
+        return self._built(
+            lambda *items: structure.assemble(kind, dict(zip(keys, items, strict=True))),
+            tuple(parts.values()),
+            operands,
+        )
+
+    def _outer(self, source: Source) -> Unpack:
+        position, state = len(self.outer), self.state
+        self.outer.append(source)
+        return lambda _: state.outer[position]
+
+    def _built(
+        self, build: Callable[..., Any], parts: Sequence[Any], operands: list[Traced]
+    ) -> Unpack:
+        unpacks = [self.pack(part, operands) for part in parts]
+        return lambda arrays: build(*(unpack(arrays) for unpack in unpacks))
+
+    def _function(self, function: FunctionType, operands: list[Traced]) -> Unpack:
+        """A function that traced code defined, with real globals and cells."""
+        tables = self._capture.tables.values()
+        outer = {id(table.cell): table for table in tables if isinstance(table, CellTable)}
+        cells = [
+            self._outer(outer[id(cell)].source)
+            if id(cell) in outer and not outer[id(cell)].changed()
+            else self._built(_cell, (contents_of(cell),), operands)
+            for cell in function.__closure__ or ()
+        ]
+        code, namespace = function.__code__, table_behind(function).real
+        defaults = self.pack((function.__defaults__, function.__kwdefaults__), operands)
+
+        def unpack(arrays: Sequence[Array]) -> FunctionType:
+            real = FunctionType(code, namespace, closure=tuple(cell(arrays) for cell in cells))
+            real.__defaults__, real.__kwdefaults__ = defaults(arrays)
+            return real
+
+        return unpack
+
+    def enter(self) -> None:
+        """Make the caller's objects ready for callbacks that run while tracing."""
+        self.state.enter(*(source.fetch(self._capture.parameters) for source in self.outer))
+
+    def rehearse(self, operands: Sequence[Traced]) -> list[Array] | None:
+        """The operands' contents in the call that is being traced, if there is one.
+
+        Callbacks that this has to run keep their results for that call.
+        """
+        trace, entries = self._capture.trace, self._capture.inputs.entries
+        if trace.region.depth or not self._capture.settings.will_run:
+            return None
+        values: list[Value] = [operand.read() for operand in operands]
+        body = Block()
+        body.arguments, body.ops = trace.root.block.arguments, [*trace.root.block.ops]
+        body.ops.append(Op(RETURN, values))
+        arguments = [np.asarray(x.real, x.input.type.dtype) for x in entries]
+        arguments = [
+            array.transpose(x.input.axes) if x.input.axes else array
+            for array, x in zip(arguments, entries, strict=True)
+        ]
+        copying = {key: functools.partial(_on_copies, x) for key, x in self.functions.items()}
+        self.enter()
+        self.state.recording = recorded = {}  # type: ignore[var-annotated]
+        try:
+            with untraced():
+                results = interpret(Module("graph", [Func("rehearsal", body)]), arguments, copying)
+        except CheckFailedError:
+            return None
+        finally:
+            self.state.rehearsed, self.state.recording = recorded, None
+        return list(map(np.array, results))
+
+
+def _on_copies(function: Callback, *arrays: Array) -> list[Array]:
+    return list(map(np.array, function(*map(np.array, arrays))))
+
+
+def _cell(contents: Any) -> CellType:
+    return CellType() if contents is MISSING else CellType(contents)

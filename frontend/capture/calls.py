@@ -1,0 +1,208 @@
+"""Decides what a call means in a trace."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphkiln.frontend import numpy_ops
+from graphkiln.frontend.autograph.pending import OVERRIDES, hooks
+from graphkiln.frontend.capture import library, objects
+from graphkiln.frontend.capture.attributes import NATIVE_METHODS
+from graphkiln.frontend.capture.display import display
+from graphkiln.frontend.capture.draws import draw
+from graphkiln.frontend.capture.functions import Functions
+from graphkiln.frontend.capture.native_methods import bind_native, refuse_call
+from graphkiln.frontend.capture.reflection import REFLECTION
+from graphkiln.frontend.capture.runtime import callee
+from graphkiln.frontend.capture.sources import fixed
+from graphkiln.frontend.capture.stand_ins import (
+    Subject,
+    is_stand_in,
+    opened_deeply,
+    stand_in,
+    subject_of,
+)
+from graphkiln.frontend.capture.tables import is_traces_own
+from graphkiln.frontend.capture.wrapper import Wrapper
+from graphkiln.frontend.tensor.tensor import Tensor
+from graphkiln.frontend.trace import current_trace
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.capture.context import Capture
+
+__all__ = ["Calls", "callee"]
+
+# These keep or change their arguments, and take stand-ins as they would take the real objects.
+_TAKE_STAND_INS = frozenset(
+    ["builtins", "collections", "_collections", "dataclasses", "functools", "_functools", "itertools", "operator", "_operator", "types", "typing"]
+)
+# The functions that NumPy hands to a Tensor among their arguments.
+_DISPATCHING = (np.ufunc, type(np.sum))
+# Where library functions take a function, besides `key`.
+_CALLS_ARGUMENT: dict[Any, int] = {
+    **dict.fromkeys((map, filter, functools.reduce, operator.call, itertools.starmap), 0),
+    **dict.fromkeys((itertools.takewhile, itertools.dropwhile, itertools.filterfalse), 0),
+    **dict.fromkeys((itertools.accumulate, itertools.groupby), 1),
+    **dict.fromkeys((sorted, min, max), -1),
+}
+
+
+class Calls:
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self.functions = Functions(capture)
+        self._held: dict[int, Any] = {}
+
+    def callee(self, function: Any) -> Any:
+        """What to call in the place of `function`."""
+        cls, attributes = type(function), self._capture.attributes
+        if cls is FunctionType and is_traces_own(function):
+            return function
+        if cls is MethodType:
+            return functools.partial(self.callee(function.__func__), function.__self__)
+        if cls is functools.partial:
+            return functools.partial(
+                self.callee(function.func), *function.args, **function.keywords
+            )
+        if cls is hooks.Choice or not callable(function):
+            return function
+        if issubclass(cls, Wrapper):
+            return self.callee(function.python_function)
+        if is_stand_in(function) or attributes.owner(function) is not function:
+            return attributes.special(attributes.subject(function), "__call__")
+        return self.library_callee(function)
+
+    def library_callee(self, function: Any) -> Callable[..., Any]:
+        capture = self._capture
+        if isinstance(function, type) and capture.attributes.is_users_class(function):
+            return functools.partial(objects.construct, capture, function)
+        if type(function) is FunctionType and not library.is_singleton(function):
+            converted: Callable[..., Any] = self.callee(
+                capture.value(function, fixed(function, function.__qualname__))
+            )
+            return converted
+        if type(function).__hash__ is not None:
+            if function in OVERRIDES:
+                return _calling_arguments(function, OVERRIDES[function])
+            if library.is_dataclass_method(function) and function.__name__ == "__init__":
+                return functools.partial(objects.initialise_dataclass, capture, function)
+            if function in REFLECTION:
+                return functools.partial(REFLECTION[function], capture)
+        routed = _calling_arguments(function, self._implementation(function))
+        is_own = library.module_of(function).startswith("graphkiln.frontend.capture")
+        return hooks.guard_call(function, routed) if hooks.undecided() and not is_own else routed
+
+    def _implementation(self, function: Any) -> Callable[..., Any]:
+        cls = type(function)
+        if cls in NATIVE_METHODS:
+            return functools.partial(self._call_unbound, function)
+        is_tracing = current_trace() is not None
+        if is_tracing and (traced := numpy_ops.implementation(function)) is not None:
+            return traced if function is len else functools.partial(_call_numpy, function, traced)
+        owner = function.__self__ if cls in (BuiltinFunctionType, MethodWrapperType) else None
+        if owner is not None and not library.is_namespace(owner):
+            # The object is the trace's own, or a constant.
+            return function  # type: ignore[no-any-return]
+        if library.is_display(function):
+            return functools.partial(display, function)
+        if library.is_random(function):
+            return functools.partial(draw, function, "__call__")
+        if not (library.is_pure(function) or library.is_dataclass_method(function)):
+            name = getattr(function, "__qualname__", None) or cls.__name__
+            module = library.module_of(function)
+            return functools.partial(refuse_call, f"{module}.{name}".removeprefix("builtins."))
+        package = library.package_of(function)
+        if is_tracing and (package == "numpy" or cls is np.ufunc):
+            return functools.partial(_call_numpy, function, None)
+        if package in _TAKE_STAND_INS or library.is_dataclass_method(function):
+            return function  # type: ignore[no-any-return]
+        if library.module_of(function).startswith("graphkiln.frontend.capture"):
+            return function  # type: ignore[no-any-return]
+        return functools.partial(_call_opened, function)
+
+    def _call_unbound(self, descriptor: Any, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_stand_in(receiver):
+            return bind_native(descriptor, subject_of(receiver))(*args, **kwargs)
+        if descriptor.__objclass__ in type(receiver).__mro__:
+            return descriptor(receiver, *args, **kwargs)
+        return getattr(receiver, descriptor.__name__)(*args, **kwargs)
+
+    def held(self, value: Any) -> Any:
+        """What traced code holds of a class or library function.
+
+        Code without source calls what it holds directly, so that has to be a stand-in.
+        """
+        if not self._capture.settings.sourceless or is_stand_in(value) or not callable(value):
+            return value
+        if isinstance(value, type) and issubclass(value, BaseException):
+            return value
+        if id(value) not in self._held:
+            name = getattr(value, "__name__", type(value).__name__)
+            self._held[id(value)] = stand_in(Subject(self._capture, value, fixed(value, name)))
+        return self._held[id(value)]
+
+    def library_attribute(self, value: Any, name: str) -> Any:
+        if name == "dtype" and isinstance(value, type):
+            # This makes NumPy take the stand-in for `float` or `np.float32` as a dtype.
+            return np.dtype(value)
+        return self.held(getattr(value, name))
+
+    def adopt(self, instance: Any) -> Any:
+        return objects.adopt(self._capture, instance)
+
+    def subscriptable(self, value: Any) -> Any:
+        if type(value).__module__ == "numpy.lib._index_tricks_impl" and value not in _INDEX_MAKERS:
+            return _Subscript(self.callee(value.__getitem__))
+        return value
+
+
+_INDEX_MAKERS = (np.s_, np.index_exp)
+
+
+class _Subscript:
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._function(key)
+
+
+def _calling_arguments(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
+    """`routed`, with the function that it takes as an argument called the traced way too."""
+    position = _CALLS_ARGUMENT.get(function) if type(function).__hash__ else None
+    if position is None:
+        return routed
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "key" in kwargs:
+            kwargs["key"] = callee(kwargs["key"])
+        return routed(*(callee(x) if k == position else x for k, x in enumerate(args)), **kwargs)
+
+    return call
+
+
+def _call_opened(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*opened_deeply(args), **opened_deeply(kwargs))
+
+
+def _has_tensor(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return any(map(_has_tensor, value))
+    return type(value) is Tensor
+
+
+def _call_numpy(function: Any, traced: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = opened_deeply(args), opened_deeply(kwargs)
+    is_method = type(getattr(function, "__self__", None)) is np.ufunc
+    if (is_method or type(function) in _DISPATCHING) and _has_tensor((*args, *kwargs.values())):
+        return function(*args, **kwargs)
+    if traced is None:
+        return numpy_ops.call_unsupported(function, args, kwargs)
+    return traced(*args, **kwargs)

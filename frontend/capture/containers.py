@@ -1,0 +1,265 @@
+"""The methods of outer lists, sets, deques and dicts. Each guards no more than it reads."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import operator
+import sys
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from graphkiln.frontend.capture import guards, library
+from graphkiln.frontend.capture.sources import Source, call
+from graphkiln.frontend.capture.stand_ins import Subject, opened
+from graphkiln.frontend.capture.tables import MISSING, DictTable, Store
+from graphkiln.frontend.errors import TraceError
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.capture.context import Capture
+
+COLLECTIONS = (list, set, deque, tuple)
+MAPPINGS = (dict, OrderedDict, defaultdict)
+
+# A longer sequence of plain values gets one guard rather than one for each item.
+_FEW = 16
+_IN_PLACE_ADD = next(
+    bytes((x.opcode, x.arg or 0)) for x in dis.get_instructions("a += b") if x.opname == "BINARY_OP"
+)
+
+
+def _same_items(base: Any, expected: list[Any], actual: Any) -> bool:
+    return guards.same_constant(list(base.__iter__(actual)), expected)
+
+
+@functools.cache
+def _lister(base: Any) -> Callable[[Any], list[Any]]:
+    return lambda collection: list(base.__iter__(collection))
+
+
+def captured_items(capture: Capture, real: Any, source: Source, base: Any) -> list[Any]:
+    """All the items of a sequence or set of the built-in type `base`."""
+    items = list(base.__iter__(real))
+    if len(items) > _FEW and all(type(item) in (int, float, str, bool) for item in items):
+        holds = functools.partial(_same_items, base, items[:])
+        capture.guard(guards.THAT, source, holds, always=base is not tuple)
+        return items
+    if type(real) not in (list, tuple) and not hasattr(real, "_fields"):
+        source = call(_lister(base), source)
+    capture.guard(guards.LENGTH, source, len(items), always=base is not tuple)
+    names = [f"{source}.{field}" for field in getattr(real, "_fields", ())] or [None] * len(items)
+    return [capture.value(item, source.item(k, names[k])) for k, item in enumerate(items)]
+
+
+def _refill(base: Any, collection: Any, items: list[Any]) -> None:
+    base.clear(collection)
+    (base.update if base is set else base.extend)(collection, items)
+
+
+class Collection:
+    """Until something needs all its items, it guards single ones, and appends without looking.
+
+    From then on `items` is a private copy, on which all methods run.
+    """
+
+    def __init__(self, subject: Subject, source: Source) -> None:
+        self.subject = subject
+        self.real = subject.real
+        self.source = source
+        self.base: Any = next(base for base in COLLECTIONS if isinstance(self.real, base))
+        self.found: list[Any] = []
+        self.items: Any = None
+        self.appended: list[Any] = []
+        self.group = type(self.real)
+        # Whether traced code holds `items` itself, as it does an argument.
+        self.private = False
+        self._has_read = False
+
+    def opened(self) -> Any:
+        if self.items is None:
+            capture = self.subject.capture
+            if self.base is tuple:
+                self.items = tuple(captured_items(capture, self.real, self.source, tuple))
+            elif self.base is deque:
+                limit = capture.value_is(self.real.maxlen, self.source.attribute("maxlen"))
+                self.read_into(deque(maxlen=limit))
+            else:
+                self.read_into(self.base())
+        return self.items
+
+    def read_into(self, copy: Any) -> None:
+        self.items = copy
+        self.found = captured_items(self.subject.capture, self.real, self.source, self.base)
+        _refill(self.base, copy, self.found + self.appended)
+        self.appended = []
+
+    def method(self, name: str) -> Callable[..., Any]:
+        if name == "__radd__":
+            return self._add_to
+        if self.items is None and self.base is not tuple:
+            if name in ("append", "add"):
+                return lambda item: self._extend((item,))
+            if name in ("extend", "__iadd__"):
+                return lambda items: self._extend(items, name == "__iadd__")
+            if name == "__getitem__" and type(self.real) is list and not self.appended:
+                return self._item
+        return functools.partial(self._run, name)
+
+    def _run(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name not in ("append", "insert", "__setitem__", "appendleft", "__contains__"):
+            args = tuple(map(opened, args))
+        result = getattr(self.opened(), name)(*args, **kwargs)
+        return self.subject.receiver if result is self.items else result
+
+    def _add_to(self, other: Any) -> Any:
+        frame = sys._getframe(2)
+        if type(other) is list and frame.f_code.co_code.startswith(_IN_PLACE_ADD, frame.f_lasti):
+            # Python asks the right operand of `+=` before it lets a list extend itself.
+            return NotImplemented
+        return operator.add(other, self.opened())
+
+    def _item(self, index: Any) -> Any:
+        if type(index) is int and -len(self.real) <= index < len(self.real):
+            self._has_read = True
+            return self.subject.capture.value(self.real[index], self.source.item(index))
+        return self.opened()[index]
+
+    def _extend(self, items: Iterable[Any], in_place: bool = False) -> Any:
+        items = list(items)
+        if self.items is not None:
+            self._adder(self.items, items)
+        elif self.subject.capture.trace.region.depth and not all(map(_is_plain, items)):
+            raise TraceError(
+                f"a traced value is added to the outer {self.base.__name__} {self.source} inside "
+                "a branch or loop that depends on values",
+                "Collect the values in a local list, and return that or extend the outer one with "
+                "it afterwards.",
+            )
+        else:
+            self.appended += items
+        return self.subject.receiver if in_place else None
+
+    @property
+    def is_changed(self) -> bool:
+        if self.items is None or self.base is tuple:
+            return False
+        if self.base is set:
+            return bool(self.items != set(self.found))
+        same_length = len(self.items) == len(self.found)
+        return not (same_length and all(map(operator.is_, self.items, self.found)))
+
+    def current(self) -> tuple[list[Any] | None, list[Any]]:
+        """Copies of `items` and `appended`."""
+        return None if self.items is None else list(self.items), self.appended[:]
+
+    def refill(self, items: Iterable[Any]) -> None:
+        _refill(self.base, self.opened(), list(items))
+
+    @property
+    def _adder(self) -> Any:
+        return self.base.update if self.base is set else self.base.extend
+
+    def stores(self) -> Iterator[Store]:
+        if self.is_changed:
+            yield functools.partial(_refill, self.base), self.source, (list(self.items),)
+        elif self.appended and not self._only_logs:
+            yield self._adder, self.source, (self.appended,)
+
+    @property
+    def _only_logs(self) -> bool:
+        """Plain values that are added unseen cannot change a result, so calls do not add them."""
+        return not self._has_read and all(map(_is_plain, self.appended))
+
+    def append_once(self) -> None:
+        if self.appended and self._only_logs:
+            self._adder(self.real, self.appended)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return all(map(_is_plain, value))
+    if type(value) is dict:
+        return _is_plain(list(value.items()))
+    return library.is_value(value) or library.is_singleton(value)
+
+
+class Items(MutableMapping[Any, Any]):
+    """A dict. Methods that only read the whole of it run on a copy."""
+
+    _READERS = frozenset(
+        ["keys", "values", "items", "copy", "__eq__", "__ne__", "__or__", "__ror__", "__repr__", "__reversed__"]
+    )
+
+    def __init__(self, subject: Subject, table: DictTable) -> None:
+        self.subject = subject
+        self.table = table
+
+    def opened(self) -> Any:
+        items, real = self.table.read_all(), self.subject.real
+        if isinstance(real, defaultdict):
+            return defaultdict(self.subject.receiver.default_factory, items)
+        return OrderedDict(items) if isinstance(real, OrderedDict) else dict(items)
+
+    def method(self, name: str) -> Callable[..., Any]:
+        if name in self._READERS:
+            return lambda *args: getattr(self.opened(), name)(*map(opened, args))
+        if name in ("popitem", "move_to_end", "__ior__"):
+            return functools.partial(self._rearrange, name)
+        method: Callable[..., Any] = getattr(self, name)
+        return method
+
+    def _rearrange(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        copy = self.opened()
+        result = getattr(copy, name)(*args, **kwargs)
+        self.table.values.clear()
+        self.table.values.update(copy)
+        return self.subject.receiver if result is copy else result
+
+    def _key(self, key: Any) -> Any:
+        return self.subject.capture.as_key(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        value = self.table.get(self._key(key))
+        return default if value is MISSING else value
+
+    def __contains__(self, key: object) -> bool:
+        return self.get(key, MISSING) is not MISSING
+
+    def __getitem__(self, key: Any) -> Any:
+        if (value := self.get(key, MISSING)) is not MISSING:
+            return value
+        if not hasattr(type(self.subject.real), "__missing__"):
+            raise KeyError(key)
+        return self.subject.capture.attributes.special(self.subject, "__missing__")(key)
+
+    def __missing__(self, key: Any) -> Any:
+        factory = self.subject.receiver.default_factory
+        if factory is None:
+            raise KeyError(key)
+        self[key] = value = self.subject.capture.calls.callee(factory)()
+        return value
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self.get(key)
+
+    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+        return self.table.read_all().pop(self._key(key), *default)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.table.set(self._key(key), value)
+
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.table.read_all())
+
+    def __len__(self) -> int:
+        table = self.table
+        if table.complete or type(table.real) is not dict or table.changed():
+            return len(table.read_all())
+        table.capture.guard(guards.LENGTH, table.source, len(table.real), always=True)
+        return len(table.real)

@@ -1,0 +1,127 @@
+"""Makes the version of a Python function that a trace runs.
+
+It has converted code, and its globals, cells and defaults are the capture's stand-ins.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from graphkiln.frontend.autograph.converter import Converted, convert
+from graphkiln.frontend.autograph.pending import runtime as flow_runtime
+from graphkiln.frontend.autograph.routing import FLOW_RUNTIME, RUNTIME
+from graphkiln.frontend.capture import guards, runtime
+from graphkiln.frontend.capture.active import current_capture, untraced
+from graphkiln.frontend.capture.sources import Source, fixed
+from graphkiln.frontend.capture.stand_ins import Subject
+from graphkiln.frontend.capture.tables import CellTable, DictTable
+from graphkiln.frontend.errors import TraceError
+from graphkiln.ir.core import Location
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.capture.context import Capture
+
+_RUNTIME_CELLS = {RUNTIME: CellType(runtime), FLOW_RUNTIME: CellType(flow_runtime)}
+
+
+class SourcelessFunctionMet(BaseException):
+    """The trace must start again, with stand-ins even for classes and library functions."""
+
+
+def _import(
+    name: str, namespace: Any = None, _: Any = None, names: Any = (), level: int = 0
+) -> Any:
+    table = getattr(namespace, "table", None)
+    with untraced():
+        module = __import__(name, table.real if table else namespace, None, names, level)
+    capture = current_capture()
+    if capture is None or table is None:
+        return module
+    return capture.value(module, fixed(module, module.__name__))
+
+
+class _Builtins(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        capture, value = current_capture(), vars(builtins)[name]
+        return value if capture is None or name == "__build_class__" else capture.calls.held(value)
+
+
+_BUILTINS = _Builtins(__import__=_import)
+
+
+class Functions:
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._made: dict[int, FunctionType] = {}
+        # In the order of their first calls.
+        self.converted: dict[int, Converted] = {}
+
+    def instantiate(self, subject: Subject) -> FunctionType:
+        assert subject.source is not None
+        if id(subject.real) not in self._made:
+            self._made[id(subject.real)] = self._instantiate(subject.real, subject.source)
+        return self._made[id(subject.real)]
+
+    def _instantiate(self, real: FunctionType, source: Source) -> FunctionType:
+        capture, code = self._capture, real.__code__
+        converted = convert(real, control_flow=capture.settings.autograph)
+        if converted is None:
+            _check_without_source(code)
+            if not capture.settings.sourceless:
+                raise SourcelessFunctionMet
+        else:
+            self.converted[id(code)] = converted
+        # Closures that one `def` makes share a trace, so the function's identity is not guarded.
+        capture.guard(guards.IS, source.part("__code__"), code)
+        capture.guard(guards.IS, source.part("__globals__"), real.__globals__)
+        cells = _RUNTIME_CELLS | self._cells(real, source)
+        code = converted.code if converted else code
+        closure = tuple(cells[name] for name in code.co_freevars)
+        function = FunctionType(code, self._globals(real), real.__name__, None, closure)
+        if real.__defaults__:
+            where = source.attribute("__defaults__", f"the defaults of {real.__name__}")
+            function.__defaults__ = capture.value(real.__defaults__, where)
+        if real.__kwdefaults__:
+            where = source.attribute("__kwdefaults__", f"the defaults of {real.__name__}")
+            function.__kwdefaults__ = dict(capture.value(real.__kwdefaults__, where))
+        return function
+
+    def _cells(self, real: FunctionType, source: Source) -> dict[str, CellType]:
+        cells = {}
+        named = zip(real.__code__.co_freevars, real.__closure__ or (), strict=True)
+        for position, (name, cell) in enumerate(named):
+            where = (
+                fixed(cell, name)
+                if source.is_fixed
+                else source.part("__closure__").item(position, name)
+            )
+            is_class = name == "__class__"
+            cells[name] = cell if is_class else self._capture.table(CellTable, cell, where).cell
+        return cells
+
+    def _globals(self, real: FunctionType) -> dict[str, Any]:
+        namespace = real.__globals__
+        table = self._capture.table(DictTable, namespace, fixed(namespace, "globals()"), "")
+        # Python reads these two without asking `__missing__`.
+        for name, value in (("__builtins__", _BUILTINS), ("__name__", namespace.get("__name__"))):
+            table.found[name] = table.values[name] = value
+        return table.values
+
+
+def _check_without_source(code: CodeType) -> None:
+    """`is` has no special method, so only conversion could make it see through stand-ins."""
+    previous = None
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IS_OP" and previous not in ("None", "True", "False"):
+            line = instruction.positions and instruction.positions.lineno
+            raise TraceError(
+                f"`is` cannot be traced in {code.co_qualname}, whose source is not available",
+                "Define the function in a file or a notebook cell.",
+                Location(code.co_filename, line or code.co_firstlineno),
+            )
+        if type(instruction.argval) is CodeType:
+            _check_without_source(instruction.argval)
+        previous = instruction.argrepr

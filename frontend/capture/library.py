@@ -1,0 +1,125 @@
+"""What is known about NumPy, the standard library and this package."""
+
+from __future__ import annotations
+
+import sys
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+# The results of these modules' functions depend on nothing but their arguments.
+_PURE_MODULES = frozenset(
+    ["_abc", "_bisect", "_collections", "_decimal", "_functools", "_heapq", "_json", "_operator", "_sre", "_struct", "_typing", "abc", "bisect", "builtins", "cmath", "collections", "copy", "copyreg", "dataclasses", "datetime", "_datetime", "decimal", "enum", "fractions", "functools", "graphkiln", "heapq", "itertools", "json", "keyword", "math", "numbers", "numpy", "operator", "re", "statistics", "string", "struct", "textwrap", "types", "typing", "unicodedata"]
+)
+_IMPURE_NAMES = frozenset(
+    ["__import__", "breakpoint", "compile", "dir", "eval", "exec", "id", "input", "open", "memoryview", "now", "today", "utcnow", "getcontext", "setcontext", "localcontext", "fromfile", "fromregex", "genfromtxt", "load", "loadtxt", "memmap", "open_memmap", "save", "savetxt", "savez", "savez_compressed", "seterr", "seterrcall", "geterr", "DataSource"]
+)
+_DISPLAY_MODULES = frozenset(("logging", "pprint", "warnings", "_warnings"))
+_VALUE_CLASSES = frozenset(
+    ["datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "decimal.Decimal", "fractions.Fraction", "pathlib.PosixPath", "pathlib.WindowsPath", "re.Pattern"]
+)
+_VALUE_TYPES = (str, bytes, int, float, complex, range, slice, frozenset)
+IMMUTABLE_TYPE = 1 << 8  # The flag of classes that are written in C.
+
+
+def module_of(entity: Any) -> str:
+    if type(entity) is FunctionType:
+        # `__module__` may have been copied from a function that this one wraps.
+        return str(entity.__globals__.get("__name__"))
+    owner = getattr(entity, "__self__", None)
+    if isinstance(owner, ModuleType):
+        return owner.__name__
+    if isinstance(owner, type) and type(entity) is BuiltinFunctionType:
+        return owner.__module__
+    return str(getattr(entity, "__module__", None) or type(entity).__module__)
+
+
+def package_of(entity: Any) -> str:
+    return module_of(entity).partition(".")[0]
+
+
+def _is_library(package: str, among: frozenset[str]) -> bool:
+    """A user's own `statistics.py` is not the library of that name."""
+    if package not in among:
+        return False
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return package in ("numpy", "graphkiln") or not file or file.startswith(sys.base_prefix)
+
+
+def is_random(entity: Any) -> bool:
+    """Whether a function or class draws random numbers, or makes generators."""
+    return module_of(entity).startswith("numpy.random") or (
+        isinstance(entity, type) and _is_library(entity.__module__, frozenset(("random",)))
+    )
+
+
+def is_display(entity: Any) -> bool:
+    """Whether a function or class only shows things to a person."""
+    return entity is print or _is_library(package_of(entity), _DISPLAY_MODULES)
+
+
+def is_pure(entity: Any) -> bool:
+    """Whether a function or class may run as it is, once, while tracing."""
+    if isinstance(entity, np.ufunc):
+        return "O" not in "".join(entity.types) or len(entity.types) > 1
+    package = package_of(entity)
+    if package.startswith("namedtuple_"):
+        return True
+    if not _is_library(package, _PURE_MODULES) or is_random(entity):
+        return False
+    if package == "graphkiln":
+        return True
+    if type(entity) is FunctionType and "<locals>" in entity.__code__.co_qualname:
+        # What a decorator returns hides a function of the user's.
+        return entity.__code__.co_qualname.startswith("namedtuple.")
+    return getattr(entity, "__name__", None) not in _IMPURE_NAMES
+
+
+def is_users_class(cls: type) -> bool:
+    """Whether the class may change, and its methods need converting."""
+    immutable = cls.__flags__ & IMMUTABLE_TYPE
+    return not (immutable or is_pure(cls) or is_display(cls) or is_random(cls))
+
+
+def is_dataclass_method(function: Any) -> bool:
+    """Whether `dataclasses` wrote the function, which then reads nothing but fields."""
+    while type(function) is FunctionType and package_of(function) in ("dataclasses", "reprlib"):
+        function = function.__dict__.get("__wrapped__")
+    return type(function) is FunctionType and "__create_fn__" in function.__code__.co_qualname
+
+
+def is_value(value: object) -> bool:
+    """Whether the object is immutable, and as good as any other that is equal to it."""
+    cls = type(value)
+    if cls in _VALUE_TYPES or issubclass(cls, (np.generic, np.dtype)):
+        return cls is not np.void
+    return f"{cls.__module__.partition('.')[0]}.{cls.__name__}" in _VALUE_CLASSES
+
+
+def is_singleton(value: object) -> bool:
+    """Whether the object is known by its identity, and has no state that could decide a result."""
+    cls = type(value)
+    if value is None or value is ... or value is NotImplemented or cls is bool:
+        return True
+    if issubclass(cls, (type, Enum, np.finfo, np.iinfo)) or is_display(cls):
+        return True
+    module = cls.__module__
+    if module in ("typing", "numpy.lib._index_tricks_impl", "numpy._globals"):
+        return True
+    if cls.__name__.endswith("descriptor") or cls.__name__ in _STATELESS:
+        return module in ("builtins", "collections", "_collections", "types", "operator")
+    if cls is BuiltinFunctionType and not is_namespace(getattr(value, "__self__", None)):
+        return False
+    if cls in (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum)):
+        return is_pure(value) or is_display(value) or is_dataclass_method(value)
+    return False
+
+
+_STATELESS = frozenset(("_tuplegetter", "GenericAlias", "UnionType", "itemgetter", "attrgetter"))
+
+
+def is_namespace(value: object) -> bool:
+    """Whether the built-in methods of `value` are functions, and not methods of some data."""
+    return issubclass(type(value), (ModuleType, type, np.ufunc))

@@ -1,0 +1,96 @@
+"""Inputs that share memory with one that is written.
+
+They are traced as views of a single input: the whole buffer, flat.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkiln.frontend.capture.sources import Source, call
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.values import View
+from graphkiln.frontend.values.view import Axis, Link
+from graphkiln.ir.core import Array
+from graphkiln.ir.types import DType
+
+
+class Window(NamedTuple):
+    """Where an array lies in its buffer, in elements."""
+
+    start: int
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]
+    dtype: DType
+    writeable: bool
+
+    def view(self, length: int) -> View:
+        axes = (Axis(n, ((0, step),)) for n, step in zip(self.shape, self.steps, strict=True))
+        return View((length,), (Link((length,), (self.start,), tuple(axes)),))
+
+
+class Overlap(NamedTuple):
+    """Calling it with the arrays of `sources` gives their buffer, if they lie in it as they did."""
+
+    sources: tuple[Source, ...]
+    windows: tuple[Window, ...]
+
+    def __call__(self, *arrays: Array) -> Array:
+        buffer, windows = _locate(arrays)
+        if windows != self.windows:
+            raise ValueError("the arrays overlap in another way")
+        return buffer
+
+    @property
+    def buffer(self) -> Source:
+        return call(self, *self.sources, name=f"the memory of {self.sources[0]}")
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _locate(arrays: Sequence[Array]) -> tuple[Array, tuple[Window, ...]]:
+    size = arrays[0].itemsize
+    bounds = [np.lib.array_utils.byte_bounds(array) for array in arrays]
+    low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
+    windows = []
+    for array in arrays:
+        start, *steps = (_address(array) - low, *array.strides)
+        if type(array) is not np.ndarray or array.dtype != arrays[0].dtype:
+            raise ValueError("their dtypes differ")
+        if any(offset % size for offset in (start, *steps)):
+            raise ValueError("their elements overlap in part")
+        steps = [step // size for step in steps]
+        flags = array.flags
+        windows.append(Window(start // size, array.shape, (*steps,), array.dtype, flags.writeable))
+    anchor = next((array for array in arrays if array.flags.writeable), arrays[0])
+    before = (_address(anchor) - low) // size
+    first = np.lib.stride_tricks.as_strided(anchor, (before + 1,), (-size,))[before:]
+    return np.lib.stride_tricks.as_strided(first, ((high - low) // size,), (size,)), (*windows,)
+
+
+def find_overlaps(arrays: dict[Source, Array], written: set[Source]) -> list[Overlap]:
+    """The groups of arrays whose ranges of addresses chain up with that of a written one."""
+    overlaps: list[Overlap] = []
+    left = dict(arrays)
+    for start in arrays:
+        if start not in written or start not in left:
+            continue
+        group = [(start, left.pop(start))]
+        for _, member in group:
+            touching = [source for source in left if np.may_share_memory(member, left[source])]
+            group += [(source, left.pop(source)) for source in touching]
+        if len(group) > 1:
+            sources, members = zip(*group, strict=True)
+            try:
+                overlaps.append(Overlap(sources, _locate(members)[1]))
+            except ValueError as reason:
+                raise TraceError(
+                    f"{sources[0]} is written to and shares memory with {sources[1]}, but {reason}",
+                    "Pass a copy of one of them.",
+                ) from None
+    return overlaps

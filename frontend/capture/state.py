@@ -1,0 +1,155 @@
+"""Outer state under control flow: what an arm or a loop's body changed, and putting it back."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from types import CellType
+from typing import Any, NamedTuple, TypeAlias
+
+from graphkiln.frontend.capture.active import current_capture
+from graphkiln.frontend.capture.containers import Collection
+from graphkiln.frontend.capture.objects import fields_of
+from graphkiln.frontend.capture.stand_ins import real_of
+from graphkiln.frontend.capture.tables import MISSING, CellTable, Table
+
+__all__ = ["MISSING", "Place", "changes", "held", "snapshot"]
+
+_WHOLE = object()
+
+
+class _Fields:
+    """The attributes of an object that the trace made, and holds through a stand-in."""
+
+    def __init__(self, instance: Any) -> None:
+        self.instance = real_of(instance)
+
+    def __hash__(self) -> int:
+        return id(self.instance)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Fields) and other.instance is self.instance
+
+    def name(self, key: str) -> str:
+        return f"{type(self.instance).__name__}.{key}"
+
+    def changed(self) -> dict[Any, Any]:
+        return fields_of(self.instance)
+
+    def original(self, key: str) -> Any:
+        return MISSING
+
+    def get(self, key: str) -> Any:
+        return self.changed().get(key, MISSING)
+
+    def set(self, key: str, value: Any) -> None:
+        if value is not MISSING:
+            object.__setattr__(self.instance, key, value)
+        elif key in self.changed():
+            object.__delattr__(self.instance, key)
+
+
+class _Positions(NamedTuple):
+    """The items of an outer list, set or deque."""
+
+    collection: Collection
+
+    def name(self, key: Any) -> str:
+        source = self.collection.source
+        return source.name if key is _WHOLE else f"{source}[{key}]"
+
+    def get(self, key: Any) -> Any:
+        items = self.collection.opened()
+        return items.copy() if key is _WHOLE else items[key]
+
+    def set(self, key: Any, value: Any) -> None:
+        if key is _WHOLE:
+            self.collection.refill(value)
+        else:
+            self.collection.opened()[key] = value
+
+
+class Place(NamedTuple):
+    holder: Table | _Fields | _Positions
+    key: Any
+
+    @property
+    def whole(self) -> bool:
+        """Whether the value is a copy of a whole list or set."""
+        return self.key is _WHOLE
+
+    @property
+    def cell(self) -> CellType | None:
+        return self.holder.cell if isinstance(self.holder, CellTable) else None
+
+    def get(self) -> Any:
+        return self.holder.get(self.key)
+
+    def set(self, value: Any) -> None:
+        self.holder.set(self.key, value)
+
+    def __str__(self) -> str:
+        return self.holder.name(self.key)
+
+
+Snapshot: TypeAlias = dict[Any, Any]
+
+
+def snapshot() -> Snapshot:
+    capture = current_capture()
+    if capture is None:
+        return {}
+    holders = [*capture.tables.values(), *map(_Fields, capture.own_objects.values())]
+    state: Snapshot = {x: x.changed() for x in holders if not _is_argument(x)}
+    for collection in capture.collections:
+        if not collection.private and collection.base is not tuple:
+            state[collection] = collection.current()
+    return state
+
+
+def _is_argument(holder: Table | _Fields) -> bool:
+    """Traced code holds an argument's dict as a real one, like a dict of its own."""
+    return isinstance(holder, Table) and holder.private
+
+
+def changes(before: Snapshot) -> list[tuple[Place, Any, Any]]:
+    """Each place that is not as it was at the snapshot, with its old and new values."""
+    found: list[tuple[Place, Any, Any]] = []
+    for holder, now in snapshot().items():
+        if isinstance(holder, Collection):
+            found += _changed_items(holder, before.get(holder, (None, [])))
+        elif holder in before or isinstance(holder, Table):
+            then = before.get(holder, {})
+            for key in then | now:
+                old = then[key] if key in then else holder.original(key)
+                if (new := holder.get(key)) is not old:
+                    found.append((Place(holder, key), old, new))
+    return found
+
+
+def _changed_items(collection: Collection, then: Any) -> Iterator[tuple[Place, Any, Any]]:
+    if collection.items is None:
+        return
+    old = collection.found + then[1] if then[0] is None else then[0]
+    new, positions = list(collection.items), _Positions(collection)
+    if len(old) == len(new) and all(map(operator.is_, old, new)):
+        return
+    if len(old) != len(new) or collection.base is set:
+        kind = set if collection.base is set else list
+        yield Place(positions, _WHOLE), kind(old), kind(new)
+    else:
+        pairs = enumerate(zip(old, new, strict=True))
+        yield from ((Place(positions, k), x, y) for k, (x, y) in pairs if x is not y)
+
+
+def held() -> Iterator[Any]:
+    """The objects that traced code can reach through stand-ins and may change directly."""
+    if (capture := current_capture()) is None:
+        return
+    for table in capture.tables.values():
+        yield from [table.values] if table.private else table.changed().values()
+    for collection in capture.collections:
+        yield from [collection.items] if collection.private else collection.items or ()
+        yield from collection.appended
+    for instance in capture.own_objects.values():
+        yield from fields_of(real_of(instance)).values()

@@ -1,0 +1,1 @@
+"""`gk.function`: traces a Python function once for each signature, and calls the compiled code."""

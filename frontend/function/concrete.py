@@ -1,0 +1,222 @@
+"""A function with the types of its arguments fixed."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from graphkiln.codegen.call.dispatcher import Dispatcher
+from graphkiln.frontend import structure
+from graphkiln.frontend.capture import library, runtime
+from graphkiln.frontend.capture.active import current_capture
+from graphkiln.frontend.capture.sources import Parameters
+from graphkiln.frontend.capture.wrapper import Wrapper
+from graphkiln.frontend.function import reports, stages, templates
+from graphkiln.frontend.function.operations import FunctionDef, Graph
+from graphkiln.frontend.function.options import Options
+from graphkiln.frontend.function.parameters import ParameterList
+from graphkiln.frontend.function.specialization import Specialization
+from graphkiln.frontend.function.standalone import standalone_module
+from graphkiln.frontend.function.traces import Caller, Traces
+from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.tensor import unwrap
+from graphkiln.ir.core import Module
+from graphkiln.ir.target import Target
+
+
+class ConcreteFunction(Wrapper):
+    """One graph of a function. If a value that it captured changes, it is traced again.
+
+    Arguments that were traced as Python values may be left out of a call.
+    """
+
+    __slots__ = (
+        "__call__",
+        "__weakref__",
+        "_bound",
+        "_caller",
+        "_latest",
+        "_template",
+        "_traces",
+        "python_function",
+    )
+    __call__: Callable[..., Any]
+
+    def __init__(
+        self, traces: Traces, template: Parameters, bound: tuple[Any, ...], traced: Specialization
+    ) -> None:
+        self._traces = traces
+        self._template = template
+        self._bound = bound
+        self._latest = traced
+        names = traces.parameter_list.positional[: len(bound)]
+        presets = {name: x for name, x in template.items() if not templates.specs_in(x)}
+        presets |= dict(zip(names, bound, strict=False))
+        self.python_function = functools.partial(
+            _inline, traces.function, _arrange(traces.parameter_list), presets, *bound
+        )
+        self._caller = Caller(traces, Dispatcher(self._miss, self._publish), template, presets)
+
+    def _publish(self, call: Callable[..., Any]) -> None:
+        self.__call__ = functools.partial(call, *self._bound) if self._bound else call
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current_capture() is not None:
+            return self.python_function(*args[len(self._bound) :], **kwargs)
+        return self._caller.call(args, kwargs)
+
+    @property
+    def _specialization(self) -> Specialization:
+        """The trace that is right for the captured values as they are now."""
+        if self._latest.violation(self._template, self._template):
+            self._latest, _ = self._traces.specialization(
+                self._template, self._template, will_run=False
+            )
+        return self._latest
+
+    @property
+    def name(self) -> str:
+        return self._latest.module.entry.name
+
+    @property
+    def errors(self) -> Mapping[str, Callable[[str], BaseException]]:
+        """What makes the exception of a run-time check, by the check's `error`."""
+        return self._specialization.errors
+
+    @property
+    def graph(self) -> Graph:
+        return Graph(self._specialization.module)
+
+    @property
+    def inputs(self) -> list[Any]:
+        return self.graph.inputs
+
+    @property
+    def outputs(self) -> list[Any]:
+        return self.graph.outputs
+
+    @property
+    def function_def(self) -> FunctionDef:
+        return FunctionDef(self._specialization.module)
+
+    @property
+    def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments, with a named TensorSpec for each array."""
+
+        def named(name: str, leaf: Any) -> Any:
+            spec = unwrap(leaf)
+            if isinstance(spec, TensorSpec):
+                return TensorSpec(spec.shape, spec.dtype, spec.name or name)
+            return leaf
+
+        declared = {
+            name: structure.map_leaves(functools.partial(named, name), value)
+            for name, value in self._template.items()
+        }
+        args, kwargs = self._traces.parameter_list.spread(declared)
+        return args[len(self._bound) :], kwargs
+
+    @property
+    def structured_outputs(self) -> Any:
+        return self._specialization.returned.structured
+
+    def dump(self, stage: str, target: Target | str | None = None) -> str:
+        """The text of one stage, compiled for `target` or else for this machine."""
+        return stages.dump(self._specialization, stage, target)
+
+    def standalone_module(self) -> Module:
+        """The graph for use without Python, with the captured arrays as constants."""
+        return standalone_module(self._specialization, self._template)
+
+    def pretty_printed_signature(self, verbose: bool = True) -> str:
+        traced = self._specialization
+        text = reports.signature_text(self._traces.parameter_list.name, self._template, traced)
+        return reports.pretty_signature(text, traced, verbose)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a ConcreteFunction cannot be pickled: pickle the Function that made it")
+
+    def __str__(self) -> str:
+        return f"ConcreteFunction {self.pretty_printed_signature()}"
+
+    def __repr__(self) -> str:
+        return f"<ConcreteFunction {self.pretty_printed_signature(verbose=False)}>"
+
+
+def _inline(
+    function: Callable[..., Any],
+    arrange: Callable[..., tuple[Any, Any]],
+    presets: Parameters,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Call the Python function, from inside another trace, with what the call leaves out."""
+    args, kwargs = arrange(args, kwargs, presets)
+    return runtime.callee(function)(*args, **kwargs)
+
+
+def _arrange(parameter_list: ParameterList) -> Callable[..., tuple[Any, Any]]:
+    def arrange(args: Any, kwargs: Any, presets: Parameters) -> tuple[Any, Any]:
+        return parameter_list.spread({**presets, **parameter_list.bind(args, kwargs, partial=True)})
+
+    return arrange
+
+
+class Concretes:
+    """What a Function holds once it has been used."""
+
+    def __init__(
+        self, function: Callable[..., Any], options: Options, dispatcher: Dispatcher
+    ) -> None:
+        self.traces = Traces(function, options)
+        self._signature = self._declared(options)
+        self.caller = Caller(self.traces, dispatcher, self._signature, {})
+        self._made: weakref.WeakValueDictionary[object, ConcreteFunction]
+        self._made = weakref.WeakValueDictionary()
+
+    def _declared(self, options: Options) -> Parameters | None:
+        if options.input_signature is None:
+            return None
+        parameter_list = self.traces.parameter_list
+        declared = parameter_list.bind(
+            (*[None] * options.is_method, *options.input_signature), {}, partial=True
+        )
+        if options.is_method:
+            del declared[parameter_list.positional[0]]
+        return declared
+
+    def get(
+        self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> ConcreteFunction:
+        traces, signature = self.traces, self._signature or {}
+        given = traces.parameter_list.bind((*bound, *args), kwargs, partial=True)
+        parameters = traces.parameter_list.complete(given, signature)
+        parameters = templates.conform(traces.parameter_list.name, parameters, signature)
+        receiver = traces.receiver(parameters)
+        template = {
+            name: value if name == receiver else signature.get(name) or templates.template_of(value)
+            for name, value in parameters.items()
+        }
+        for name in signature:
+            if templates.specs_in(parameters[name]):
+                parameters[name] = signature[name]
+        traced, _ = traces.specialization(parameters, template, will_run=False)
+        leaves = structure.flatten({k: x for k, x in template.items() if k != receiver})[0]
+        objects = (x for x in map(unwrap, leaves) if library.is_users_class(type(x)) or callable(x))
+        key = (traced, len(bound), id(parameters.get(receiver or "")), *map(id, objects))
+        with traces.lock:
+            if (concrete := self._made.get(key)) is None:
+                concrete = self._made[key] = ConcreteFunction(traces, template, bound, traced)
+        return concrete
+
+    def signatures(self, verbose: bool) -> str:
+        return "\n\n".join(
+            reports.pretty_signature(record.signature, record.specialization, verbose)
+            for record in self.traces.records
+        )
+
+    def explain(self) -> str:
+        return reports.explain(self.traces.parameter_list.name, self.traces.records)

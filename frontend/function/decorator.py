@@ -1,0 +1,215 @@
+"""The decorator, and what it makes. The tracer is imported at the first call."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, overload
+
+from graphkiln.codegen.call.dispatcher import Dispatcher
+from graphkiln.frontend import structure
+from graphkiln.frontend.autograph.lines import source_lines
+from graphkiln.frontend.capture.active import current_capture
+from graphkiln.frontend.capture.wrapper import Wrapper
+from graphkiln.frontend.function import eager
+from graphkiln.frontend.function.options import Options
+from graphkiln.frontend.specs import TensorSpec
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.function.concrete import ConcreteFunction, Concretes
+
+
+class Function(Wrapper):
+    """A Python function that runs as compiled code, with one graph for each signature."""
+
+    # `__call__` is a slot that holds the dispatcher's builtin, so a call enters no Python frame.
+    __slots__ = (
+        "__call__",
+        "__dict__",
+        "__weakref__",
+        "_dispatcher",
+        "_options",
+        "_state",
+        "python_function",
+    )
+    __call__: Callable[..., Any]
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, python_function: Callable[..., Any], options: Options) -> None:
+        if not callable(python_function):
+            raise TypeError(f"gk.function needs a callable, not {type(python_function).__name__}")
+        self.python_function = python_function
+        self._options = options
+        self._state: dict[None, Concretes] = {}
+        self.__name__ = self.__qualname__ = type(python_function).__name__
+        is_plain = isinstance(python_function, FunctionType)
+        functools.update_wrapper(self, python_function, updated=("__dict__",) if is_plain else ())
+        if isinstance(python_function, FunctionType):
+            # The file may be edited before the first call.
+            source_lines(python_function.__code__, python_function.__globals__)
+        self._dispatcher = Dispatcher(self._miss, self._publish)
+        eager.FUNCTIONS.add(self)
+
+    def _publish(self, call: Callable[..., Any]) -> None:
+        self.__call__ = self.python_function if eager.functions_run_eagerly() else call
+
+    def refresh_call(self) -> None:
+        self._publish(self._dispatcher.call)
+
+    @property
+    def _concretes(self) -> Concretes:
+        if not self._state:
+            from graphkiln.frontend.function.concrete import Concretes
+
+            # Of several threads that come here at once, `setdefault` picks one.
+            self._state.setdefault(
+                None, Concretes(self.python_function, self._options, self._dispatcher)
+            )
+        return self._state[None]
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (capture := current_capture()) is not None:
+            return capture.calls.callee(self.python_function)(*args, **kwargs)
+        return self._concretes.caller.call(args, kwargs)
+
+    @property
+    def input_signature(self) -> tuple[Any, ...] | None:
+        signature = self._options.input_signature
+        return None if signature is None else tuple(signature)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The graph for these arguments, of which arrays may be given as TensorSpecs."""
+        return self._concretes.get((), args, kwargs)
+
+    def experimental_get_tracing_count(self) -> int:
+        return self._concretes.traces.count
+
+    def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
+        return self._concretes.signatures(verbose)
+
+    def explain(self) -> str:
+        """Each trace and why it happened, with its kernels, memory and calls back into Python."""
+        return self._concretes.explain()
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if isinstance(self.python_function, FunctionType):
+            self._options = self._options._replace(is_method=True)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        if not self._options.is_method:
+            if not isinstance(self.python_function, FunctionType):
+                return self
+            self._options = self._options._replace(is_method=True)
+        return BoundFunction(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if that leads here, as for a plain function. Traces are made again."""
+        found: Any = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        by_value = "cloudpickle" in sys._getframe(1).f_globals.get("__name__", "")
+        if found is self and not by_value:
+            return self.__qualname__
+        # The function may refer to this object, so it is pickled as state and not as an argument.
+        return object.__new__, (Function,), (self.python_function, self._options)
+
+    def __setstate__(self, state: tuple[Callable[..., Any], Options]) -> None:
+        Function.__init__(self, *state)
+
+    def __repr__(self) -> str:
+        return f"<gk.Function {self.__qualname__}>"
+
+
+class BoundFunction(functools.partial[Any], Wrapper):
+    """A decorated method of one object. All objects of a class share the method's traces."""
+
+    __slots__ = ()
+    func: Function
+
+    @property
+    def python_function(self) -> Callable[..., Any]:  # type: ignore[override]
+        return MethodType(self.func.python_function, self.args[0])
+
+    @property
+    def __self__(self) -> Any:
+        return self.args[0]
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        return self.func._concretes.get(self.args, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return self.python_function if name == "__wrapped__" else getattr(self.func, name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundFunction) and self.python_function == other.python_function
+
+    def __hash__(self) -> int:
+        return hash(self.python_function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundFunction, (self.func, *self.args)
+
+
+@overload
+def function(
+    func: Callable[..., Any],
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool | None = None,
+    experimental_implements: str | None = None,
+    *,
+    fastmath: bool = False,
+) -> Function: ...
+
+
+@overload
+def function(
+    func: None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool | None = None,
+    experimental_implements: str | None = None,
+    *,
+    fastmath: bool = False,
+) -> Callable[[Callable[..., Any]], Function]: ...
+
+
+def function(
+    func: Callable[..., Any] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool | None = None,
+    experimental_implements: str | None = None,
+    *,
+    fastmath: bool = False,
+) -> Any:
+    """Compile `func`, and all that it calls, to native code. It is always compiled.
+
+    `input_signature` has a TensorSpec, or a structure of them, for each leading parameter.
+    With `autograph=False`, `if` and loops are left as Python, and cannot depend on array values.
+    `reduce_retracing` says when a size or number that changes becomes a run-time value: at its
+    second value if True, after three if None, and never if False.
+    `fastmath` lets floating-point arithmetic be reordered.
+    """
+    if input_signature is not None and not _is_signature(input_signature):
+        raise TypeError(
+            "input_signature must be a list or tuple of TensorSpecs, which may be nested, "
+            f"not {input_signature!r}"
+        )
+    options = Options(
+        input_signature, bool(autograph), reduce_retracing, experimental_implements, bool(fastmath)
+    )
+    return functools.partial(Function, options=options) if func is None else Function(func, options)
+
+
+def _is_signature(value: object) -> bool:
+    leaves, _ = structure.flatten(value)
+    return isinstance(value, (list, tuple)) and all(isinstance(x, TensorSpec) for x in leaves)

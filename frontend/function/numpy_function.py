@@ -1,0 +1,159 @@
+"""`gk.numpy_function`: a call from compiled code to any Python function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphkiln.frontend.capture.active import current_capture, untraced
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.tensor import unwrap, wrap
+from graphkiln.frontend.trace import current_trace
+from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, as_size
+from graphkiln.ir.core import Array
+from graphkiln.ir.sizes import Size, evaluate, symbols_of
+from graphkiln.ir.types import INT64, TensorType
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.capture.context import Capture
+
+
+def numpy_function(
+    func: Callable[..., Any],
+    inp: Sequence[Any],
+    Tout: Any,
+    stateful: bool = True,
+    name: str | None = None,
+) -> Any:
+    """Call `func` on copies of `inp` as NumPy values, in each call, and give Tensors.
+
+    `Tout` is a dtype or a TensorSpec, or a list of them for a function with several results or
+    none. Where it gives only a dtype, the rank is found by calling `func` while tracing.
+    """
+    several = isinstance(Tout, (list, tuple))
+    declared = [
+        x if isinstance(x, TensorSpec) else TensorSpec((), x).dtype
+        for x in (Tout if several else [Tout])
+        if x is not None
+    ]
+    label = name or str(getattr(func, "__name__", "function"))
+
+    def results_of(function: Callable[..., Any], arguments: Sequence[Any]) -> list[Array]:
+        results = function(*arguments)
+        return _checked(label, results if several else [results], declared)
+
+    arguments, capture = list(map(unwrap, inp)), current_capture()
+    if capture is None or current_trace() is None:
+        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+        results: Sequence[Any] = results_of(func, copies)
+    else:
+        operands: list[Traced] = []
+        unpack = capture.callbacks.pack((func, arguments), operands)
+        results = _traced_call(
+            capture, label, lambda arrays: results_of(*unpack(arrays)), operands, declared
+        )
+    tensors = list(map(wrap, results))
+    return tensors if several else next(iter(tensors), None)
+
+
+def _checked(name: str, results: Any, declared: Sequence[Any]) -> list[Array]:
+    if not declared:
+        return []
+    if len(declared) == 1 and not isinstance(results, (list, tuple)):
+        results = [results]
+    if not isinstance(results, (list, tuple)) or len(results) != len(declared):
+        raise ValueError(f"{name} must return {len(declared)} values, as Tout says")
+    arrays = []
+    for result, spec in zip(results, declared, strict=True):
+        array, dtype = np.asarray(result), getattr(spec, "dtype", spec)
+        if not np.can_cast(array.dtype, dtype, "same_kind"):
+            raise TypeError(f"{name} returned {array.dtype}, where Tout says {dtype}")
+        arrays.append(array := array.astype(dtype))
+        if isinstance(spec, TensorSpec) and not spec.is_compatible_with(array):
+            raise ValueError(f"{name} returned the shape {array.shape}, where Tout says {spec}")
+    return arrays
+
+
+def _traced_call(
+    capture: Capture,
+    name: str,
+    run: Callable[[Sequence[Array]], list[Array]],
+    operands: Sequence[Traced],
+    declared: Sequence[Any],
+) -> list[TracedArray]:
+    """Results of unknown size take two callbacks: one calls and tells the sizes, one fetches."""
+    callbacks, key = capture.callbacks, object()
+    specs, first = _specs(capture, name, run, operands, declared)
+    unknown = [
+        (k, axis)
+        for k, spec in enumerate(specs)
+        for axis, size in enumerate(spec.shape)
+        if not isinstance(size, int)
+    ]
+    state = callbacks.state
+
+    def call(*arrays: Array) -> list[Array]:
+        results = run(arrays)
+        if [x.ndim for x in results] != [len(spec.shape) for spec in specs]:
+            raise TraceError(
+                f"{name} returned an array of another rank than when it was traced",
+                "Give Tout as a TensorSpec, and make the function always return that rank.",
+            )
+        return results
+
+    call_once = callbacks.once_per_call(call, first)
+    shapes: list[list[Any]] = [list(spec.shape) for spec in specs]
+    if unknown:
+
+        def measure(*arrays: Array) -> list[int]:
+            results = state.made[key] = call_once(*arrays)
+            return [results[k].shape[axis] for k, axis in unknown]
+
+        sizes = callbacks.add(name, measure, operands, [TensorType((), INT64)] * len(unknown))
+        for (k, axis), value in zip(unknown, sizes.results, strict=True):
+            shapes[k][axis] = as_size(TracedNumber(value))
+    types = [TensorType(tuple(x), spec.dtype) for x, spec in zip(shapes, specs, strict=True)]
+    if unknown:
+        op = callbacks.add(name, lambda: state.made.pop(key), (), types)
+    else:
+        op = callbacks.add(name, call_once, operands, types)
+    return list(map(TracedArray.of, op.results))
+
+
+def _specs(
+    capture: Capture,
+    name: str,
+    run: Callable[[Sequence[Array]], list[Array]],
+    operands: Sequence[Traced],
+    declared: Sequence[Any],
+) -> tuple[Sequence[TensorSpec], list[Array] | None]:
+    """The results' specs, and the results of the call being traced if finding those gave them."""
+    if all(isinstance(spec, TensorSpec) for spec in declared):
+        return declared, None
+    arrays = capture.callbacks.rehearse(operands)
+    capture.callbacks.enter()
+    try:
+        with untraced():
+            results = run([_made_up(x) for x in operands] if arrays is None else arrays)
+    except Exception as error:
+        if arrays is not None:
+            raise
+        raise TraceError(
+            f"the rank of what {name} returns is not known, and on made-up arguments it raised "
+            f"{error!r}",
+            "Give Tout as a TensorSpec.",
+        ) from error
+    specs = [
+        spec if isinstance(spec, TensorSpec) else TensorSpec([None] * result.ndim, spec)
+        for spec, result in zip(declared, results, strict=True)
+    ]
+    return specs, None if arrays is None else results
+
+
+def _made_up(operand: Traced) -> Array:
+    shape: Sequence[Size] = operand.type.shape
+    sizes = [evaluate(size, dict.fromkeys(symbols_of(shape), 3)) for size in shape]
+    return np.ones(sizes, operand.type.dtype)

@@ -1,0 +1,99 @@
+"""Describes traces to a person."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from graphkiln.frontend import structure
+from graphkiln.frontend.capture import library
+from graphkiln.frontend.capture.inputs import Input, describe
+from graphkiln.frontend.capture.sources import Parameters
+from graphkiln.frontend.function.specialization import Specialization
+from graphkiln.frontend.function.templates import template_of
+from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.tensor import unwrap
+from graphkiln.ir import kernel
+from graphkiln.ir.signature import Signature
+
+
+class Record(NamedTuple):
+    number: int
+    reason: str
+    signature: str
+    specialization: Specialization
+
+
+def _input_text(input_: Input) -> str:
+    shape, dtype = input_.type
+    declared = zip(input_.declared, shape, strict=True)
+    return repr(
+        TensorSpec([None if spelt == "" else spelt for spelt, _ in declared], dtype)
+    ).replace(", name=None", "")
+
+
+def _value_text(value: Any) -> str:
+    parts = structure.children(value)
+    if parts is None:
+        value = unwrap(template_of(value))
+        if isinstance(value, TensorSpec):
+            return f"TensorSpec(shape={value.shape}, dtype={value.dtype})"
+        return reprlib.repr(value) if library.is_value(value) or value is None else describe(value)
+    if len(parts) > 8:
+        return f"a {type(value).__name__} of {len(parts)}"
+    if type(value) in (tuple, list):
+        items = ", ".join(map(_value_text, parts.values()))
+        return f"({items})" if type(value) is tuple else f"[{items}]"
+    items = ", ".join(f"{key}={_value_text(part)}" for key, part in parts.items())
+    return f"{type(value).__name__}({items})"
+
+
+def signature_text(name: str, parameters: Parameters, specialization: Specialization) -> str:
+    inputs = {input_.source.name: input_ for input_ in specialization.inputs if input_.argument}
+    texts = (
+        f"{key}: {_input_text(inputs[key])}" if key in inputs else f"{key}={_value_text(value)}"
+        for key, value in parameters.items()
+    )
+    return f"{name}({', '.join(texts)})"
+
+
+def pretty_signature(signature: str, specialization: Specialization, verbose: bool) -> str:
+    if not verbose:
+        return signature
+    lines = [signature, f"  Returns: {_value_text(specialization.returned.structured)}"]
+    captured = (x for x in specialization.inputs if not x.argument)
+    lines += [f"  Captures {input_.source}: {_input_text(input_)}" for input_ in captured]
+    return "\n".join(lines)
+
+
+def explain(name: str, records: Sequence[Record]) -> str:
+    if not records:
+        return f"{name} has not been traced yet."
+    lines = []
+    for record in records:
+        lines.append(f"Trace {record.number}: {record.signature}")
+        lines += [f"  {line}" for line in _details(record)]
+    return "\n".join(lines)
+
+
+def _details(record: Record) -> Iterator[str]:
+    from graphkiln.codegen.targets import jit_target
+    from graphkiln.lowering.pipeline import lower
+
+    traced, target = record.specialization, jit_target()
+    yield f"why: {record.reason}"
+    lists = {
+        "taken at run time": traced.varying,
+        "captured": [x.source for x in traced.inputs if not x.argument],
+        "written in place": [x.source for x in traced.inputs if x.written],
+        "stores on each call to": traced.epilogue.stores,
+        "calls back into Python": [key.rpartition("_")[0] for key in traced.callbacks.functions],
+    }
+    for label, items in lists.items():
+        if items:
+            yield f"{label}: {', '.join(dict.fromkeys(map(str, items)))}"
+    kernels = lower(traced.module, target, to="kernel")
+    count = sum(op.kind is kernel.launch for op in kernels.entry.body.walk())
+    workspace = Signature.of(lower(kernels, target).entry).workspace_bytes
+    yield f"kernels: {count}; workspace memory: {workspace} bytes; guards: {len(traced.guards)}"

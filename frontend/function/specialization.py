@@ -1,0 +1,143 @@
+"""One trace of a function: its graph, when it applies, and how it is called."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from graphkiln.codegen.call.plan import Binding, CallPlan, Output, PlanBuilder
+from graphkiln.frontend.autograph.converter import Converted
+from graphkiln.frontend.capture.callbacks import Callback, CallState
+from graphkiln.frontend.capture.context import declared_spec
+from graphkiln.frontend.capture.guards import Guard
+from graphkiln.frontend.capture.inputs import Input
+from graphkiln.frontend.capture.overlap import find_overlaps
+from graphkiln.frontend.capture.sources import Loader, Parameters, Source
+from graphkiln.frontend.capture.variability import Site
+from graphkiln.frontend.errors import mirrored
+from graphkiln.ir.core import Module, Value
+from graphkiln.ir.signature import Failure
+from graphkiln.ir.sizes import Size
+
+if TYPE_CHECKING:
+    from graphkiln.codegen.executable import Executable
+
+
+class Epilogue(NamedTuple):
+    """What a call does in Python around the compiled code. See `Results` for the fields."""
+
+    needed: tuple[Source, ...]
+    outputs: tuple[tuple[Output, Source], ...]
+    arrays: Mapping[Source, Source]
+    stores: tuple[Source, ...]
+    returned: Source
+
+
+class CallbackTable(NamedTuple):
+    functions: Mapping[str, Callback]
+    outer: tuple[Source, ...]
+    state: CallState
+
+
+class Returned(NamedTuple):
+    """The result as data. `values` has one for each leaf, unless there is an `obstacle` to that."""
+
+    structured: Any
+    values: tuple[Value, ...]
+    obstacle: str | None
+
+
+class Specialization:
+    """It refers to no argument of the call that was traced, so it keeps none alive."""
+
+    def __init__(
+        self,
+        *,
+        module: Module,
+        parameters: tuple[str, ...],
+        guards: tuple[Guard, ...],
+        inputs: tuple[Input, ...],
+        epilogue: Epilogue,
+        callbacks: CallbackTable,
+        returned: Returned,
+        errors: Mapping[str, Callable[[str], BaseException]],
+        varying: tuple[Site, ...],
+        converted: tuple[Converted, ...],
+    ) -> None:
+        self.module = module
+        self.parameters = parameters
+        self.guards = guards
+        self.inputs = inputs
+        self.epilogue = epilogue
+        self.callbacks = callbacks
+        self.returned = returned
+        self.errors = errors
+        self.varying = varying
+        self.converted = converted
+        self._executable: Executable | None = None
+
+    def violation(self, parameters: Parameters, template: Parameters | None) -> str | None:
+        """In words, why this trace does not serve a call. None if it does."""
+        if tuple(parameters) != self.parameters:
+            return f"the parameters are {', '.join(parameters)}, not {', '.join(self.parameters)}"
+        for guard in self.guards:
+            if problem := guard.violation(parameters):
+                return problem
+        sizes: dict[Size, int] = {}
+        for input_ in self.inputs:
+            if problem := input_.violation(parameters, sizes):
+                return problem
+            spec = input_.argument and template and declared_spec(input_.source, template)
+            if spec and spec.shape != input_.declared:
+                return f"{input_.source} is declared as {spec}"
+        if written := {input_.source for input_ in self.inputs if input_.written}:
+            objects = {input_.source: input_.source.fetch(parameters) for input_ in self.inputs}
+            arrays = {source: x for source, x in objects.items() if isinstance(x, np.ndarray)}
+            for overlap in find_overlaps(arrays, written):
+                return f"{overlap.sources[0]} shares memory with {overlap.sources[1]}"
+        return None
+
+    def executable(self) -> Executable:
+        if self._executable is None:
+            from graphkiln.codegen.executable import load
+            from graphkiln.codegen.targets import jit_target
+            from graphkiln.lowering.pipeline import lower
+
+            target = jit_target()
+            self._executable = load(lower(self.module, target), target)
+        return self._executable
+
+    def plan(self, plan: PlanBuilder, definitions: Mapping[str, Source]) -> CallPlan:
+        load, epilogue, callbacks = Loader(plan, definitions), self.epilogue, self.callbacks
+        for guard in self.guards:
+            guard.add_to(load)
+        bindings = [Binding(load(x.source), x.form, x.axes, x.exact_layout) for x in self.inputs]
+        for source in epilogue.needed:
+            load(source)
+        if callbacks.outer:
+            plan.call(callbacks.state.enter, *map(load, callbacks.outer))
+        registers = plan.run(bindings, [output for output, _ in epilogue.outputs])
+        load.registers.update(zip((x for _, x in epilogue.outputs), registers, strict=True))
+        if callbacks.functions:
+            plan.call(callbacks.state.leave)
+        for placeholder, source in epilogue.arrays.items():
+            load.registers[placeholder] = load(source)
+        for source in epilogue.stores:
+            load(source)
+        fail = functools.partial(_raise_failure, self.errors)
+        return plan.finish(load(epilogue.returned), fail, callbacks.functions)
+
+
+def _raise_failure(
+    errors: Mapping[str, Callable[[str], BaseException]], failure: Failure, details: tuple[Any, ...]
+) -> NoReturn:
+    make, message = errors[failure.error], failure.message.format(*details)
+    if isinstance(make, type):
+        raise mirrored(make, message, location=failure.location)
+    error = make(message)
+    if failure.location:
+        error.add_note(f"Raised at {failure.location}")
+    raise error

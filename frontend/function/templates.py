@@ -1,0 +1,111 @@
+"""Arguments that are declared ahead of a call: by `input_signature`, or for a concrete function.
+
+A template has the arguments' structure, with a TensorSpec in the place of each array.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphkiln.frontend import structure
+from graphkiln.frontend.capture import library
+from graphkiln.frontend.capture.guards import same_constant
+from graphkiln.frontend.capture.inputs import describe, native
+from graphkiln.frontend.capture.sources import Parameters
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
+from graphkiln.ir.types import DTYPE_NAMES
+
+
+class SignatureError(TraceError, TypeError, ValueError):
+    """An argument does not fit what was declared. TensorFlow has raised both built-in types."""
+
+
+def template_of(value: Any) -> Any:
+    def declare(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return wrap(declare(unwrap(leaf)))
+        if isinstance(leaf, (np.ndarray, np.generic)) and native(leaf.dtype) in DTYPE_NAMES:
+            return TensorSpec(leaf.shape, native(leaf.dtype))
+        return leaf
+
+    return structure.map_leaves(declare, value)
+
+
+def specs_in(template: Any) -> list[TensorSpec]:
+    leaves = map(unwrap, structure.flatten(template)[0])
+    return [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
+
+
+def conform(function: str, given: Parameters, template: Parameters) -> dict[str, Any]:
+    """`given`, with lists and Python numbers made arrays where the template asks for arrays.
+
+    Whatever needs no conversion stays the same object.
+    """
+    matcher = _Matcher(function)
+    return {
+        name: matcher.match(name, value, template[name]) if name in template else value
+        for name, value in given.items()
+    }
+
+
+class _Matcher:
+    def __init__(self, function: str) -> None:
+        self._function = function
+        self._sizes: dict[str, tuple[int, str]] = {}
+
+    def _mismatch(self, path: str, problem: str) -> SignatureError:
+        return SignatureError(
+            f"the argument {path} of {self._function} does not match its signature: {problem}",
+            "Convert the argument, or declare a signature that allows it.",
+        )
+
+    def match(self, path: str, value: Any, declared: Any) -> Any:
+        if isinstance(unwrap(declared), TensorSpec):
+            return self._array(path, value, unwrap(declared))
+        expected = structure.children(declared)
+        if expected is None:
+            is_constant = library.is_value(declared) or library.is_singleton(declared)
+            if is_constant and not same_constant(value, declared):
+                raise self._mismatch(path, f"it was traced as {declared!r}, and is {value!r}")
+            return value
+        parts = structure.children(value)
+        if parts is None or parts.keys() != expected.keys():
+            shown = describe(value) if parts is None else structure.flatten(value)[1]
+            raise self._mismatch(path, f"expected {structure.flatten(declared)[1]}, got {shown}")
+        matched = {key: self.match(f"{path}[{key!r}]", parts[key], expected[key]) for key in parts}
+        if all(matched[key] is part for key, part in parts.items()):
+            return value
+        return structure.assemble(type(value), matched)
+
+    def _array(self, path: str, value: Any, spec: TensorSpec) -> Any:
+        if isinstance(value, (int, float, list, tuple)) and not isinstance(value, np.generic):
+            value = self._convert(path, value, spec)
+        array = unwrap(value)
+        if not isinstance(array, (np.ndarray, np.generic, TensorSpec)):
+            raise self._mismatch(path, f"expected {spec}, got {describe(value)}")
+        problem = f"expected {spec}, got shape {array.shape} and dtype {array.dtype}"
+        if native(array.dtype) != spec.dtype or len(array.shape) != len(spec.shape):
+            raise self._mismatch(path, problem)
+        for size, actual in zip(spec.shape, array.shape, strict=True):
+            if isinstance(size, int) and size != actual:
+                raise self._mismatch(path, problem)
+            if isinstance(size, str) and isinstance(actual, int):
+                first, where = self._sizes.setdefault(size, (actual, path))
+                if first != actual:
+                    raise self._mismatch(path, f"{problem}, but {size!r} is {first} in {where}")
+        return value
+
+    def _convert(self, path: str, value: Any, spec: TensorSpec) -> Any:
+        try:
+            found = np.asarray(value)
+            kinds = "biuf"[: "b.if".index(spec.dtype.kind.replace("u", "i")) + 1]
+            if found.size and found.dtype.kind not in kinds:
+                raise ValueError(f"it holds {found.dtype}")
+            array = np.array(value, spec.dtype)
+        except (ValueError, OverflowError) as error:
+            raise self._mismatch(path, f"expected {spec}, but {error}") from None
+        return array if array.ndim else array[()]

@@ -1,0 +1,268 @@
+"""Runs a function on traced values, and makes a Specialization of what it did."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkiln.frontend import structure
+from graphkiln.frontend.autograph.converter import underlying_function
+from graphkiln.frontend.autograph.pending import hooks
+from graphkiln.frontend.capture import guards, library
+from graphkiln.frontend.capture.active import capturing
+from graphkiln.frontend.capture.context import Capture, Settings, declared_spec
+from graphkiln.frontend.capture.functions import SourcelessFunctionMet
+from graphkiln.frontend.capture.inputs import Entry, Input, fits_a_register, is_packed
+from graphkiln.frontend.capture.overlap import find_overlaps
+from graphkiln.frontend.capture.sources import Parameters, call, fixed, parameter
+from graphkiln.frontend.capture.stand_ins import is_stand_in
+from graphkiln.frontend.capture.variability import History, Site, Variability
+from graphkiln.frontend.errors import TraceError, is_refusal, mirrored, user_location
+from graphkiln.frontend.function.parameters import ParameterList
+from graphkiln.frontend.function.results import Results
+from graphkiln.frontend.function.specialization import (
+    CallbackTable,
+    Epilogue,
+    Returned,
+    Specialization,
+)
+from graphkiln.frontend.function.templates import specs_in
+from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.tensor import unwrap
+from graphkiln.frontend.trace import Trace
+from graphkiln.frontend.values import Traced, TracedArray, as_traced
+from graphkiln.ir.core import Location
+
+
+class Request(NamedTuple):
+    """`receiver` names the parameter that is a method's `self`, which is captured as it is read."""
+
+    function: Callable[..., Any]
+    parameter_list: ParameterList
+    parameters: Parameters
+    receiver: str | None
+    settings: Settings
+    fastmath: bool
+
+
+class Outcome(NamedTuple):
+    """With an `error`, the specialization only does what the function did before it raised."""
+
+    specialization: Specialization
+    error: Exception | None
+    capture: Capture
+
+
+def trace(request: Request, history: History | None) -> Outcome:
+    """Take as run-time values all that `history` has seen change, and the function can do without."""
+    variability = Variability(history)
+    outcome = _attempt(request, variability)
+    if outcome is None:
+        assert history is not None
+        allowed: set[Site] = set()
+        for group in _groups(variability):
+            if set(variability.varying) != group:
+                trial = _attempt(request, Variability(history, allowed | group))
+                if trial is not None and trial.capture.variability.varying:
+                    allowed, outcome = allowed | group, trial
+        outcome = outcome or _attempt(request, Variability(history, allowed))
+        assert outcome is not None
+        if outcome.error is None:
+            history.needed |= set(variability.varying) - allowed
+    if history is not None:
+        history.record(outcome.capture.variability.values)
+    for collection in outcome.capture.collections:
+        collection.append_once()
+    return outcome
+
+
+def _groups(variability: Variability) -> Iterable[set[Site]]:
+    """Sites that have always been equal stand or fall together."""
+    groups: dict[object, set[Site]] = {}
+    for site in variability.varying:
+        groups.setdefault(site if site.axis is None else variability.course(site), set()).add(site)
+    return groups.values()
+
+
+def _attempt(request: Request, variability: Variability) -> Outcome | None:
+    """None if the function failed while something varied, which may be why."""
+    settings = request.settings
+    while True:
+        variability.varying.clear()
+        trace = Trace()
+        capture = Capture(trace, request.parameters, settings, variability)
+        try:
+            with trace, capturing(capture):
+                result, error = _run(request, capture)
+                overlaps = _overlaps(capture) if settings.will_run and not settings.overlaps else []
+                if not overlaps:
+                    return _conclude(request, capture, result, error)
+            settings = settings._replace(overlaps=overlaps)
+        except SourcelessFunctionMet:
+            settings = settings._replace(sourceless=True)
+        except Exception:
+            if variability.varying:
+                return None
+            for collection in capture.collections:
+                collection.append_once()
+            raise
+
+
+def _run(request: Request, capture: Capture) -> tuple[Any, Exception | None]:
+    for declared in (request.parameters, capture.settings.template):
+        specs = specs_in(
+            {name: x for name, x in (declared or {}).items() if name != request.receiver}
+        )
+        capture.trace.symbol_names.update(n for x in specs for n in x.shape if isinstance(n, str))
+    values = {
+        name: capture.value(real, parameter(name))
+        if name == request.receiver
+        else capture.argument(name, real)
+        for name, real in request.parameters.items()
+    }
+    args, kwargs = request.parameter_list.spread(values)
+    function = capture.value(request.function, fixed(request.function, request.parameter_list.name))
+    try:
+        return hooks.finish(capture.calls.callee(function)(*args, **kwargs)), None
+    except RecursionError:
+        raise mirrored(
+            RecursionError,
+            "the recursion does not end while tracing, perhaps because its depth depends on values",
+            "Write it as a loop.",
+            _definition(request.function),
+        ) from None
+    except Exception as error:
+        if is_refusal(error) or capture.variability.varying or not capture.settings.will_run:
+            raise
+        hooks.finish(None)
+        is_written = any(entry.written for entry in capture.inputs.entries)
+        if not (is_written or capture.callbacks.functions or capture.stores()):
+            raise
+        return None, error
+
+
+def _definition(function: Any) -> Location | None:
+    inner = underlying_function(function)
+    return inner and Location(inner.__code__.co_filename, inner.__code__.co_firstlineno)
+
+
+def _overlaps(capture: Capture) -> list[Any]:
+    entries = [entry for entry in capture.inputs.entries if isinstance(entry.real, np.ndarray)]
+    written = {entry.input.source for entry in entries if entry.written}
+    return find_overlaps({entry.input.source: entry.real for entry in entries}, written)
+
+
+def _conclude(request: Request, capture: Capture, result: Any, error: Exception | None) -> Outcome:
+    caller = user_location()
+    try:
+        epilogue, outputs = _epilogue(capture, result)
+        returned = _returned(result)
+    except TraceError as refusal:
+        if refusal.location == caller:
+            refusal.location = _definition(request.function) or caller
+        raise
+    entries = capture.inputs.entries
+    written = {k: x.storage.read() for k, x in enumerate(entries) if x.storage and x.written}
+    inputs = tuple(_final_input(capture, entry) for entry in entries)
+    module = capture.trace.builder.finish(
+        _identifier(request.parameter_list.name, "function"),
+        [*outputs, *written.values()],
+        inputs=_input_names(inputs, request.settings.template),
+        written=tuple(written),
+        fastmath=request.fastmath,
+    )
+    callbacks = capture.callbacks
+    specialization = Specialization(
+        module=module,
+        parameters=tuple(request.parameters),
+        guards=tuple(capture.guards),
+        inputs=inputs,
+        epilogue=epilogue,
+        callbacks=CallbackTable(callbacks.functions, tuple(callbacks.outer), callbacks.state),
+        returned=returned,
+        errors=capture.trace.errors,
+        varying=tuple(capture.variability.varying),
+        converted=tuple(capture.calls.functions.converted.values()),
+    )
+    return Outcome(specialization, error, capture)
+
+
+def _epilogue(capture: Capture, result: Any) -> tuple[Epilogue, list[Any]]:
+    results = Results(capture)
+    returned = results.source(result, is_returned=True)
+    stores = [
+        call(
+            functools.partial(function),
+            results.outer(target),
+            *(results.source(hooks.finish(value)) for value in values),
+        )
+        for function, target, values in capture.stores()
+    ]
+    for entry in capture.inputs.entries:
+        if isinstance(entry.traced, TracedArray) and entry.traced.view != entry.view:
+            capture.trace.layout_matters = True
+            shape = results.source(entry.traced.shape)
+            stores.append(call(setattr, entry.input.source, fixed("shape"), shape))
+    results.finish()
+    outputs = tuple((output, source) for _, output, source in results.outputs)
+    epilogue = Epilogue(tuple(results.needed), outputs, results.arrays, tuple(stores), returned)
+    return epilogue, [value for value, _, _ in results.outputs]
+
+
+def _returned(result: Any) -> Returned:
+    def is_leaf(node: Any) -> bool:
+        is_opaque = is_stand_in(node) and not structure.is_dataclass(node.__class__)
+        return is_opaque or isinstance(node, hooks.Deferred)
+
+    leaves, nesting = structure.flatten(result, is_leaf)
+    described, values, obstacle = [], [], None
+    for leaf in map(unwrap, leaves):
+        if isinstance(leaf, (Traced, np.ndarray, np.generic)) and not isinstance(
+            leaf, (str, bytes)
+        ):
+            values.append(value := as_traced(leaf).read())
+            sizes = (n if isinstance(n, int) else None for n in value.shape)
+            described.append(TensorSpec(sizes, value.dtype))
+            continue
+        if fits_a_register(leaf):
+            values.append(as_traced(leaf).read())
+        elif isinstance(leaf, hooks.Deferred):
+            obstacle = "returns something whose type or length depends on values"
+        elif leaf is not None:
+            obstacle = f"returns a {leaf.__class__.__name__}"
+        described.append(leaf if library.is_value(leaf) or library.is_singleton(leaf) else None)
+    return Returned(nesting.rebuild(described), tuple(values), obstacle)
+
+
+def _has_strides(strides: tuple[int, ...], array: Any) -> bool:
+    return bool(array.strides == strides)
+
+
+def _final_input(capture: Capture, entry: Entry) -> Input:
+    input_ = entry.input._replace(written=entry.written)
+    if entry.storage is None or not capture.trace.layout_matters:
+        return input_
+    if not isinstance(entry.real, np.ndarray) or is_packed(entry.real, input_.axes):
+        return input_._replace(exact_layout=True)
+    capture.guard(guards.THAT, input_.source, functools.partial(_has_strides, entry.real.strides))
+    return input_
+
+
+def _identifier(text: str, fallback: str) -> str:
+    name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
+    return name if name.isidentifier() else f"{fallback}{name}"
+
+
+def _input_names(inputs: Iterable[Input], template: Parameters | None) -> list[str]:
+    names: list[str] = []
+    for input_ in inputs:
+        spec = declared_spec(input_.source, template or {})
+        name = _identifier((spec and spec.name) or input_.source.name, "input")
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names

@@ -1,0 +1,153 @@
+"""The traces of one function, and calling the one that fits."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from graphkiln.codegen.call.dispatcher import Dispatcher
+from graphkiln.codegen.call.plan import CallPlan, PlanBuilder
+from graphkiln.codegen.call.portable import MISMATCH, run_plan
+from graphkiln.frontend.capture import library
+from graphkiln.frontend.capture.context import Settings
+from graphkiln.frontend.capture.sources import Parameters
+from graphkiln.frontend.capture.variability import History
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.function import templates, tracer
+from graphkiln.frontend.function.options import Options
+from graphkiln.frontend.function.parameters import ParameterList
+from graphkiln.frontend.function.reports import Record, signature_text
+from graphkiln.frontend.function.specialization import Specialization
+from graphkiln.frontend.specs import TensorSpec
+
+# Beyond this many, the oldest traces and their machine code are dropped.
+_MOST_TRACES = 128
+# Other threads may change what a call has just been traced for.
+_MOST_TRIES = 16
+
+
+class Traces:
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self.function = function
+        self.options = options
+        self.parameter_list = ParameterList(function)
+        self.lock = threading.RLock()
+        self.records: list[Record] = []
+        self.count = 0
+        self._history = History(options.reduce_retracing)
+        _ALL.add(self)
+
+    def receiver(self, parameters: Parameters) -> str | None:
+        """The parameter that holds the object whose method this is."""
+        first = next(iter(self.parameter_list.positional), None)
+        is_method = first in parameters and self.options.is_method
+        return first if is_method and library.is_users_class(type(parameters[first])) else None  # type: ignore[index]
+
+    def specialization(
+        self, parameters: Parameters, template: Parameters | None, *, will_run: bool
+    ) -> tuple[Specialization, Exception | None]:
+        """A trace for the call, and the exception that ended it, if one did."""
+        with self.lock:
+            reasons = []
+            for record in reversed(self.records):
+                if will_run or not record.specialization.varying:
+                    if not (reason := record.specialization.violation(parameters, template)):
+                        return record.specialization, None
+                    reasons.append(f"since trace {record.number}, {reason}")
+            settings = Settings(self.options.autograph, will_run, template)
+            receiver, fastmath = self.receiver(parameters), self.options.fastmath
+            request = tracer.Request(
+                self.function, self.parameter_list, parameters, receiver, settings, fastmath
+            )
+            outcome = tracer.trace(request, self._history if will_run else None)
+            if outcome.error is None:
+                self.count += 1
+                reason = reasons[0] if reasons else "the first call"
+                text = signature_text(self.parameter_list.name, parameters, outcome.specialization)
+                self.records.append(Record(self.count, reason, text, outcome.specialization))
+                del self.records[:-_MOST_TRACES]
+            return outcome.specialization, outcome.error
+
+
+_ALL: weakref.WeakSet[Traces] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """The thread that held a lock does not exist in a forked child."""
+    for traces in _ALL:
+        traces.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
+class Caller:
+    """Gives a dispatcher a plan for each trace and form of call that it meets.
+
+    Arguments must match the `template`, if there is one. Those in `presets` may be left out.
+    """
+
+    def __init__(
+        self,
+        traces: Traces,
+        dispatcher: Dispatcher,
+        template: Parameters | None,
+        presets: Parameters,
+    ) -> None:
+        self._traces = traces
+        self._dispatcher = dispatcher
+        self._template = template
+        self._presets = presets
+        self._plans: dict[tuple[Specialization, int, tuple[str, ...]], CallPlan] = {}
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        parameter_list = self._traces.parameter_list
+        given = parameter_list.bind(args, kwargs, partial=bool(self._presets))
+        if self._template is not None:
+            complete = parameter_list.complete(given, self._presets)
+            converted = templates.conform(parameter_list.name, complete, self._template)
+            if any(converted[name] is not value for name, value in complete.items()):
+                args, kwargs = parameter_list.spread(converted)
+                return self._dispatcher.call(*args, **kwargs)
+        for _ in range(_MOST_TRIES):
+            parameters = parameter_list.complete(given, self._presets)
+            if any(isinstance(value, TensorSpec) for value in parameters.values()):
+                raise TypeError("a TensorSpec has no values: give it to get_concrete_function")
+            specialization, error = self._traces.specialization(
+                parameters, self._template, will_run=True
+            )
+            try:
+                with self._traces.lock:
+                    executable = specialization.executable()
+                    plan = self._plan(specialization, len(args), tuple(kwargs), keep=error is None)
+                result = run_plan(plan, executable, args, kwargs)
+            finally:
+                specialization.callbacks.state.leave()
+            if result is not MISMATCH:
+                if error is not None:
+                    raise error
+                return result
+        raise TraceError(
+            f"what {parameter_list.name} reads keeps changing between tracing and running it: "
+            f"{specialization.violation(parameters, self._template)}",
+            "Read that value outside the function, and pass it in.",
+        )
+
+    def _plan(
+        self, specialization: Specialization, positional: int, keywords: tuple[str, ...], keep: bool
+    ) -> CallPlan:
+        key = (specialization, positional, keywords)
+        if key in self._plans:
+            return self._plans[key]
+        definitions = self._traces.parameter_list.definitions(positional, keywords, self._presets)
+        plan = specialization.plan(PlanBuilder(positional, keywords), definitions)
+        if keep:
+            self._plans[key] = plan
+            self._dispatcher.add(plan, specialization.executable())
+            if len(self._plans) > _MOST_TRACES:
+                self._dispatcher.remove(self._plans.pop(next(iter(self._plans))))
+        return plan
