@@ -18,7 +18,7 @@ def describe(error: BaseException) -> str:
     places = [
         (frame.f_code.co_filename, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if is_users(frame) and frame.f_globals.get("__package__") != "click"
+        if is_users(frame)
     ]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         places.append((error.filename, error.lineno))

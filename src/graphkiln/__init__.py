@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from graphkiln.frontend import autograph as autograph
 from graphkiln.frontend import config as config
 from graphkiln.frontend.errors import TraceError as TraceError
+from graphkiln.frontend.export import export as export
 from graphkiln.frontend.function.decorator import Function as Function
 from graphkiln.frontend.function.decorator import function as function
 from graphkiln.frontend.function.eager import executing_eagerly as executing_eagerly

@@ -1,0 +1,168 @@
+"""The `graphkiln` command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphkiln.cli.arguments import parse_arguments
+from graphkiln.cli.errors import InputError, describe
+from graphkiln.cli.modules import transform
+from graphkiln.cli.results import encoder_for, format_result
+from graphkiln.cli.sources import load_function
+from graphkiln.codegen.export.files import write_files
+from graphkiln.codegen.targets import TARGET_NAMES, can_run, named_target
+from graphkiln.frontend.export import export
+from graphkiln.frontend.function.concrete import ConcreteFunction
+from graphkiln.frontend.function.stages import DUMP_STAGES
+from graphkiln.frontend.specs import TensorSpec
+from graphkiln.lowering.pipeline import PASSES
+
+_SUFFIXES = {"python": ".py", "llvm": ".ll", "asm": ".s"}
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except (Exception, SystemExit) as error:
+            if context.params["traceback"]:
+                raise
+            raise click.ClickException(describe(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="graphkiln")
+@click.option("--traceback", is_flag=True, help="Show the whole traceback of an error.")
+def main(traceback: bool) -> None:
+    """Compile NumPy functions to native code.
+
+    SOURCE is file.py:function or module:function. The function need not be decorated.
+    """
+
+
+def _takes_function(command: Callable[..., None]) -> Callable[..., None]:
+    help_ = (
+        "Once for each argument: a type such as 'f32[batch,4]', a data file (.npy, .npz, .csv, "
+        ".json) or a Python literal. NAME=ARG passes it by keyword."
+    )
+    option = click.option("--arg", "texts", multiple=True, metavar="ARG", help=help_)
+    return click.argument("source")(option(command))
+
+
+_target_option = click.option(
+    "--target", type=click.Choice(TARGET_NAMES), help="The machine to compile for."
+)
+
+
+def _output_option(help_: str, *, required: bool = False) -> Callable[[Any], Any]:
+    path = click.Path(path_type=Path)
+    return click.option("-o", "--output", type=path, required=required, help=help_)
+
+
+def _trace(source: str, texts: Sequence[str]) -> ConcreteFunction:
+    # Standard output is kept for results, so what the user's code prints goes with our progress.
+    with redirect_stdout(sys.stderr):
+        function = load_function(source)
+        if function.input_signature is not None and not texts:
+            return function.get_concrete_function()
+        args, kwargs = parse_arguments(function, texts)
+        return function.get_concrete_function(*args, **kwargs)
+
+
+def _save(contents: dict[Path, bytes]) -> None:
+    write_files(contents)
+    _report(list(contents))
+
+
+def _report(paths: list[Path]) -> None:
+    click.echo(f"Wrote {', '.join(map(str, paths))}", err=True)
+
+
+@main.command()
+@_takes_function
+@_output_option("Save the result as .npy, .npz, .csv or .json, rather than print it.")
+def run(source: str, texts: Sequence[str], output: Path | None) -> None:
+    """Compile a function and call it."""
+    encode = output and encoder_for(output)
+    with redirect_stdout(sys.stderr):
+        function = load_function(source)
+        args, kwargs = parse_arguments(function, texts)
+        if any(isinstance(value, TensorSpec) for value in (*args, *kwargs.values())):
+            raise InputError("run needs values, not types: give --arg a data file or a literal")
+        result = function(*args, **kwargs)
+    if output and encode:
+        _save({output: encode(result)})
+    else:
+        click.echo(format_result(result))
+
+
+@main.command()
+@_takes_function
+@click.option("--stage", type=click.Choice([*DUMP_STAGES, "all"]), required=True)
+@_target_option
+@_output_option("Write a file for each stage into this folder.")
+def dump(
+    source: str, texts: Sequence[str], stage: str, target: str | None, output: Path | None
+) -> None:
+    """Show a function at a stage of its compilation."""
+    concrete = _trace(source, texts)
+    stages = DUMP_STAGES if stage == "all" else (stage,)
+    dumps = {name: concrete.dump(name, target).rstrip("\n") + "\n" for name in stages}
+    if output:
+        output.mkdir(parents=True, exist_ok=True)
+        files = {name: output / (name + _SUFFIXES.get(name, ".mlir")) for name in dumps}
+        _save({files[name]: text.encode() for name, text in dumps.items()})
+    elif stage == "all":
+        click.echo("\n".join(f"// ===== {name} =====\n{text}" for name, text in dumps.items()))
+    else:
+        click.echo(dumps[stage], nl=False)
+
+
+@main.command()
+@click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
+@click.option("--pass", "passes", type=click.Choice(list(PASSES)), multiple=True)
+@click.option("--to", "stage", type=click.Choice(DUMP_STAGES[1:]), help="Then lower to this stage.")
+@_target_option
+@_output_option("Write to this file, rather than print.")
+def opt(
+    file: Path, passes: Sequence[str], stage: str | None, target: str | None, output: Path | None
+) -> None:
+    """Verify a dumped stage, run passes on it and lower it. FILE may be - for standard input."""
+    text = transform(file, passes, stage, target).rstrip("\n") + "\n"
+    if output:
+        _save({output: text.encode()})
+    else:
+        click.echo(text, nl=False)
+
+
+@main.command("compile")
+@_takes_function
+@_output_option("The .so or .o to write. NAME.h is written beside it.", required=True)
+@_target_option
+@click.option("--name", help="The function's name in C. By default, its name in SOURCE.")
+def compile_(
+    source: str, texts: Sequence[str], output: Path, target: str | None, name: str | None
+) -> None:
+    """Compile a function to a library with a C header."""
+    name = source.rpartition(":")[2].rpartition(".")[2] if name is None else name
+    _report(export(_trace(source, texts), output, target=target or "host", name=name))
+
+
+@main.command()
+def targets() -> None:
+    """List the machines that --target can name."""
+    rows = [("NAME", "TRIPLE", "CPU", "VECTORS", "RUNS HERE")]
+    for target in map(named_target, TARGET_NAMES):
+        vectors, runs = f"{8 * target.vector_bytes} bits", "yes" if can_run(target) else "no"
+        rows.append((target.name, target.triple, target.cpu, vectors, runs))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

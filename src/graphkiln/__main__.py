@@ -1,0 +1,5 @@
+"""`python -m graphkiln`."""
+
+from graphkiln.cli.main import main
+
+main(prog_name="graphkiln")
