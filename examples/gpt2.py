@@ -114,7 +114,7 @@ def timed(function, *arguments):
 
 def main():
     parser = argparse.ArgumentParser(description="Continue a text with distilgpt2.")
-    parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
+    parser.add_argument("prompt", nargs="?", default="The scientists were surprised to find that")
     parser.add_argument("--tokens", type=int, default=20, help="how many tokens to add")
     options = parser.parse_args()
 
