@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING
 
 from graphkiln.frontend import autograph as autograph
 from graphkiln.frontend import config as config
+from graphkiln.frontend.control.functional import cond as cond
+from graphkiln.frontend.control.functional import while_loop as while_loop
 from graphkiln.frontend.errors import TraceError as TraceError
 from graphkiln.frontend.export import export as export
 from graphkiln.frontend.function.decorator import Function as Function

@@ -1,0 +1,135 @@
+"""`try` and `with`. A run-time failure ends the call, so nothing may be waiting to catch one."""
+
+from __future__ import annotations
+
+import dis
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import _GeneratorContextManager, nullcontext, suppress
+from itertools import pairwise
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from graphkiln.frontend.control.dispatch import call
+from graphkiln.frontend.errors import TraceError, is_refusal, user_location
+from graphkiln.frontend.trace import current_trace
+from graphkiln.ir.core import Op
+from graphkiln.ir.graph import control
+
+
+def refusal() -> Any:
+    """What the handler before the user's own catches: the present exception, if it is a refusal."""
+    error = sys.exception()
+    return BaseException if error is None or is_refusal(error) else ()
+
+
+class Handled:
+    """Refuses a block that can fail at run time with an exception of the classes `caught()`."""
+
+    def __init__(self, caught: Callable[[], Any]) -> None:
+        self._caught = caught
+        self._location = user_location()
+
+    def __enter__(self) -> None:
+        self._trace = current_trace()
+        if self._trace is not None:
+            self._ops = self._trace.region.block.ops
+            self._start = len(self._ops)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._trace is None or (error is not None and is_refusal(error)):
+            return
+        for op, kind in self._failures():
+            if kind is None or issubclass(kind, self._caught()):
+                name = "an exception" if kind is None else kind.__name__
+                raise TraceError(
+                    f"this statement would have to catch {name} from {op.location} at run time",
+                    "Test for the condition with `if` instead, or catch it outside the decorated "
+                    "function.",
+                    self._location,
+                )
+
+    def _failures(self) -> Iterator[tuple[Op, type[BaseException] | None]]:
+        assert self._trace is not None
+        for op in (inner for outer in self._ops[self._start :] for inner in outer.walk()):
+            if op.kind is control.callback and self._caught():
+                yield op, None
+            elif op.kind is control.check:
+                maker = self._trace.errors[op.attrs["error"]]
+                yield op, maker if isinstance(maker, type) else maker.kind
+
+
+class Managed(Handled):
+    """The context manager `manager`, which may swallow neither a run-time failure nor a refusal."""
+
+    def __init__(self, manager: Any) -> None:
+        super().__init__(lambda: _swallowed_by(manager))
+        self._manager = manager
+        cls = type(manager)
+        if not hasattr(cls, "__enter__") or not hasattr(cls, "__exit__"):
+            raise TypeError(
+                f"'{cls.__name__}' object does not support the context manager protocol"
+            )
+
+    def __enter__(self) -> Any:
+        entered = self._invoke("__enter__")
+        sets_errors = current_trace() is not None and isinstance(self._manager, np.errstate)
+        if sets_errors and {"raise", "call"} & {*np.geterr().values()}:
+            self._invoke("__exit__", None, None, None)
+            raise TraceError(
+                "compiled code does not raise NumPy's floating-point errors",
+                "Test the result with np.isfinite instead.",
+            )
+        super().__enter__()
+        return entered
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
+        try:
+            super().__exit__(kind, error, traceback)
+        finally:
+            swallowed = self._invoke("__exit__", kind, error, traceback)
+        return swallowed if error is not None and not is_refusal(error) else False
+
+    def _invoke(self, name: str, *args: Any) -> Any:
+        method = getattr(type(self._manager), name)
+        is_users = not getattr(method, "__module__", "builtins").startswith(_TRUSTED)
+        return (call if is_users else operator.call)(method, self._manager, *args)
+
+
+_TRUSTED = ("builtins", "numpy", "graphkiln", "warnings", "_py_warnings", "contextlib", "_thread")
+
+
+def _swallowed_by(manager: Any) -> Any:
+    """The classes of the exceptions that `manager` may swallow or replace."""
+    cls = manager.__class__
+    if cls is suppress:
+        return tuple(manager._exceptions)
+    if cls is _GeneratorContextManager:
+        return BaseException if _has_handler(manager.gen.gi_code) else ()
+    if cls is nullcontext or (
+        cls.__module__.startswith(_TRUSTED) and cls.__module__ != "contextlib"
+    ):
+        return ()
+    code = getattr(cls.__exit__, "__code__", None)
+    return () if code is not None and _lets_all_through(code) else BaseException
+
+
+def _has_handler(code: CodeType) -> bool:
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    return "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
+
+
+def _lets_all_through(code: CodeType) -> bool:
+    """Whether an `__exit__` raises nothing, and returns only constants that are false."""
+    for before, instruction in pairwise(dis.get_instructions(code)):
+        returned = instruction if instruction.opname == "RETURN_CONST" else before
+        if instruction.opname.startswith("RETURN_") and (
+            "CONST" not in returned.opname or returned.argval
+        ):
+            return False
+        if instruction.opname == "RAISE_VARARGS":
+            return False
+    return True

@@ -1,0 +1,372 @@
+"""`for` and `while`: which loops run in Python while tracing, and which are compiled as loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from graphkiln.frontend.autograph.control_flow.exits import (
+    NEXT,
+    NONE_DEAD,
+    Block,
+    Dead,
+    Exit,
+    Kind,
+    choose,
+)
+from graphkiln.frontend.autograph.control_flow.sequences import (
+    Items,
+    Walk,
+    changed_while_iterated,
+    items_of,
+)
+from graphkiln.frontend.control.branch import TooDeepError, branch
+from graphkiln.frontend.control.context import current_context
+from graphkiln.frontend.control.dispatch import as_bool, split, truth
+from graphkiln.frontend.control.loop import loop
+from graphkiln.frontend.control.paths import Path
+from graphkiln.frontend.control.snapshot import Snapshot
+from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.errors import TraceError, is_refusal
+from graphkiln.frontend.facts import SYMBOL_LIMIT
+from graphkiln.frontend.trace import active_trace, current_trace
+from graphkiln.ir.core import Value
+from graphkiln.ir.graph import sources
+from graphkiln.ir.sizes import Size
+
+# A loop this short is unrolled, while the unrolled loops around it make few copies of it, and its
+# passes come to few ops.
+_SHORT, _MOST_COPIES, _MOST_OPS = 8, 32, 600
+# A `while` on Python values has no length to go by, so it gets this many passes to end in.
+_SHORT_WHILE = 16
+# Passes that compute nothing traced cost no code, and leave their results as Python values.
+_MOST_PLAIN_PASSES = 4096
+# A loop that needs Python values in every pass is unrolled up to this length.
+_MOST_UNROLLED = 100_000
+# Or up to this length, if each pass runs under a condition that the one before it computes.
+_DEEPEST_UNROLLED = 32
+
+
+class _GiveUp(TraceError):
+    """Abandons running a loop in Python. As a refusal, it is never taken for the program's own."""
+
+    def __init__(self) -> None:
+        super().__init__("the loop is too long to unroll")
+
+
+def _goes_on(outcome: Exit) -> bool | Value:
+    return outcome.is_one_of(Kind.NEXT)
+
+
+def _one_pass(body: Callable[..., Exit | None], *item: Any) -> Exit:
+    return (body(*item) or NEXT).ending(Kind.CONTINUE)
+
+
+def _finished(outcome: Exit, orelse: Block | None) -> Exit | None:
+    """How the whole statement is left, given how its last pass was."""
+    if orelse is None:
+        return outcome.ending(Kind.BREAK)
+    rest = lambda: outcome.without(Kind.NEXT).ending(Kind.BREAK)  # noqa: E731
+    return choose(_goes_on(outcome), orelse, rest, [orelse], NONE_DEAD)
+
+
+def _compiled(
+    first: bool | Value,
+    step: Callable[[Any], tuple[bool | Value, Exit]],
+    roots: list[Any],
+    dead: Dead,
+    count: Size | None = None,
+) -> Exit:
+    kinds: set[Kind] = set()
+
+    def carrying(index: Any, _: Any) -> tuple[bool | Value, Any]:
+        again, outcome = step(index)
+        kinds.update(outcome.kinds)
+        return again, (outcome.code, outcome.value)
+
+    code, value = loop(
+        first, carrying, (NEXT.code, NEXT.value), roots, count=count, dead=dead.get("next", ())
+    )
+    return Exit.among(kinds | {Kind.NEXT}, code, value)
+
+
+def _op_count(ops: Iterable[Any]) -> int:
+    return sum(inner.kind is not sources.constant for op in ops for inner in op.walk())
+
+
+def _attempt(roots: list[Any], action: Callable[[], Exit]) -> Exit | TraceError:
+    """What `action` gives, or else its refusal, after which it is as if it had not run."""
+    try:
+        path = Path(Snapshot(roots), action)
+    except TraceError as refusal:
+        if not is_refusal(refusal) or isinstance(refusal, TooDeepError):
+            raise
+        return refusal
+    kept: Exit = path.keep()
+    return kept
+
+
+def for_stmt(
+    iterable: Any,
+    body: Callable[[Any], Exit | None],
+    *,
+    dead: Dead = NONE_DEAD,
+    orelse: Block | None = None,
+) -> Exit | None:
+    if current_trace() is None:
+        return _finished(_in_python(iterable, body, dead), orelse)
+    if type(iterable) is Choice:
+        outcome = _over_choice(iterable, body, dead)
+    else:
+        outcome = _For(iterable, body, dead).run()
+    return _finished(outcome, orelse)
+
+
+def _over_choice(choice: Choice, body: Callable[[Any], Exit | None], dead: Dead) -> Exit:
+    kinds: set[Kind] = set()
+
+    def over(option: Any) -> tuple[Any, Any]:
+        outcome = _For(option, body, dead).run()
+        kinds.update(outcome.kinds)
+        return outcome.code, outcome.value
+
+    code, value = split(choice, over, body)
+    return Exit.among(kinds, code, value)
+
+
+def _in_python(iterable: Any, body: Callable[[Any], Exit | None], dead: Dead) -> Exit:
+    """Run the body for each item. After a pass that may have left the loop, under a condition."""
+    outcome = NEXT
+    for item in iterable:
+        if is_growing(iterable):
+            raise changed_while_iterated()
+        outcome = _guarded(outcome, body, item, dead)
+        if Kind.NEXT not in outcome.kinds:
+            break
+        if len(outcome.kinds) > 1:
+            _stop_following(iterable)
+    if is_growing(iterable):
+        raise changed_while_iterated()
+    return outcome
+
+
+def _guarded(outcome: Exit, body: Callable[[Any], Exit | None], item: Any, dead: Dead) -> Exit:
+    if len(outcome.kinds) == 1:
+        return _one_pass(body, item)
+    arms = partial(_one_pass, body, item), partial(outcome.without, Kind.NEXT)
+    return choose(_goes_on(outcome), *arms, [body, (item,)], _at_any_exit(dead))
+
+
+def _at_any_exit(dead: Dead) -> Dead:
+    """What no pass of a loop reads, nothing after it reads either."""
+    return dict.fromkeys(("next", "break", "return"), dead.get("next", ()))
+
+
+def _stop_following(iterable: Any) -> None:
+    """Going on with an iterator after the loop may have ended would run more of the program."""
+    if isinstance(iterable, Iterator):
+        raise TraceError(
+            "whether this loop over an iterator or a generator ends early depends on traced values",
+            "Loop over a range, a list or an array.",
+        )
+
+
+class _Handed:
+    """The rest of an iterator that nothing else will use."""
+
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self._iterator = iterator
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._iterator
+
+
+class _For:
+    def __init__(self, iterable: Any, body: Callable[[Any], Exit | None], dead: Dead) -> None:
+        self.iterable, self.body, self.dead = iterable, body, dead
+        self.context = current_context()
+        self.roots = [body] if type(iterable) is Walk else [body, iterable]
+        self.site = getattr(body, "__code__", None)
+
+    def run(self) -> Exit:
+        items = items_of(self.iterable)
+        if items is None or (not items.compilable and isinstance(items.length, int)):
+            return self._over_python_items()
+        if type(self.iterable) is Walk:
+            self.iterable.hand_over()
+        length = items.length
+        if length is not None and not isinstance(length, int):
+            return self._roll(items, 0)
+        if length is not None and (length <= 1 or self._is_short(length)):
+            return self._unroll_while_small(items, length)
+        if self._may_be_plain(length):
+            outcome = _attempt(self.roots, partial(self._plainly, items))
+            if isinstance(outcome, Exit):
+                return outcome
+            self.context.rolled[self.site] = True
+        return self._roll_or_unroll(items, 0)
+
+    def _over_python_items(self) -> Exit:
+        iterable = self.iterable
+        if type(iterable) is not Walk or iterable.remaining() is None:
+            return _in_python(iterable, self.body, self.dead)
+        outcome = _in_python(_Handed(iterable), self.body, self.dead)
+        if len(outcome.kinds) > 1:
+            iterable.hand_over()
+        return outcome
+
+    def _is_short(self, length: int) -> bool:
+        return length <= _SHORT and length * self.context.unrolled <= _MOST_COPIES
+
+    def _may_be_plain(self, length: int | None) -> bool:
+        affordable = length is None or length <= _MOST_PLAIN_PASSES
+        return (
+            affordable
+            and self.site not in self.context.rolled
+            and not Snapshot(self.roots).sees_traced
+        )
+
+    def _plainly(self, items: Items) -> Exit:
+        """Run all passes in Python, unless they turn out to compute anything traced."""
+        ops = active_trace().region.block.ops
+        for item in items:
+            outcome = _one_pass(self.body, item)
+            self.context.passes += 1
+            if _op_count(ops) or self.context.passes > 4 * _MOST_PLAIN_PASSES:
+                raise _GiveUp
+            if outcome.kinds != NEXT.kinds:
+                return outcome
+        return NEXT
+
+    def _unroll_while_small(self, items: Items, length: int) -> Exit:
+        ops, outcome = active_trace().region.block.ops, NEXT
+        first_op, copies = len(ops), self.context.unrolled
+        self.context.unrolled = copies * length
+        try:
+            for done in range(1, length + 1):
+                outcome = _guarded(outcome, self.body, items.at(done - 1), self.dead)
+                if Kind.NEXT not in outcome.kinds:
+                    break
+                if done == 1 and length > 2 and _op_count(ops[first_op:]) * length > _MOST_OPS:
+                    self.context.unrolled = copies * 2
+                    rest = partial(self._roll_or_unroll, items, done)
+                    arms = rest, partial(outcome.without, Kind.NEXT)
+                    return choose(_goes_on(outcome), *arms, self.roots, NONE_DEAD)
+        finally:
+            self.context.unrolled = copies
+        return outcome
+
+    def _roll_or_unroll(self, items: Items, start: int) -> Exit:
+        """A loop that cannot be compiled as one may only need its index as a Python value."""
+        length = items.length
+        if not isinstance(length, int) or length > _MOST_UNROLLED:
+            return self._roll(items, start)
+        if self.context.rolled.get(self.site) is not False:
+            outcome = _attempt(self.roots, partial(self._roll, items, start))
+            if isinstance(outcome, Exit):
+                return outcome
+        copies = self.context.unrolled
+        self.context.unrolled = copies * length
+        try:
+            outcome = _in_python(_Handed(map(items.at, range(start, length))), self.body, self.dead)
+        finally:
+            self.context.unrolled = copies
+        self.context.rolled[self.site] = False
+        return outcome
+
+    def _roll(self, items: Items, start: int) -> Exit:
+        def step(index: Size) -> tuple[bool | Value, Exit]:
+            outcome = _one_pass(self.body, items.at(start + index))
+            if is_growing(self.iterable):
+                items.at(start + index)
+            return _goes_on(outcome), outcome
+
+        count = SYMBOL_LIMIT - 1 if items.length is None else items.length - start
+        return _compiled(True, step, self.roots, self.dead, count)
+
+
+def while_stmt(
+    test: Callable[[], Any], body: Block, *, dead: Dead = NONE_DEAD, orelse: Block | None = None
+) -> Exit | None:
+    return _finished(_While(test, body, dead).run(), orelse)
+
+
+class _While:
+    def __init__(self, test: Callable[[], Any], body: Block, dead: Dead) -> None:
+        self.test, self.body, self.dead = test, body, dead
+        self.roots = [body, test]
+        self._unread = _at_any_exit(dead)
+
+    def run(self) -> Exit:
+        again = truth(self.test())
+        if isinstance(again, Value):
+            return self._roll(again)
+        if not again:
+            return NEXT
+        if current_trace() is None:
+            return self._in_python(lambda passes: True)
+        rolled, site = current_context().rolled, self.body.__code__
+        if not rolled.get(site):
+            outcome = _attempt(self.roots, self._while_short)
+            if isinstance(outcome, Exit):
+                return outcome
+        outcome = _attempt(self.roots, partial(self._roll, True))
+        if isinstance(outcome, Exit):
+            rolled[site] = True
+            return outcome
+        return self._unroll(outcome)
+
+    def _step(self, _: None = None) -> tuple[bool | Value, Exit]:
+        outcome = _one_pass(self.body)
+        tested = branch(_goes_on(outcome), lambda: as_bool(self.test()), lambda: False, [self.test])
+        return truth(tested), outcome
+
+    def _roll(self, first: bool | Value) -> Exit:
+        return _compiled(first, self._step, self.roots, self.dead)
+
+    def _in_python(self, may_go_on: Callable[[int], bool]) -> Exit:
+        passes = 0
+        while True:
+            again, outcome = self._step()
+            passes += 1
+            if again is False:
+                return outcome
+            if again is not True or not may_go_on(passes):
+                raise _GiveUp
+
+    def _while_short(self) -> Exit:
+        ops, context = active_trace().region.block.ops, current_context()
+        counted = size = 0
+
+        def is_short(passes: int) -> bool:
+            nonlocal counted, size
+            size, counted = size + _op_count(ops[counted:]), len(ops)
+            if not size:
+                context.passes += 1
+                return passes < _MOST_PLAIN_PASSES and context.passes <= 4 * _MOST_PLAIN_PASSES
+            return passes < _SHORT_WHILE and size <= _MOST_OPS
+
+        return self._in_python(is_short)
+
+    def _unroll(self, refusal: TraceError, depth: int = 0) -> Exit:
+        """For a loop that needs Python values in each pass. They must also bring it to an end."""
+        for _ in range(_MOST_UNROLLED):
+            outcome = _one_pass(self.body)
+            if len(outcome.kinds) > 1 or Kind.NEXT not in outcome.kinds:
+                rest = partial(self._unroll_rest, refusal, depth + 1)
+                arms = rest, partial(outcome.without, Kind.NEXT)
+                return choose(_goes_on(outcome), *arms, self.roots, self._unread)
+            again = truth(self.test())
+            if isinstance(again, Value):
+                return self._unroll_rest(refusal, depth + 1, again)
+            if not again:
+                return outcome
+        raise refusal
+
+    def _unroll_rest(self, refusal: TraceError, depth: int, again: Value | None = None) -> Exit:
+        if depth > _DEEPEST_UNROLLED:
+            raise refusal
+        condition = truth(self.test()) if again is None else again
+        rest = partial(self._unroll, refusal, depth)
+        return choose(condition, rest, lambda: NEXT, self.roots, self._unread)

@@ -1,0 +1,156 @@
+"""The expressions that decide something, on Python values and on traced ones."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from graphkiln.frontend.control import dispatch, growing
+from graphkiln.frontend.control.branch import branch
+from graphkiln.frontend.control.context import UNBOUND
+from graphkiln.frontend.control.dispatch import as_bool, intercept, narrowed
+from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.trace import active_trace, current_trace
+from graphkiln.frontend.values import Term, TracedArray, TracedNumber, contains_traced
+from graphkiln.frontend.values.convert import unwrapped
+from graphkiln.ir.core import Value
+
+Lazy = Callable[[], Any]
+
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+
+def _as_number(outcome: bool | Value) -> Any:
+    return TracedNumber(outcome) if isinstance(outcome, Value) else outcome
+
+
+def _negated(outcome: bool | Value) -> bool | Value:
+    return (~Term(outcome)).value if isinstance(outcome, Value) else not outcome
+
+
+def not_(value: Any) -> Any:
+    return _as_number(_negated(dispatch.truth(value)))
+
+
+def if_exp(test: Any, chosen: Lazy, otherwise: Lazy) -> Any:
+    return branch(dispatch.truth(test), chosen, otherwise, (chosen, otherwise))
+
+
+def _known_to_be(value: Any, outcome: bool) -> Any:
+    """`value`, whose truth is `outcome`. For a bool that says it all."""
+    return outcome if value.__class__ is bool else value
+
+
+def and_(value: Any, *rest: Lazy) -> Any:
+    if not rest:
+        return value
+    arms = lambda: and_(rest[0](), *rest[1:]), partial(_known_to_be, value, False)
+    return branch(dispatch.truth(value), *arms, (*rest, (value,)))
+
+
+def or_(value: Any, *rest: Lazy) -> Any:
+    if not rest:
+        return value
+    arms = partial(_known_to_be, value, True), lambda: or_(rest[0](), *rest[1:])
+    return branch(dispatch.truth(value), *arms, (*rest, (value,)))
+
+
+def compare(symbols: tuple[str, ...], left: Any, *operands: Lazy) -> Any:
+    """A chain such as `a < b <= c`, or a comparison with a list."""
+    right = operands[0]()
+    outcome = _compared(symbols[0], left, right)
+    if len(symbols) == 1:
+        return outcome
+    arms = lambda: compare(symbols[1:], right, *operands[1:]), partial(_known_to_be, outcome, False)
+    return branch(dispatch.truth(outcome), *arms, operands[1:])
+
+
+def _compared(symbol: str, left: Any, right: Any) -> Any:
+    for items, other in ((left, right), (right, left)):
+        if is_growing(items) and type(other) is list and not other and symbol in ("==", "!="):
+            return not_(items) if symbol == "==" else as_bool(items)
+    return _COMPARISONS[symbol](growing.spelled_out(left), growing.spelled_out(right))
+
+
+def _is_option(choice: Choice, value: object) -> bool | Value:
+    tags = [tag for tag, option in choice.possible().items() if option is value]
+    return active_trace().equal(choice.tag, tags[0]) if tags else False
+
+
+def is_none(value: Any) -> Any:
+    return _as_number(_is_option(value, None)) if type(value) is Choice else value is None
+
+
+def is_in(item: Any, container: Any) -> Any:
+    if Choice in (type(item), type(container)):
+        return intercept(is_in, item, container)
+    if type(unwrapped(container)) is TracedArray:
+        return as_bool(np.any(container == item))
+    if is_growing(container):
+        return growing.with_array(container, partial(is_in, item))
+    if not (contains_traced(item) or contains_traced(container)) or isinstance(container, str):
+        return item in container
+    if type(container) is range and item.__class__ is int:
+        low, high = sorted((container.start, container[-1])) if container else (1, 0)
+        return (low <= item) & (item <= high) & ((item - container.start) % container.step == 0)
+    if not isinstance(container, list | tuple | set | frozenset | dict | range):
+        return item in container
+    return reduce(operator.or_, (_matches(item, each) for each in container), False)
+
+
+def _matches(item: Any, other: Any) -> Any:
+    if isinstance(item, tuple) and isinstance(other, tuple):
+        parts = (_matches(*pair) for pair in zip(item, other, strict=False))
+        return reduce(operator.and_, parts, len(item) == len(other))
+    return item is other or as_bool(item == other)
+
+
+def bound(read: Lazy) -> Any:
+    """The local variable that `read` reads, which on some paths has no value."""
+    try:
+        value = read()
+    except NameError:
+        value = UNBOUND
+    unbound = _is_option(value, UNBOUND) if type(value) is Choice else value is UNBOUND
+    if unbound is False:
+        return narrowed(value)
+
+    def fail() -> None:
+        (name,) = read.__code__.co_freevars
+        raise UnboundLocalError(
+            f"cannot access local variable '{name}' where it is not associated with a value"
+        )
+
+    return branch(unbound, fail, lambda: intercept(lambda option: option, value))
+
+
+def match_subject(value: Any) -> Any:
+    """Patterns test types directly, so they have to see the value that Python would."""
+    value = growing.spelled_out(narrowed(value))
+    return bool(value) if type(value) is Choice else value
+
+
+def assert_stmt(test: Any, *message: Lazy) -> None:
+    def fail() -> None:
+        trace = current_trace()
+        if trace is not None:
+            trace.displaying += 1
+        try:
+            error = AssertionError(*(text() for text in message))
+        finally:
+            if trace is not None:
+                trace.displaying -= 1
+        raise error
+
+    branch(dispatch.truth(test), lambda: None, fail, message)

@@ -1,0 +1,108 @@
+"""Keeps storages equal that are one array in NumPy on some paths, and two on others.
+
+After `u = a if c else b`, `u` has a storage of its own, linked to those of `a` and `b`. A write to
+one leaves the others behind, and each catches up when it is next read. So a loop that swaps and
+updates two arguments copies them back once, at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from graphkiln.frontend.control.context import Context, current_context
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.trace import active_trace
+from graphkiln.frontend.values import Storage, TracedArray, View, access
+from graphkiln.frontend.values.terms import reshaped
+from graphkiln.ir.core import Block, Location, Value
+from graphkiln.ir.graph import control
+
+# Whether two arrays are the same elements: certainly, if a scalar bool says so, or None when they
+# may overlap in a way that is not followed.
+Sameness: TypeAlias = "bool | Value | None"
+
+
+class Link:
+    """Where `same` is true, the view `mine` of one storage is the view `theirs` of `other`."""
+
+    __slots__ = ("mine", "other", "reverse", "same", "theirs", "written_at")
+    reverse: Link
+
+    def __init__(self, mine: View, other: Storage, theirs: View, same: Value | None) -> None:
+        self.mine = mine
+        self.other = other
+        self.theirs = theirs
+        self.same = same
+        self.written_at: Location | None = None
+
+    def tell_other(self, context: Context) -> None:
+        value, behind = context.state(self.other)
+        if self.reverse not in behind:
+            context.replace(self.other, value, (*behind, self.reverse))
+
+
+class _Refresher:
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+    def refresh(self) -> None:
+        context, storage = current_context(), self.storage
+        behind = context.behind.get(storage, ())
+        for link in behind:
+            if link.same is None:
+                raise TraceError(
+                    "this writes to an array that overlaps another on some paths through an "
+                    "earlier branch or loop, and the other is used afterwards",
+                    "Call .copy() where the second name or list item gets the array.",
+                    link.written_at,
+                )
+        for link in behind:
+            context.replace(storage, _caught_up(storage.value, link), ())
+
+
+def _caught_up(stored: Value, link: Link) -> Value:
+    trace, newer = active_trace(), link.other.read()
+    assert link.same is not None
+    with trace.inside(Block()) as shared:
+        contents = reshaped(access.read(newer, link.theirs), link.mine.shape)
+        trace.add(control.yield_, [access.write(stored, link.mine, contents, in_place=True)])
+    with trace.inside(Block()) as separate:
+        trace.add(control.yield_, [stored])
+    return trace.add(control.if_, [link.same], [stored.type], [shared.block, separate.block]).result
+
+
+def whole(storage: Storage) -> View:
+    return View.whole(storage.value.shape)
+
+
+def connect(storage: Storage, other: Storage, view: View | None, same: Value | None) -> Link:
+    """Link all of `storage` to a view of `other`. Gives the link as `other` has it."""
+    links = current_context().links
+    forward = Link(whole(storage), other, view or whole(other), same)
+    forward.reverse = backward = Link(forward.theirs, storage, forward.mine, same)
+    backward.reverse = forward
+    for owner, link in ((storage, forward), (other, backward)):
+        owner.aliases = _Refresher(owner)
+        links.setdefault(owner, []).append(link)
+    return backward
+
+
+def links_of(storage: Storage) -> Iterator[Link]:
+    return (link for link in current_context().links.get(storage, ()) if link.other.region.open)
+
+
+def overlaps(array: TracedArray) -> Iterator[tuple[Storage, View, Sameness]]:
+    """Each view that may be the elements of `array`, starting with its own."""
+    yield array.storage, array.index_map, True
+    for link in links_of(array.storage):
+        yield link.other, link.theirs, link.same if link.mine == array.index_map else None
+    for other in array.storage.twins:
+        yield other, whole(other), None
+
+
+def catch_up(storage: Storage) -> None:
+    """Bring `storage` up to date now, unless that has to be refused."""
+    behind = current_context().behind.get(storage, ())
+    if behind and all(link.same is not None for link in behind):
+        storage.read()

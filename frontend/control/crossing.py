@@ -1,0 +1,203 @@
+"""All that crosses the edge of a branch or a loop: values, written storages, and aliasing."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from graphkiln.frontend.control import aliases
+from graphkiln.frontend.control.aliases import Link, Sameness
+from graphkiln.frontend.control.context import current_context
+from graphkiln.frontend.control.forms import NOTHING, Describer, UnjoinableError, pack, unify
+from graphkiln.frontend.control.leaves import Form, Packer, Unpacker
+from graphkiln.frontend.control.paths import Path
+from graphkiln.frontend.control.snapshot import Copies, Snapshot
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.trace import Region, active_trace
+from graphkiln.frontend.values import Storage, Term, View
+from graphkiln.ir.core import Value
+from graphkiln.ir.sizes import Size
+from graphkiln.ir.types import BOOL, TensorType, scalar_type
+
+# The key of what the traced action returns, beside those of the places that it changes.
+RESULT = "the result"
+
+# Each followed link costs a flag, and a long chain of joins would have very many.
+_MOST_FOLLOWED_LINKS = 8
+
+
+class Alias(NamedTuple):
+    """The array at `position` may be `view` of an outer storage, or another position's array."""
+
+    position: int
+    target: Storage | int
+    view: View | None
+    followed: bool
+
+
+class Packed(NamedTuple):
+    packer: Packer
+    aliases: dict[Alias, Sameness]
+
+
+@contextmanager
+def _naming(key: Hashable) -> Iterator[None]:
+    try:
+        yield
+    except UnjoinableError as error:
+        raise TraceError(
+            f"{key} {error} in a branch or loop on traced values",
+            "Keep numbers and arrays in it, in the same structure on every path.",
+        ) from None
+
+
+class Crossing:
+    """Grows until it covers every path. Its graph values are the forms', storages' and flags'."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.context = current_context()
+        self.forms: dict[Hashable, Form] = {}
+        self.storages: dict[Storage, None] = {}
+        self._aliases: dict[Alias, None] = {}
+        # Outer storages that are not passed on, each with a link that it has yet to catch up with.
+        self._behind: dict[tuple[Storage, Link | Alias | None], Link | Alias] = {}
+
+    def widen(self, values: Mapping[Any, Any], region: Region | None) -> bool:
+        """Cover `values`, as they are at the end of `region`. Tells whether that was a change."""
+        describer = Describer(self.snapshot, region)
+        changed = False
+        for key, value in values.items():
+            with _naming(key):
+                changed |= self.cover(key, describer.form(value))
+        return changed
+
+    def cover(self, key: Hashable, form: Form) -> bool:
+        known = self.forms.get(key)
+        self.forms[key] = wider = unify(known or NOTHING, form)
+        if wider is not known:
+            # These go by positions, which have moved.
+            self._aliases.clear()
+            self._behind.clear()
+        return wider is not known
+
+    @property
+    def extent(self) -> int:
+        """A number that grows with all that is covered, but for the forms."""
+        return len(self.storages) + len(self._aliases) + len(self._behind)
+
+    def pack(self, values: Mapping[Any, Any], path: Path | None = None) -> Packed:
+        """Read `values` at the end of `path`, or before the region, and cover their aliasing."""
+        packer = Packer()
+        for key, form in self.forms.items():
+            with _naming(key):
+                pack(form, values[key], packer)
+        packed = Packed(packer, {})
+        self._find_aliases(packed, path and path.region)
+        self._aliases.update(dict.fromkeys(packed.aliases))
+        if path is not None:
+            self.storages.update(dict.fromkeys(path.written))
+            for storage in path.storages:
+                self._pass_on_lag(storage, packed, path.region)
+        return packed
+
+    def _find_aliases(self, packed: Packed, region: Region | None) -> None:
+        inner = region.symbols if region else set()
+        positions: dict[Storage, list[int]] = {}
+        for position, array in packed.packer.arrays.items():
+            for count, (storage, view, same) in enumerate(aliases.overlaps(array)):
+                if count > _MOST_FOLLOWED_LINKS and not storage.external:
+                    same = None
+                for earlier in positions.get(storage, ()):
+                    equal = packed.packer.arrays[earlier].index_map == view
+                    _add_alias(packed, position, earlier, None, same if equal else None)
+                if _is_outside(storage, region):
+                    visible = inner.isdisjoint(view.symbols)
+                    _add_alias(packed, position, storage, view, same if visible else None)
+            positions.setdefault(array.storage, []).append(position)
+
+    def _pass_on_lag(self, storage: Storage, packed: Packed, region: Region) -> None:
+        """Let `storage` stay behind if the newer contents get out, and else have it catch up."""
+        for link in self.context.behind.get(storage, ()):
+            if link.same is None or _is_outside(link.other, region):
+                # One link that is not followed says all that any number of them would.
+                self._behind[storage, link.same and link] = link
+                continue
+            heirs = (
+                Alias(position, storage, link.mine, followed=True)
+                for position, array in packed.packer.arrays.items()
+                if array.storage is link.other and array.index_map == link.theirs
+            )
+            heir = next((alias for alias in heirs if alias in packed.aliases), None)
+            if heir is None:
+                self.storages[storage] = None
+            else:
+                self._behind[storage, heir] = heir
+
+    def graph_values(self, packed: Packed) -> list[Value]:
+        trace = active_trace()
+        flags = (packed.aliases.get(alias, False) for alias in self._aliases if alias.followed)
+        return [
+            *packed.packer.values,
+            *(storage.read() for storage in self.storages),
+            *(flag if isinstance(flag, Value) else trace.constant(bool(flag)) for flag in flags),
+        ]
+
+    def new_types(self) -> list[TensorType]:
+        return [
+            *(leaf.new_type() for form in self.forms.values() for leaf in form.leaves()),
+            *(storage.value.type for storage in self.storages),
+            *(scalar_type(BOOL) for alias in self._aliases if alias.followed),
+        ]
+
+    def unpack(
+        self, values: Sequence[Value], origins: Sequence[Packed], sizes: Mapping[int, Size]
+    ) -> tuple[Any, Unpacker]:
+        """Set every place and storage from `values`, which come from one of `origins`.
+
+        Gives the result, and the unpacker. With no origins, they may come from any path.
+        """
+        unpacker = Unpacker(values, sizes)
+        unpacked = {key: form.unpack(unpacker) for key, form in self.forms.items()}
+        for storage in self.storages:
+            self.context.replace(storage, unpacker.value(), ())
+        links: dict[Link | Alias, Link] = {}
+        for alias in self._aliases:
+            flag = unpacker.value() if alias.followed else None
+            if not origins or any(alias in origin.aliases for origin in origins):
+                target = alias.target
+                other = unpacker.storages[target] if isinstance(target, int) else target
+                links[alias] = aliases.connect(
+                    unpacker.storages[alias.position], other, alias.view, flag
+                )
+        for (storage, _), cause in self._behind.items():
+            link = cause if isinstance(cause, Link) else links.get(cause)
+            if link is not None and storage not in self.storages:
+                link.reverse.tell_other(self.context)
+        result = unpacked.pop(RESULT, None)
+        for place, value in unpacked.items():
+            self.snapshot.assign(place, value)
+        return result, unpacker
+
+    def copies(self, origins: Sequence[Packed], unpacker: Unpacker) -> Iterator[Copies]:
+        """The mutable objects from before the region that have been unpacked as copies."""
+        for origin in origins:
+            for form, original in origin.packer.originals:
+                if self.snapshot.predates(original):
+                    copy = unpacker.copies.get(id(form))
+                    yield Copies.of(original) if copy is None else Copies.of(original, copy)
+
+
+def _is_outside(storage: Storage, region: Region | None) -> bool:
+    return storage.region.open and (region is None or storage.region.depth < region.depth)
+
+
+def _add_alias(
+    packed: Packed, position: int, target: Storage | int, view: View | None, same: Sameness
+) -> None:
+    alias = Alias(position, target, None if same is None else view, followed=same is not None)
+    known = packed.aliases.get(alias)
+    if isinstance(known, Value) and isinstance(same, Value):
+        same = (Term(known) | same).value
+    packed.aliases[alias] = True if known is True else same

@@ -1,0 +1,375 @@
+"""The forms of containers and of values with several types, and how a value's form is found."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
+from itertools import groupby
+from typing import Any
+
+from graphkiln.frontend.control import columns
+from graphkiln.frontend.control.context import DEAD
+from graphkiln.frontend.control.leaves import (
+    SIZE_LEAF,
+    Form,
+    Leaf,
+    Packer,
+    Same,
+    Scalar,
+    Unpacker,
+    Window,
+    general_form,
+)
+from graphkiln.frontend.control.snapshot import Snapshot, contents_of, is_rebuildable_class
+from graphkiln.frontend.control.undecided import Choice, Run, is_growing
+from graphkiln.frontend.structure import assemble
+from graphkiln.frontend.trace import Region, active_trace
+from graphkiln.frontend.values import Term, Traced, TracedNumber, TracedScalar, as_traced, cast
+from graphkiln.frontend.values.convert import unwrapped
+from graphkiln.ir.core import Value
+from graphkiln.ir.sizes import Symbolic, symbols_of
+from graphkiln.ir.types import DType
+
+Symbols = frozenset[str] | set[str]
+
+_MOST_OPTIONS = 8
+_DEEPEST = 16
+
+
+class UnjoinableError(Exception):
+    """Says what is wrong with a value. Whoever knows its name turns this into a refusal."""
+
+
+class _Nothing(Form):
+    """The form of no value at all."""
+
+    def unpack(self, unpacker: Unpacker) -> Any:
+        return DEAD
+
+
+NOTHING = _Nothing()
+
+
+def unify(form: Form, other: Form) -> Form:
+    """A form for the values of both, which is `form` itself if that is wide enough."""
+    if form is NOTHING or other is NOTHING:
+        return other if form is NOTHING else form
+    options = {option.family: option for option in options_of(form)}
+    for option in options_of(other):
+        known = options.get(option.family)
+        options[option.family] = option if known is None else known.merged(option)
+    for family, option in list(options.items()):
+        # An object from before the region goes through as a copy where a new one may replace it.
+        if isinstance(option, Same) and (kin := _structure_family(option.value)) in options:
+            del options[family]
+            options[kin] = options[kin].merged(Describer(None, None).structure(option.value, 0))
+    merged = [*options.values()]
+    if len(merged) > _MOST_OPTIONS:
+        raise UnjoinableError("takes too many different Python values")
+    if len(merged) > 1:
+        merged = [_safe_when_not_chosen(option) for option in merged]
+    if [*map(id, merged)] == [*map(id, options_of(form))]:
+        return form
+    return merged[0] if len(merged) == 1 else Union(merged)
+
+
+def options_of(form: Form) -> Sequence[Form]:
+    return form.options if isinstance(form, Union) else (form,)
+
+
+def _safe_when_not_chosen(form: Form) -> Form:
+    # An option that is not chosen may still be read, at offset 0, which an empty array lacks.
+    unsafe = isinstance(form, Window) and symbols_of(form.view.base)
+    return form.stackable() if unsafe else form
+
+
+def pack(form: Form, value: Any, packer: Packer) -> None:
+    if type(value) is Choice and not isinstance(form, Union):
+        options = [*value.possible().values()]
+        if len(options) > 1:
+            raise UnjoinableError("may be one of several older containers, or a new one")
+        value = options[0]
+    if value is DEAD:
+        packer.skip(form)
+    else:
+        form.pack(value, packer)
+
+
+def _entries(value: Any) -> dict[Any, Any]:
+    contents = value if issubclass(type(value), tuple) else contents_of(value)
+    return contents if type(contents) is dict else dict(enumerate(contents))
+
+
+def _is_tuple(cls: type) -> bool:
+    return cls is tuple or (issubclass(cls, tuple) and not hasattr(cls, "n_fields"))
+
+
+def _structure_family(value: Any) -> Hashable:
+    cls = type(value)
+    if cls is list:
+        return list
+    return (cls, tuple(_entries(value))) if _is_tuple(cls) or is_rebuildable_class(cls) else None
+
+
+class Record(Form):
+    """A tuple, or a list, dict or instance that is made anew with the same keys."""
+
+    __slots__ = ("cls", "parts")
+
+    def __init__(self, cls: type, parts: dict[Any, Form]) -> None:
+        self.cls = cls
+        self.parts = parts
+
+    @property
+    def family(self) -> Hashable:
+        return list if self.cls is list else (self.cls, tuple(self.parts))
+
+    def merged(self, other: Any) -> Form:
+        if isinstance(other, Growing) or len(other.parts) != len(self.parts):
+            return Growing.of(self.parts.values()).merged(other)
+        parts = {key: unify(part, other.parts[key]) for key, part in self.parts.items()}
+        unchanged = all(parts[key] is part for key, part in self.parts.items())
+        return self if unchanged else Record(self.cls, parts)
+
+    def stackable(self) -> Form:
+        return Record(self.cls, {key: part.stackable() for key, part in self.parts.items()})
+
+    def is_portable(self, symbols: Symbols) -> bool:
+        return all(part.is_portable(symbols) for part in self.parts.values())
+
+    def leaves(self) -> list[Leaf]:
+        return [leaf for part in self.parts.values() for leaf in part.leaves()]
+
+    def pack(self, value: Any, packer: Packer) -> None:
+        if not _is_tuple(self.cls):
+            packer.originals.append((self, value))
+        for part, entry in zip(self.parts.values(), _entries(value).values(), strict=True):
+            pack(part, entry, packer)
+
+    def unpack(self, unpacker: Unpacker) -> Any:
+        value = assemble(self.cls, {key: part.unpack(unpacker) for key, part in self.parts.items()})
+        if not _is_tuple(self.cls):
+            unpacker.copies[id(self)] = value
+        return value
+
+
+class Union(Form):
+    """A tag and the leaves of every option. Numbers share one leaf where a NumPy scalar can."""
+
+    __slots__ = ("common", "options")
+
+    def __init__(self, options: Sequence[Form]) -> None:
+        self.options = options
+        self.common: Scalar | None = None
+        for option in options:
+            scalar = option.general if isinstance(option, Same) else option
+            others = (other for other in options if other is not option)
+            if isinstance(scalar, Scalar) and not scalar.weak and all(map(scalar.holds, others)):
+                self.common = scalar
+
+    def stackable(self) -> Form:
+        return Union([option.stackable() for option in self.options])
+
+    def is_portable(self, symbols: Symbols) -> bool:
+        return all(option.is_portable(symbols) for option in self.options)
+
+    def leaves(self) -> list[Leaf]:
+        parts = [self.common] if self.common else self.options
+        return [SIZE_LEAF, *(leaf for part in parts for leaf in part.leaves())]
+
+    def tag_of(self, value: Any) -> int:
+        families = [option.family for option in self.options]
+        family = Same(value).family
+        return families.index(family if family in families else _structure_family(value))
+
+    def pack(self, value: Any, packer: Packer) -> None:
+        given = value.possible() if type(value) is Choice else {0: value}
+        tags = {k: self.tag_of(option) for k, option in given.items()}
+        if len(set(tags.values())) < len(tags):
+            raise UnjoinableError("may be one of several older containers, or a new one")
+        if len(tags) == 1 or all(k == tag for k, tag in tags.items()):
+            packer.size(value.tag if len(tags) > 1 else next(iter(tags.values())))
+        else:
+            constants = {k: active_trace().size_value(tag) for k, tag in tags.items()}
+            packer.values.append(selected(Term.of_size(value.tag), constants))
+        if self.common:
+            packer.values.append(as_dtype(value, self.common.dtype))
+            return
+        by_tag = {tags[k]: option for k, option in given.items()}
+        for tag, form in enumerate(self.options):
+            pack(form, by_tag.get(tag, DEAD), packer)
+
+    def unpack(self, unpacker: Unpacker) -> Any:
+        tag, common = unpacker.size("kind"), None
+        if self.common is None:
+            options = [option.unpack(unpacker) for option in self.options]
+        else:
+            common = TracedScalar(unpacker.value())
+            options = [self._from_common(option, common) for option in self.options]
+        if not isinstance(tag, Symbolic):
+            return options[tag]
+        active_trace().facts.assume(len(options) - 1 - tag)
+        return Choice(tag, options, common)
+
+    def _from_common(self, option: Form, common: TracedScalar) -> Any:
+        if self.common and option.family == self.common.family:
+            return common
+        is_fixed = isinstance(option, Same) and not isinstance(option.value, Traced)
+        return option.value if is_fixed else TracedNumber(common.value)  # type: ignore[attr-defined]
+
+
+def selected(tag: Term, values: dict[int, Value]) -> Value:
+    """The one of `values` whose key is `tag`."""
+    *others, (_, result) = values.items()
+    for key, value in others:
+        result = tag.equals(key).where(Term(value), Term(result)).value
+    return result
+
+
+def as_dtype(number: Any, dtype: DType) -> Value:
+    """A number, or a choice of numbers, as a scalar of `dtype`."""
+    if type(number) is not Choice:
+        if not isinstance(number, Traced):
+            return active_trace().constant(number, dtype)
+        return cast(as_traced(number).read(), dtype)
+    if number.common is not None:
+        return cast(number.common.read(), dtype)
+    values = {k: as_dtype(option, dtype) for k, option in number.possible().items()}
+    return selected(Term.of_size(number.tag), values)
+
+
+class Growing(Form):
+    """A list of any length, as that length and a column for each leaf of the form `item`."""
+
+    __slots__ = ("item",)
+
+    def __init__(self, item: Form) -> None:
+        self.item = item
+        if any(None in leaf.dims for leaf in item.leaves()):
+            raise UnjoinableError("changes its length, and has items of different shapes")
+
+    @staticmethod
+    def of(items: Iterable[Form]) -> Growing:
+        return Growing(reduce(unify, (item.stackable() for item in items), NOTHING))
+
+    @property
+    def family(self) -> Hashable:
+        return list
+
+    def merged(self, other: Any) -> Form:
+        growing = other if isinstance(other, Growing) else Growing.of(other.parts.values())
+        item = unify(self.item, growing.item)
+        return self if item is self.item else Growing(item)
+
+    def is_portable(self, symbols: Symbols) -> bool:
+        return self.item.is_portable(symbols)
+
+    def leaves(self) -> list[Leaf]:
+        return [SIZE_LEAF, *(Leaf((None, *dims), dtype) for dims, dtype in self.item.leaves())]
+
+    def pack(self, value: Any, packer: Packer) -> None:
+        packer.originals.append((self, value))
+        run = self.gathered(value, packer)
+        packer.size(run.length)
+        for column in run.columns:
+            packer.array(column)
+
+    def gathered(self, items: list[Any], packer: Packer) -> Run:
+        """All of `items` as one run."""
+        pieces = []
+        for _, group in groupby(items, id):
+            item, *repeats = group
+            if type(item) is Run:
+                values = _converted(item.form, [x.read() for x in item.columns], self.item)
+                piece = columns.Piece(values, item.length, True, item.columns)
+                pieces += [piece] * (1 + len(repeats))
+            else:
+                pack(self.item, item, row := Packer())
+                packer.originals += row.originals
+                pieces.append(
+                    columns.Piece(row.values, 1 + len(repeats), False, row.arrays.values())
+                )
+        return Run(self.item, *columns.joined(self.item.leaves(), pieces))
+
+    def unpack(self, unpacker: Unpacker) -> Any:
+        length = unpacker.size("length")
+        run = Run(self.item, [unpacker.array() for _ in self.item.leaves()], length)
+        unpacker.copies[id(self)] = items = [] if length == 0 else [run]
+        return items
+
+
+def _converted(old: Form, values: Sequence[Value], new: Form) -> list[Value]:
+    """The columns of items of the form `old`, as those of the wider form `new`."""
+    if isinstance(old, Record) and isinstance(new, Record):
+        result, start = [], 0
+        for key, part in old.parts.items():
+            stop = start + len(part.leaves())
+            result += _converted(part, values[start:stop], new.parts[key])
+            start = stop
+        return result
+    families = [option.family for option in options_of(new)]
+    if not isinstance(new, Union):
+        return list(values)
+    trace = active_trace()
+    tags = {k: trace.size_value(families.index(x.family)) for k, x in enumerate(options_of(old))}
+    by_family = {
+        option.family: _converted(option, own, new.options[families.index(option.family)])
+        for option, own in by_option(old, values)
+    }
+    result = [selected(Term(values[0]), tags) if len(tags) > 1 else tags[0]]
+    if new.common:
+        return [*result, values[-1]]
+    for option in new.options:
+        absent = [trace.constant(0, leaf.dtype) for leaf in option.leaves()]
+        result += by_family.get(option.family, absent)
+    return result
+
+
+def by_option(form: Form, values: Sequence[Any]) -> list[tuple[Form, Sequence[Any]]]:
+    """Each option of a stackable form, with those of the form's `values` that are its own."""
+    if not isinstance(form, Union):
+        return [(form, values)]
+    if form.common:
+        return [(option, values[1:]) for option in form.options]
+    rest = iter(values[1:])
+    return [(option, [next(rest) for _ in option.leaves()]) for option in form.options]
+
+
+class Describer:
+    """Finds forms for the values of one path, once its `region` has been left."""
+
+    def __init__(self, snapshot: Snapshot | None, region: Region | None) -> None:
+        self.snapshot = snapshot
+        self.facts = (region or active_trace().region).facts
+        self.inner = region.symbols if region else set()
+        self.rebuilt: set[int] = set()
+
+    def form(self, value: Any, depth: int = 0) -> Form:
+        cls = type(value)
+        if value is DEAD:
+            return NOTHING
+        if cls is Choice:
+            options = value.possible(self.facts).values()
+            return reduce(unify, (self.form(option, depth) for option in options))
+        held = unwrapped(value)
+        if isinstance(held, Traced) and not held.region.open:
+            form = general_form(value, self.inner)
+            assert form is not None
+            return form
+        if _is_tuple(cls):
+            return self.structure(value, depth)
+        if is_rebuildable_class(cls) and self.snapshot and not self.snapshot.predates(value):
+            if id(value) in self.rebuilt:
+                raise UnjoinableError(f"has a new {cls.__name__} that is also held elsewhere")
+            self.rebuilt.add(id(value))
+            return self.structure(value, depth)
+        return Same(value)
+
+    def structure(self, value: Any, depth: int) -> Form:
+        if depth > _DEEPEST:
+            raise UnjoinableError("is nested too deeply")
+        if is_growing(value):
+            items = {id(x): x for x in value}.values()
+            return Growing.of(x.form if type(x) is Run else self.form(x, depth + 1) for x in items)
+        parts = {key: self.form(entry, depth + 1) for key, entry in _entries(value).items()}
+        return Record(type(value), parts)

@@ -1,0 +1,261 @@
+"""The one mechanism behind every compiled loop.
+
+The body is traced until what it carries has settled. Only the last attempt is kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from graphkiln.frontend.control import aliases
+from graphkiln.frontend.control.branch import branch
+from graphkiln.frontend.control.context import UNBOUND, current_context
+from graphkiln.frontend.control.crossing import RESULT, Crossing, Packed
+from graphkiln.frontend.control.leaves import Form
+from graphkiln.frontend.control.paths import Path
+from graphkiln.frontend.control.snapshot import Snapshot, Variable
+from graphkiln.frontend.control.undecided import Choice
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.trace import active_trace
+from graphkiln.frontend.values import Storage, Term, Traced
+from graphkiln.ir.core import Block, Value
+from graphkiln.ir.graph import control
+from graphkiln.ir.sizes import Size, Symbolic, symbols_of
+from graphkiln.ir.types import INT64, TensorType, scalar_type
+
+# Takes the number of the pass, if the loop is counted, and the carried result. Gives whether to go
+# on, and the next result.
+Step: TypeAlias = Callable[[Any, Any], "tuple[bool | Value, Any]"]
+
+_MOST_ATTEMPTS = 24
+
+
+class _Pass(NamedTuple):
+    again: bool | Value
+    carried: Any
+    index: Any  # type: ignore[assignment]
+    # The symbols that the carried sizes have at its start.
+    sizes: dict[int, Size]
+
+
+class _Settled(NamedTuple):
+    """What a loop came to carry. A number is a position in its snapshot's order."""
+
+    forms: dict[Hashable, Form]
+    storages: list[Storage | int]
+
+
+def loop(
+    first: bool | Value,
+    step: Step,
+    initial: Any,
+    roots: Sequence[Any],
+    *,
+    count: Size | None = None,
+    dead: Collection[str] = (),
+) -> Any:
+    """Run `step` if `first`, and again while it says so, at most `count` times.
+
+    A counted loop is entered unless `count` is 0, and so takes True for `first`. The step
+    may change only the Python state that `roots` lead to, and carries that, except for the
+    variables named in `dead`. Gives the last result.
+    """
+    context = current_context()
+    if count is not None:
+        first = active_trace().at_most(1, count)
+    if first is False:
+        return initial
+    context.loop_depth += 1
+    try:
+        return _Loop(first, step, initial, roots, count, dead).settle()
+    finally:
+        context.loop_depth -= 1
+        if not context.loop_depth:
+            context.settled.clear()
+
+
+def both(left: bool | Value, right: bool | Value) -> bool | Value:
+    if not isinstance(left, Value):
+        return left and right
+    return (Term(left) & right).value if isinstance(right, Value) else right and left
+
+
+class _Loop:
+    def __init__(
+        self,
+        first: bool | Value,
+        step: Step,
+        initial: Any,
+        roots: Sequence[Any],
+        count: Size | None,
+        dead: Collection[str],
+    ) -> None:
+        self.first, self.step, self.roots, self.count = first, step, roots, count
+        self.snapshot = Snapshot([*roots, initial])
+        self.crossing = Crossing(self.snapshot)
+        self.initial: dict[Any, Any] = {RESULT: initial}
+        variables = self.snapshot.variables
+        self.dead = {variables[name] for name in dead if name in variables}
+
+    def settle(self) -> Any:
+        for storage in self.snapshot.storages:
+            if storage.region.open:
+                aliases.catch_up(storage)
+        crossing, key = self.crossing, self._key()
+        crossing.widen(self.initial, None)
+        if key in crossing.context.settled:
+            self._recall(crossing.context.settled[key])
+        entry = crossing.pack(self.initial)
+        for _ in range(_MOST_ATTEMPTS):
+            block, extent = Block(self._new_types()), crossing.extent
+            body = Path(self.snapshot, partial(self._pass, block, entry), block)
+            if body.error:
+                return self._first_pass_raises()
+            end = self._end_of(body)
+            if end is None:
+                entry = crossing.pack(self.initial)
+                continue
+            with body.resumed():
+                last = crossing.pack(end, body)
+            if crossing.extent == extent:
+                crossing.context.settled[key] = self._summary()
+                return self._emit(body, entry, last)
+        raise TraceError(
+            "the types of the values that this loop carries change with every pass",
+            "Give them their final types and shapes before the loop.",
+        )
+
+    def _new_types(self) -> list[TensorType]:
+        counter = [] if self.count is None else [scalar_type(INT64)]
+        return counter + self.crossing.new_types()
+
+    def _emit(self, body: Path, entry: Packed, last: Packed) -> Any:
+        trace, crossing = active_trace(), self.crossing
+        again, counter = body.result.again, []
+        with body.resumed():
+            if self.count is not None:
+                again = both(again, trace.at_most(body.result.index + 2, self.count))
+                counter = [trace.size_value(body.result.index + 1)]
+            trace.add(control.yield_, [_as_value(again), *counter, *crossing.graph_values(last)])
+        counter = [trace.size_value(0) for _ in counter]
+        operands = [_as_value(self.first), *counter, *crossing.graph_values(entry)]
+        attrs = {"counted": True} if counter else {}
+        op = trace.add(control.while_, operands, self._new_types(), [body.region.block], **attrs)
+
+        origins = [last] if self.first is True else [entry, last]
+        # A recalled storage may turn out not to change, and an argument must then not be written.
+        passed = body.region.block.arguments
+        idle = {x: x.value for x in crossing.storages if body.storages[x][0] in passed}
+        sizes = self._final_sizes(body, entry, last)
+        result, unpacker = crossing.unpack(op.results[len(counter) :], origins, sizes)
+        for storage, value in idle.items():
+            if storage not in body.written:
+                storage.value = value
+        crossing.context.copies += crossing.copies(origins, unpacker)
+        for variable in self.dead:
+            variable.set(UNBOUND)
+        return result
+
+    def _pass(self, block: Block, entry: Packed) -> _Pass:
+        trace, arguments, index = active_trace(), block.arguments, None
+        if self.count is not None:
+            index, arguments = trace.bind(arguments[0], "i"), arguments[1:]
+            trace.facts.assume(self.count - 1 - index)
+        carried, unpacker = self.crossing.unpack(arguments, (), {})
+        copies = list(self.crossing.copies([entry], unpacker))
+        again, result = self.step(index, carried)
+        for each in copies:
+            each.verify()
+        return _Pass(again, result, index, unpacker.sizes)
+
+    def _end_of(self, body: Path) -> dict[Any, Any] | None:
+        """The carried values at the end of `body`, or None if they have needed wider forms."""
+        changed = (place for place in body.changes if place not in self.dead)
+        added = {x: self.snapshot.initial[x] for x in changed if x not in self.initial}
+        self.initial.update(added)
+        self.crossing.widen(added, None)
+        end = {key: body.changes.get(key, value) for key, value in self.initial.items()}
+        end[RESULT] = body.result.carried
+        if self.crossing.widen(end, body.region) or added:
+            self.crossing.storages.update(dict.fromkeys(body.written))
+            return None
+        return end
+
+    def _final_sizes(self, body: Path, entry: Packed, last: Packed) -> dict[int, Size]:
+        """The carried sizes whose values after the loop are known before it."""
+        sizes, inner = {}, body.region.symbols
+        for position, size in last.packer.sizes.items():
+            start, growth = entry.packer.sizes.get(position), size - body.result.sizes[position]
+            if self.first is True and inner.isdisjoint(symbols_of([size])):
+                sizes[position] = size
+            elif start is not None and inner.isdisjoint(symbols_of([growth])):
+                if growth == 0:
+                    sizes[position] = start
+                elif body.result.again is True and self.count is not None:
+                    sizes[position] = start + growth * self.count
+        return sizes
+
+    def _first_pass_raises(self) -> Any:
+        """A body that raises whatever it carries does so in its first pass."""
+
+        def first_pass() -> None:
+            self.step(None if self.count is None else 0, self.initial[RESULT])
+            raise TraceError(
+                "the body of this loop raises an exception when its variables are traced values",
+                "Call the code that needs Python values outside the loop.",
+            )
+
+        return branch(self.first, first_pass, lambda: self.initial[RESULT], self.roots)
+
+    def _key(self) -> Hashable:
+        site = getattr(self.roots[0], "__code__", None)
+        values = (
+            value for place, value in self.snapshot.initial.items() if type(place) is Variable
+        )
+        return site, len(self.snapshot.initial), len(self.snapshot.storages), *map(_outline, values)
+
+    def _summary(self) -> _Settled:
+        places = {
+            place: k for k, place in enumerate(self.snapshot.initial) if type(place) is Variable
+        }
+        storages = {storage: k for k, storage in enumerate(self.snapshot.storages)}
+        forms = self.crossing.forms.items()
+        return _Settled(
+            {places.get(key, key): form for key, form in forms if key in places or key is RESULT},  # type: ignore[call-overload]
+            [storages.get(storage, storage) for storage in self.crossing.storages],
+        )
+
+    def _recall(self, settled: _Settled) -> None:
+        """Start from what this loop needed in the last attempt at a loop around it."""
+        places, storages = list(self.snapshot.initial), list(self.snapshot.storages)
+        symbols, region = set(), active_trace().region
+        while region is not None:
+            symbols |= region.symbols
+            region = region.parent  # type: ignore[assignment]
+        symbols |= symbols_of(n for x in active_trace().root.block.arguments for n in x.shape)
+        for known, form in settled.forms.items():
+            key = places[known] if isinstance(known, int) else known
+            if form.is_portable(symbols):
+                self.initial.setdefault(key, self.snapshot.initial.get(key))  # type: ignore[call-overload]
+                self.crossing.widen({key: self.initial[key]}, None)
+                self.crossing.cover(key, form)
+        for each in settled.storages:
+            storage = storages[each] if isinstance(each, int) else each
+            if storage.region.open:
+                self.crossing.storages[storage] = None
+
+
+def _outline(value: Any) -> Hashable:
+    """The type of `value`, without the symbols and objects that differ between attempts."""
+    if type(value) is Choice:
+        return tuple(map(_outline, value.options))
+    if isinstance(value, Traced):
+        shape, dtype = value.type
+        return value.__class__, dtype.str, *(None if isinstance(n, Symbolic) else n for n in shape)
+    return type(value)
+
+
+def _as_value(condition: bool | Value) -> Value:
+    return condition if isinstance(condition, Value) else active_trace().constant(condition)

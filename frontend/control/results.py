@@ -1,0 +1,111 @@
+"""Describes results whose Python type, length or identity is known only after each call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkiln.frontend.control import aliases, columns, growing
+from graphkiln.frontend.control.context import UNBOUND, current_context
+from graphkiln.frontend.control.dispatch import split
+from graphkiln.frontend.control.forms import Record, Union, by_option
+from graphkiln.frontend.control.leaves import Elements, Form, Same, Scalar, is_constant
+from graphkiln.frontend.control.undecided import Choice, is_growing, unknown_length
+from graphkiln.frontend.structure import assemble, children
+from graphkiln.frontend.tensor.tensor import wrap
+from graphkiln.frontend.trace import active_trace
+from graphkiln.frontend.values import TracedArray, TracedNumber, from_size
+
+
+class Deferred(NamedTuple):
+    """After each call, the value is `build(*parts)` of that call's `parts`."""
+
+    build: Callable[..., Any]
+    parts: tuple[Any, ...]
+
+
+def finish(result: Any) -> Any:
+    """`result` with nothing undecided left in it. It also brings the caller's arrays up to date."""
+    if active_trace().control is None:
+        return result
+    context = current_context()
+    for copies in context.copies:
+        copies.verify()
+    for storage in context.links:
+        if storage.external:
+            storage.read()
+    return _decided(result, set())
+
+
+def _decided(value: Any, around: set[int]) -> Any:
+    if type(value) is Choice:
+        return _of_choice(value, around)
+    if type(value) is TracedArray:
+        return _of_array(value)
+    if is_growing(value):
+        run = growing.gathered(value)
+        used = (TracedArray.of(columns.read_rows(x.read(), 0, run.length)) for x in run.columns)
+        return Deferred(partial(_list, _maker(run.form)), (from_size(run.length), *used))
+    # Stand-ins and other objects that say what class they are keep their identity.
+    parts = children(value) if type(value) is value.__class__ and id(value) not in around else None
+    if not parts:
+        return value
+    decided = {key: _decided(part, around | {id(value)}) for key, part in parts.items()}
+    unchanged = all(decided[key] is part for key, part in parts.items())
+    return value if unchanged else assemble(type(value), decided)
+
+
+def _of_choice(choice: Choice, around: set[int]) -> Any:
+    options = choice.possible()
+    if any(option is UNBOUND for option in options.values()):
+        return _decided(split(choice, lambda option: option), around)
+    if len(options) == 1:
+        return _decided(*options.values(), around)
+    parts = (_decided(options.get(tag), around) for tag in range(len(choice.options)))
+    return Deferred(_pick, (from_size(choice.tag), *parts))
+
+
+def _of_array(array: TracedArray) -> Any:
+    """An array that may be the caller's own is given back as that."""
+    result: Any = array
+    for storage, view, same in aliases.overlaps(array):
+        if storage.external and storage is not array.storage and same is not None:
+            theirs = TracedArray(storage, view)
+            result = Deferred(_pick, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
+    return result
+
+
+def _pick(tag: int, *options: Any) -> Any:
+    return options[tag]
+
+
+def _list(make: Callable[[Sequence[Any]], Any], length: int, *stored: Any) -> list[Any]:
+    return [make([column[row] for column in stored]) for row in range(length)]
+
+
+def _maker(form: Form) -> Callable[[Sequence[Any]], Any]:
+    """The function that makes an item of a growing list from its real leaves."""
+    if isinstance(form, Scalar):
+        return (lambda leaves: leaves[0].item()) if form.weak else lambda leaves: leaves[0]
+    if isinstance(form, Elements):
+        finish = wrap if form.is_tensor else lambda array: array
+        return lambda leaves: finish(np.array(leaves[0]))
+    if isinstance(form, Same) and is_constant(constant := form.value):
+        return lambda leaves: constant
+    positions = range(len(form.leaves()))
+    if isinstance(form, Union):
+        options = [(_maker(option), own) for option, own in by_option(form, positions)]
+        return lambda leaves: _made(*options[leaves[0]], leaves)
+    if not isinstance(form, Record):
+        raise unknown_length("returned, though it holds more than numbers and arrays")
+    rest: Iterator[int] = iter(positions)
+    parts = {key: (_maker(x), [next(rest) for _ in x.leaves()]) for key, x in form.parts.items()}
+    cls = form.cls
+    return lambda leaves: assemble(cls, {key: _made(*part, leaves) for key, part in parts.items()})
+
+
+def _made(make: Callable[[Sequence[Any]], Any], own: Sequence[int], leaves: Sequence[Any]) -> Any:
+    return make([leaves[position] for position in own])

@@ -1,0 +1,90 @@
+"""Subscripts of choices and growing lists, and of lists of numbers with a traced index."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from graphkiln.frontend.control import growing
+from graphkiln.frontend.control.dispatch import (
+    distribute,
+    is_undecided,
+    replaced,
+    with_lists_settled,
+)
+from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.values import Traced, TracedArray
+from graphkiln.frontend.values.convert import unwrapped
+
+
+class Subscripts:
+    """Stands for `container` in one subscript. `route` gives what a trace has for a container."""
+
+    __slots__ = ("_container", "_route")
+
+    def __init__(self, container: Any, route: Callable[[Any], Any]) -> None:
+        self._container = container
+        self._route = route
+
+    def __getitem__(self, key: Any) -> Any:
+        if not is_undecided():
+            return _get(self._route, self._container, key)
+        return distribute(partial(_get, self._route), (self._container, _plain_key(key)), False)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not is_undecided():
+            _set(value, self._container, key)
+        else:
+            distribute(partial(_set, value), (self._container, _plain_key(key)), False)
+
+    def __delitem__(self, key: Any) -> None:
+        if is_growing(self._container):
+            growing.pop(self._container, key)
+        else:
+            del self._container[key]
+
+
+def _get(route: Callable[[Any], Any], container: Any, key: Any) -> Any:
+    if type(container) is TracedArray:
+        is_list = type(key) is list and is_undecided()
+        return with_lists_settled(operator.getitem, (container, key)) if is_list else container[key]
+    if is_growing(container):
+        return growing.get_item(container, key)
+    if _is_unknown(key) and isinstance(container, list | tuple) and growing.is_numeric(container):
+        return growing.get_item(list(container), key)
+    return route(container)[key]
+
+
+def _set(value: Any, container: Any, key: Any) -> None:
+    if type(container) is TracedArray and is_undecided():
+        with_lists_settled(operator.setitem, (container, key, _as_stored(value, container)))
+    elif is_growing(container) or (
+        type(container) is list and _is_unknown(key) and growing.is_numeric([*container, value])
+    ):
+        growing.set_item(container, key, value)
+    else:
+        container[key] = value
+
+
+def _is_unknown(index: Any) -> bool:
+    index = unwrapped(index)
+    return isinstance(index, Traced) and index.known() is None
+
+
+def _plain_key(key: Any) -> Any:
+    """Any integer indexes as any other does."""
+
+    def integer(choice: Choice) -> Any:
+        is_integer = choice.common is not None and choice.common.dtype.kind in "iu"
+        return choice.common if is_integer else choice
+
+    return replaced(key, integer, False)
+
+
+def _as_stored(value: Any, array: TracedArray) -> Any:
+    """The common scalar of a choice, if `array` takes that as it would take each option."""
+    if type(value) is not Choice or value.common is None:
+        return value
+    return value.common if array.dtype.kind in "fb" or array.dtype == value.common.dtype else value
