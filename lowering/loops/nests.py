@@ -116,55 +116,46 @@ class NestEmitter:
                 return state
         return self.b.loop(*span, step, lambda at, *carried: body(at, carried), state)
 
-    def _vector_passes(
-        self, op: Op, width: int, body: Callable[[Num, Lanes, State], State], state: State = ()
-    ) -> tuple[State, Span]:
-        """Run all the whole vectors of `width` lanes, and give the span that is left."""
-        start, stop = self._span(op)
-        lanes = Lanes(op.attrs["index"], width)
-        if start.known is not None and stop.known is not None:
-            end = self.b.index(int(stop.known - (stop.known - start.known) % width))
+    def _split(self, op: Op) -> tuple[Span, Span]:
+        """The part of the span of `op` that whole passes cover, and the rest."""
+        (start, stop), width, extent = self._span(op), self.vectors[op].width, op.attrs["extent"]
+        if isinstance(extent, int) and extent % width == 0:
+            return Span(start, stop), Span(self.b.index(extent), self.b.index(extent))
+        if isinstance(extent, int) and op not in self.spans:
+            end = self.b.index(extent - extent % width)
         else:
-            end = stop - (stop - start).as_unsigned().remainder(width)
-        state = self._repeat(op, Span(start, end), width, lambda at, s: body(at, lanes, s), state)
-        return state, Span(end, stop)
+            end = stop - stop.as_unsigned().remainder(width)
+        return Span(start, end), Span(end, stop)
 
     def _map(self, op: Op, outer: Lanes) -> None:
         index, extent = op.attrs["index"], op.attrs["extent"]
 
-        def body(at: Num, lanes: Lanes, state: State = ()) -> State:
+        def body(at: Num, lanes: Lanes) -> State:
             self.symbols[index] = at
             self.run(op.regions[0].ops, lanes)
-            return state
+            return ()
 
-        if op not in self.vectors:
+        if (vectors := self.vectors.get(op)) is None:
             self._repeat(op, self._span(op), 1, lambda at, _: body(at, outer))
             return
-        count, interleave = self.vectors[op]
-        width = count * interleave
-        if isinstance(extent, int) and width <= extent and self._can_redo(op):
-            # The last vector overlaps the one before, so that the body is compiled only once.
-            lanes, last = Lanes(index, width), extent - width if extent % width else None
-            self._repeat(
-                op,
-                self._span(op),
-                width,
-                lambda at, _: body(at if last is None else at.min(last), lanes),
-            )
+        count, wide = vectors.lanes, Lanes(index, vectors.width)
+        if (
+            isinstance(extent, int)
+            and extent % wide.width
+            and vectors.may_overlap
+            and not self.unroll
+        ):
+            # The last pass overlaps the one before, so that the body is compiled only once.
+            last = extent - wide.width
+            self._repeat(op, self._span(op), wide.width, lambda at, _: body(at.min(last), wide))
             return
-        rest = self._vector_passes(op, width, body)[1]
-        if rest.start.known is not None and rest.stop.known is not None:
-            for at in range(int(rest.start.known), int(rest.stop.known), count):
-                body(self.b.index(at), Lanes(index, min(count, int(rest.stop.known) - at)))
+        whole, (start, stop) = self._split(op)
+        self._repeat(op, whole, wide.width, lambda at, _: body(at, wide))
+        if start.known is None:
+            self.b.loop(start, stop, count, lambda at: body(at, Lanes(index, count, stop - at)))
         else:
-            self.b.loop(*rest, count, lambda at: body(at, Lanes(index, count, rest.stop - at)))
-
-    def _can_redo(self, op: Op) -> bool:
-        """Whether running a pass of `op` twice does no harm."""
-        inner = list(op.walk())
-        written = {x.operands[1] for x in inner if x.kind is kernel.store}
-        in_place = any(x.kind is kernel.load and x.operands[0] in written for x in inner)
-        return not (in_place or self.unroll)
+            for at in range(int(start.known), extent, count):
+                body(self.b.index(at), Lanes(index, min(count, extent - at)))
 
     def reduce(self, op: Op, total: Accumulator, outer: Lanes) -> State:
         """The state of `total` after the span of `op`, with a lane for each of `outer`."""
@@ -184,14 +175,9 @@ class NestEmitter:
 
         if op not in self.vectors:
             return self._in_blocks(op, total, self._span(op), 1, outer, take)
-        count, interleave = self.vectors[op]
-        width, extent = count * interleave, op.attrs["extent"]
-        start, stop = self._span(op)
-        if op in self.spans or not isinstance(extent, int):
-            end = stop - (stop - start).as_unsigned().remainder(width)
-        else:
-            end = self.b.index(extent - extent % width)
-        state = self._in_blocks(op, total, Span(start, end), width, Lanes(index, width), take)
+        count, width, extent = self.vectors[op].lanes, self.vectors[op].width, op.attrs["extent"]
+        whole, (end, stop) = self._split(op)
+        state = self._in_blocks(op, total, whole, width, Lanes(index, width), take)
         state = total.fold(state, count)
         if end.known is None:
 

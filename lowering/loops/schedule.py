@@ -22,10 +22,18 @@ _CHEAP_BODY = 12
 
 
 class Vectors(NamedTuple):
-    """Each pass of a loop handles `interleave` vectors of `lanes` elements."""
+    """Each pass of a loop handles `interleave` vectors of `lanes` elements.
+
+    If `may_overlap`, running a pass twice does no harm, so the last one can reach back.
+    """
 
     lanes: int
     interleave: int
+    may_overlap: bool
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.interleave
 
 
 def plan_vectors(ops: Iterable[Op], target: Target) -> dict[Op, Vectors]:
@@ -71,7 +79,7 @@ def _best(loop: Op, target: Target) -> tuple[float, dict[Op, Vectors]]:
         cost += _COST_OF_FOLDING_LANES
     if lanes == 1 or cost >= extent * pass_cost:
         return extent * pass_cost, plan
-    return cost, {loop: Vectors(lanes, _interleave(loop, lanes, target))}
+    return cost, {loop: Vectors(lanes, _interleave(loop, lanes), not _is_in_place(loop))}
 
 
 def _can_vectorize(loop: Op) -> bool:
@@ -79,7 +87,13 @@ def _can_vectorize(loop: Op) -> bool:
     return not any(op.kind is kernel.alloc for op in loop.walk())
 
 
-def _interleave(loop: Op, lanes: int, target: Target) -> int:
+def _is_in_place(loop: Op) -> bool:
+    inner = list(loop.walk())
+    written = {op.operands[1] for op in inner if op.kind is kernel.store}
+    return any(op.kind is kernel.load and op.operands[0] in written for op in inner)
+
+
+def _interleave(loop: Op, lanes: int) -> int:
     """Several vectors at once hide the latency of accumulators and the cost of a short loop."""
     inner = [op for op in loop.walk() if not op.regions]
     cost = sum(map(_scalar_cost, inner))

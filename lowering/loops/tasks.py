@@ -61,8 +61,7 @@ def _place_scratch(emitter: NestEmitter, scratch: Scratch, op: Op, *, parallel: 
 
 def _chunk(emitter: NestEmitter, op: Op, parts: Size) -> Size:
     """The length of each of at most `parts` chunks of a loop, in whole vectors."""
-    lanes, interleave = emitter.vectors.get(op, (1, 1))
-    width = lanes * interleave
+    width = emitter.vectors[op].width if op in emitter.vectors else 1
     return maximum(ceildiv(ceildiv(op.attrs["extent"], width), maximum(parts, 1)), 1) * width
 
 

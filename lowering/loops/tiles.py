@@ -10,13 +10,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphkiln.ir.core import Func, Value
-from graphkiln.ir.loops.builder import LoopBuilder
+from graphkiln.ir.loops.builder import Index, LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size
 from graphkiln.ir.types import INDEX, MemRefType, RegisterType, Type
 from graphkiln.lowering.loops.lanes import Lanes, load_lanes
 
-_SUMS_PER_PASS = 4
+_SUMS_PER_PASS = 2
+# Rows of a block are too short and too far apart for the hardware to see them coming.
+_ROWS_AHEAD = 4
+_CACHE_LINE_BITS = 512
 
 
 class Tile(NamedTuple):
@@ -53,12 +56,12 @@ def _shared(
 def multiply_strip(caller: LoopBuilder, tile: Tile, left_step: int) -> Func:
     """Multiplies up to `tile.rows` rows of the left matrix, read in place, by packed panels.
 
-    It stores the sums if `fresh` is 1, and else adds them to what is there. Rows beyond `rows`
-    repeat the last one, so there is no code for edges.
+    It adds to the sums that are there if some of the summed axis is `done` already. Rows beyond
+    `rows` repeat the last one, so there is no code for edges.
     """
 
     def build(b: LoopBuilder, left: Value, panels: Value, sums: Value, *sizes: Num) -> None:
-        left_at, row_stride, rows, depth, columns, sums_at, sums_stride, fresh = sizes
+        left_at, row_stride, rows, depth, columns, sums_at, sums_stride, done = sizes
         starts = [left_at + (rows - 1).min(row) * row_stride for row in range(tile.rows)]
 
         def one_tile(column: Num) -> None:
@@ -100,7 +103,7 @@ def multiply_strip(caller: LoopBuilder, tile: Tile, left_step: int) -> Func:
                 ]
 
             for total, at in zip(
-                b.branch(fresh.equals(0), added, lambda: totals), places, strict=True
+                b.branch(done.differs(0), added, lambda: totals), places, strict=True
             ):
                 b.store(total, sums, at)
 
@@ -110,63 +113,101 @@ def multiply_strip(caller: LoopBuilder, tile: Tile, left_step: int) -> Func:
     return _shared(caller, name, tile.element, 3, 8, build)
 
 
-def pack_panels(
-    caller: LoopBuilder, element: RegisterType, width: int, lanes: int, strides: tuple[Size, Size]
-) -> Func:
-    """Copies `depth` by `columns` elements into panels that are each `depth` by `width`.
+class Panels(NamedTuple):
+    """Packed memory: panels of `width` columns, each row of which is padded to whole vectors."""
 
-    `strides`, along the depth and the columns, choose the method. Beyond `columns` the last panel
-    holds zeros or copies.
+    element: RegisterType
+    width: int
+    lanes: int
+
+    @property
+    def pitch(self) -> int:
+        return -(-self.width // self.lanes) * self.lanes
+
+
+def pack(caller: LoopBuilder, panels: Panels, depth_stride: Size, column_stride: Size) -> Func:
+    """Copies `depth` by `columns` elements into panels. The padding holds zeros or copies.
+
+    The strides only choose the method: the function takes them as arguments.
     """
-    by_rows, transposing = strides[1] == 1, strides[1] != 1 and strides[0] == 1
+    if column_stride == 1:
+        method = _Packer.by_rows
+    elif depth_stride == 1 and panels.width == panels.pitch:
+        method = _Packer.by_columns
+    else:
+        method = _Packer.by_elements
+    name = f"pack_{method.__name__}_{panels.width}"
+    return _shared(caller, name, panels.element, 2, 5, lambda *xs: method(_Packer(panels, *xs)))
 
-    def build(b: LoopBuilder, source: Value, panels: Value, *sizes: Num) -> None:
-        at, depth_stride, column_stride, depth, columns = sizes
-        column_stride = b.index(1) if by_rows else column_stride
 
-        def copy(k: Num, column: Num, *, whole: bool) -> None:
-            def one_vector(offset: Num) -> None:
-                first = column + offset if whole else (column + offset).min(columns - 1)
-                part = Lanes("", lanes, None if whole else columns - first)
-                start = at + k * depth_stride + first * column_stride
-                vector = load_lanes(b, source, start, column_stride, part).spread(lanes)
-                b.store(vector, panels, column * depth + k * width + offset)
+class _Packer:
+    def __init__(
+        self, panels: Panels, b: LoopBuilder, source: Value, packed: Value, *sizes: Num
+    ) -> None:
+        self.panels, self.b, self.source, self.packed = panels, b, source, packed
+        self.at, self.depth_stride, self.column_stride, self.depth, self.columns = sizes
+        self.count = (self.columns + (panels.width - 1)).as_unsigned().quotient(panels.width)
 
-            if whole:
-                for offset in range(0, width, lanes):
-                    one_vector(b.index(offset))
-            else:
-                b.loop(0, width, lanes, one_vector)
+    def put(self, vector: Num, panel: Num, k: Num, offset: Index) -> None:
+        pitch = self.panels.pitch
+        self.b.store(vector, self.packed, panel * self.depth * pitch + k * pitch + offset)
 
-        def copy_row(k: Num) -> None:
-            filled = columns - columns.as_unsigned().remainder(width) if by_rows else b.index(0)
-            if by_rows:
-                b.loop(0, filled, width, lambda column: copy(k, column, whole=True))
-            b.loop(filled, columns, width, lambda column: copy(k, column, whole=False))
+    def by_rows(self) -> None:
+        b, (element, width, lanes), pitch = self.b, self.panels, self.panels.pitch
+        self.column_stride = b.index(1)
+        whole = (self.columns + (width - pitch)).max(0).as_unsigned().quotient(width)
 
-        done = depth & -lanes if transposing else b.index(0)
+        def copy(k: Num, panel: Num) -> None:
+            start = self.at + k * self.depth_stride + panel * width
+            for offset in range(0, width, _CACHE_LINE_BITS // element.bits):
+                b.prefetch(self.source, start + self.depth_stride * _ROWS_AHEAD + offset)
+            for offset in range(0, pitch, lanes):
+                self.put(b.load(self.source, start + offset, lanes), panel, k, offset)
 
-        def turn_columns(column: Num) -> None:
-            starts = [
-                at + (column + lane).min(columns - 1) * column_stride for lane in range(lanes)
-            ]
-            within = column.as_unsigned().remainder(width)
+        def row(k: Num) -> None:
+            b.loop(0, whole, 1, lambda panel: copy(k, panel))
+            self.copy_carefully(k, whole)
 
-            def turn_square(k: Num) -> None:
-                for row, vector in enumerate(_transposed(b, source, [x + k for x in starts])):
-                    b.store(
-                        vector, panels, (column - within) * depth + within + k * width + row * width
-                    )
+        b.loop(0, self.depth, 1, row)
 
-            b.loop(0, done, lanes, turn_square)
+    def by_columns(self) -> None:
+        b, (_, width, lanes) = self.b, self.panels
+        squares = self.depth & -lanes
 
-        if transposing:
-            padded = columns + (width - 1)
-            b.loop(0, padded - padded.as_unsigned().remainder(width), lanes, turn_columns)
-        b.loop(done, depth, 1, copy_row)
+        def turn(panel: Num, offset: Num) -> None:
+            columns = (
+                (panel * width + offset + lane).min(self.columns - 1) for lane in range(lanes)
+            )
+            starts = [self.at + column * self.column_stride for column in columns]
 
-    method = "rows" if by_rows else "columns" if transposing else "elements"
-    return _shared(caller, f"pack_{method}_{width}", element, 2, 5, build)
+            def square(k: Num) -> None:
+                for row, vector in enumerate(_transposed(b, self.source, [x + k for x in starts])):
+                    self.put(vector, panel, k, offset + row * width)
+
+            b.loop(0, squares, lanes, square)
+
+        b.loop(0, self.count, 1, lambda panel: b.loop(0, width, lanes, lambda x: turn(panel, x)))
+        b.loop(squares, self.depth, 1, lambda k: self.copy_carefully(k, 0))
+
+    def by_elements(self) -> None:
+        self.b.loop(0, self.depth, 1, lambda k: self.copy_carefully(k, 0))
+
+    def copy_carefully(self, k: Num, first_panel: Index) -> None:
+        """Copy row `k` of the panels from `first_panel` on, reading nothing beyond the edge."""
+        b, (_, width, lanes) = self.b, self.panels
+
+        def copy(panel: Num, offset: Num) -> None:
+            column = (panel * width + offset).min(self.columns - 1)
+            start = self.at + k * self.depth_stride + column * self.column_stride
+            part = Lanes("", lanes, self.columns - column)
+            self.put(load_lanes(b, self.source, start, self.column_stride, part), panel, k, offset)
+
+        b.loop(
+            first_panel,
+            self.count,
+            1,
+            lambda panel: b.loop(0, width, lanes, lambda x: copy(panel, x)),
+        )
 
 
 def _transposed(b: LoopBuilder, memory: Value, starts: list[Num]) -> list[Num]:

@@ -1,0 +1,77 @@
+"""Chooses the register tile and the cache blocks of a matrix product."""
+
+from typing import NamedTuple
+
+from graphkiln.ir.sizes import Shape, Size, ceildiv, floordiv, maximum, minimum, product
+from graphkiln.ir.target import Target
+from graphkiln.ir.types import DType, register_type
+from graphkiln.lowering.loops.tiles import Tile
+
+# Strips of a transposed left matrix that are packed at once, to use whole cache lines of it.
+PACKED_STRIPS = 8
+
+# Vector multiplications that make a task worth handing to another thread.
+_TASK_WORK = 16_000
+_TASKS_PER_THREAD = 4
+# Bounds the scratch for sums. The right matrix is packed again for each block of so many rows.
+_MOST_ROWS = 768
+# Below these, a block spends too much of its time on fetching the left matrix, or on packing.
+_FEWEST_PANELS, _FEWEST_STRIPS = 4, 16
+
+
+class Blocks(NamedTuple):
+    rows: Size
+    columns: Size
+    depth: int
+
+
+def _even_part(size: Size, longest: int) -> int:
+    """The length of the fewest equal parts that cover `size` and are at most `longest`."""
+    if not isinstance(size, int):
+        return longest
+    parts = -(-size // longest)
+    return -(-size // parts) if size else 1
+
+
+def choose_tile(dtype: DType, rows: Size, columns: Size, target: Target) -> Tile:
+    lanes = target.vector_bytes // dtype.itemsize
+    vectors = _even_part(ceildiv(columns, lanes), target.vector_registers // 8)
+    # The other registers hold one row of a panel, an element of the left matrix and a product.
+    tallest = min((target.vector_registers - vectors - 2) // vectors, 6 if vectors > 1 else 8)
+    return Tile(register_type(dtype), _even_part(rows, tallest), vectors, lanes)
+
+
+def choose_blocks(extents: Shape, tile: Tile, target: Target, *, packs_left: bool) -> Blocks:
+    *batch, rows, columns, summed = extents
+    itemsize = tile.element.bits // 8
+    # A strip of the left matrix and the part of a panel that is streaming past it share L1.
+    deepest = (
+        max(1, target.l1_bytes * 3 // 4 // (tile.columns * itemsize * tile.lanes)) * tile.lanes
+    )
+    depth = -(-_even_part(summed, deepest) // tile.lanes) * tile.lanes
+    # Each block packs the left matrix anew, which is worth more than staying inside L2.
+    room = target.l2_bytes * 4 if packs_left else target.l2_bytes // 2
+    widest = max(1, room // max(depth, deepest // 4) // itemsize // tile.columns)
+    panels, strips = ceildiv(columns, tile.columns), ceildiv(rows, tile.rows)
+
+    def tasks_for_each_matrix(most: int) -> Size:
+        worth = floordiv(product(extents), tile.lanes * _TASK_WORK)
+        return ceildiv(maximum(minimum(worth, most), 1), maximum(product(batch), 1))
+
+    needed = tasks_for_each_matrix(target.threads)
+    welcome = tasks_for_each_matrix(target.threads * _TASKS_PER_THREAD) if target.threads > 1 else 1
+    # Narrower blocks cost nothing to pack, so columns are shared out first, and evenly.
+    most_parts = maximum(floordiv(panels, _FEWEST_PANELS), 1)
+    parts = (
+        ceildiv(panels, widest)
+        if packs_left
+        else maximum(ceildiv(panels, widest), minimum(welcome, most_parts))
+    )
+    parts = maximum(minimum(ceildiv(parts, needed) * needed, maximum(parts, most_parts)), 1)
+    block_panels = maximum(ceildiv(panels, parts), 1)
+    parts = maximum(ceildiv(panels, block_panels), 1)
+
+    row_parts = minimum(ceildiv(welcome, parts), floordiv(strips, _FEWEST_STRIPS))
+    row_parts = maximum(maximum(row_parts, ceildiv(needed, parts)), ceildiv(rows, _MOST_ROWS))
+    block_strips = maximum(ceildiv(strips, maximum(row_parts, 1)), 1)
+    return Blocks(block_strips * tile.rows, block_panels * tile.columns, depth)
