@@ -186,6 +186,9 @@ class Tensor:
     def __index__(self) -> int:
         return operator.index(self._value)
 
+    def __round__(self) -> int:
+        return round(float(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self.numpy(),)
 

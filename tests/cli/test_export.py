@@ -167,7 +167,7 @@ def test_any_names_and_text_give_a_clean_header(tmp_path):
             raise ValueError("*/ not C /* ??/\n\\")
         return int + out0 + workspace + größe + size_t + parts["a b"] + parts["a_b"]
 
-    types = [f32("n")] * 5 + [gk.TensorSpec(["class"], gk.bool)]
+    types = [f32("n")] * 5 + [gk.TensorSpec(["double"], gk.bool)]
     gk.export(concrete(awkward, *types, {"a b": f32(), "a_b": f32()}), "awkward.o")
     assert (tmp_path / "awkward.h").read_text().isascii()
     sh("cc", "-std=c99", *STRICT, "-fsyntax-only", "-xc", "awkward.h")
@@ -177,7 +177,7 @@ def test_any_names_and_text_give_a_clean_header(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [None, "main", "exp", "free", "class", "größe", "a*/b", "../f", "", "stdint", "__f"]
+    "name", ["<lambda>", "main", "exp", "free", "class", "größe", "a*/b", "../f", "", "stdint", "__f"]
 )
 def test_names_that_c_cannot_take_are_refused(name, tmp_path):
     with pytest.raises(ValueError, match="cannot be a name in C"):

@@ -191,6 +191,17 @@ def test_constructors_take_sizes_known_at_run_time():
         assert_tensor(counted, list(range(10, 10 + n)), gk.int32)
 
 
+def test_sizes_from_shape_stay_tied_to_the_argument():
+    def flatten(x):
+        return gk.reshape(x, [gk.shape(x)[0], -1]) + gk.zeros([gk.shape(x)[0], 1])
+
+    concrete = gk.function(flatten).get_concrete_function(gk.TensorSpec(["batch", 2, 3]))
+    assert list(map(str, concrete.standalone_module().entry.result_types[0].shape)) == [
+        "batch",
+        "6",
+    ]
+
+
 def test_constructors_build_no_large_constants():
     def compute(x):
         return x + gk.ones([999, 999]) + gk.eye(999) + gk.one_hot(gk.range(999), 999)
