@@ -80,7 +80,7 @@ class MirroredError(TraceError):
 
 
 @cache
-def _mirror_of(kind: type[BaseException]) -> type[MirroredError]:
+def _mirror_of(kind: Any) -> type[MirroredError]:
     return type(kind.__name__, (MirroredError, kind), {"kind": kind, "__module__": kind.__module__})
 
 
@@ -89,7 +89,7 @@ def mirrored(
 ) -> TraceError:
     if issubclass(kind, TraceError):
         return TraceError(cause, way_out, location)
-    return _mirror_of(kind)(cause, way_out, location)
+    return _mirror_of(kind)(cause, way_out, location)  # type: ignore[arg-type]
 
 
 def is_refusal(error: BaseException) -> bool:

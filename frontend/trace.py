@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from graphkiln.frontend.complex_parts import from_parts
 from graphkiln.frontend.errors import TraceError, mirrored, user_location
 from graphkiln.frontend.facts import Facts
 from graphkiln.ir.core import Array, Block, Op, OpKind, Value
@@ -74,7 +75,7 @@ class Region:
         self.block = block
         self.parent = parent
         self.depth: int = 0 if parent is None else parent.depth + 1
-        self.facts: Facts = Facts(parent and parent.facts)
+        self.facts: Facts = Facts(parent.facts if parent else None)
         self.open = True
         # The names of the symbols that were made in it.
         self.symbols: set[str] = set()
@@ -177,6 +178,8 @@ class Trace:
     def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """A copy of `contents` as they are now."""
         array = np.array(contents, dtype, order="C")
+        if array.dtype.kind == "c":
+            return self.emit(from_parts, self.constant(array.real), self.constant(array.imag))
         if array.ndim:
             return self.emit(sources.constant, value=array)
         key = (array.dtype, array.tobytes())

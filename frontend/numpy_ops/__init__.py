@@ -2,6 +2,7 @@
 
 # Importing a module enters its functions in the registry.
 from graphkiln.frontend.numpy_ops import (  # noqa: F401
+    complex_rules,
     constructors,
     einsum,
     inspection,

@@ -26,14 +26,16 @@ from graphkiln.ir.core import Value
 from graphkiln.ir.sizes import Shape
 from graphkiln.ir.types import FLOAT64, DType
 
-# A Python int or float is weak in promotion, so it keeps its type until the dtype is chosen.
-Operand: TypeAlias = NumPyValue | TracedNumber | int | float
+# A Python number is weak in promotion, so it keeps its type until the dtype is chosen.
+Operand: TypeAlias = NumPyValue | TracedNumber | complex
 
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = np._NoValue
 
 
 def as_operand(x: Any) -> Operand:
-    if type(x) in (int, float) or (isinstance(x, TracedNumber) and x.__class__ is not bool):
+    if type(x) in (int, float, complex) or (
+        isinstance(x, TracedNumber) and x.__class__ is not bool
+    ):
         weak: Operand = x
         return weak
     return as_array(x)
@@ -51,9 +53,13 @@ def number_as(x: Any, dtype: DType) -> Value:
     if not isinstance(x, TracedNumber):
         try:
             return trace.constant(x, dtype)
-        except (OverflowError, ValueError) as error:
+        except (OverflowError, TypeError, ValueError) as error:
             raise mirrored(type(error), str(error), "Give the array a wider dtype.") from None
-    if dtype.kind == "f":
+    if isinstance(x, complex):
+        if dtype.kind not in "bc":
+            raise mirrored(TypeError, f"a complex cannot be converted to {dtype}", "Take .real.")
+        return cast(x.read(), dtype)
+    if dtype.kind in "fc":
         return cast(cast(x.read(), FLOAT64), dtype)
     if dtype.kind != "b" and (size := x.symbolic) is not None:
         limits, message = np.iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"
@@ -69,7 +75,7 @@ def checked_cast(x: Term, dtype: DType) -> Term:
     """Convert a scalar as `int` does, and raise if the result is beyond an integer `dtype`."""
     if dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-        if x.dtype.kind == "f":
+        if x.dtype.kind in "fc":
             x = x.cast(FLOAT64)
             x.equals(x).require(ValueError, "cannot convert float NaN to integer")
             fits = (x > float(low - 1) if low > -(2**53) else x >= float(low)) & (

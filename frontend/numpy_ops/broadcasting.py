@@ -29,7 +29,7 @@ def _common_size(sizes: list[Size]) -> Size:
     # Working from the sizes that earlier results came from keeps the expression from growing.
     origins = {origin for size in sizes for origin in trace.recall(("origins", size)) or (size,)}
     ordered = sorted(origins, key=str)
-    common = reduce(facts.maximum, ordered) * reduce(facts.minimum, ordered, 1)
+    common: Size = reduce(facts.maximum, ordered) * reduce(facts.minimum, [1, *ordered])
     trace.remember(("origins", common), origins)
     return common
 
@@ -85,7 +85,7 @@ def stretched(x: TracedArray, shape: Shape, problem: str = "") -> TracedArray:
         raise mirrored(ValueError, problem, _HINT)
     facts = active_trace().facts
     axes = [Axis(size) for size in shape[:added]]
-    for axis, size in zip(x.view.axes, shape[added:], strict=True):
+    for axis, size in zip(x.index_map.axes, shape[added:], strict=True):
         if axis.size == size:
             axes.append(axis)
         elif axis.size == 1:
@@ -95,7 +95,7 @@ def stretched(x: TracedArray, shape: Shape, problem: str = "") -> TracedArray:
             # A step of 0 repeats the only element.
             scale = 1 if facts.proves_equal(axis.size, size) else facts.minimum(axis.size - 1, 1)
             axes.append(Axis(size, tuple((k, step * scale) for k, step in axis.moves)))
-    return x.viewed(x.view.with_axes(axes), writeable=False)
+    return x.viewed(x.index_map.with_axes(axes), writeable=False)
 
 
 def stretched_value(x: NumPyValue, shape: Shape, problem: str = "") -> Value:
@@ -125,8 +125,8 @@ def resized(
         raise mirrored(error, problem)
     for size, expected in zip(x.dims, shape, strict=True):
         check_equal(size, expected, problem, error)
-    axes = [axis._replace(size=size) for axis, size in zip(x.view.axes, shape, strict=True)]
-    return x.viewed(x.view.with_axes(axes))
+    axes = [axis._replace(size=size) for axis, size in zip(x.index_map.axes, shape, strict=True)]
+    return x.viewed(x.index_map.with_axes(axes))
 
 
 def replaced(shape: Shape, axis: int, size: Size) -> Shape:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,6 +26,7 @@ from graphkiln.frontend.numpy_ops.subscripts import as_contents, assign
 from graphkiln.frontend.numpy_ops.ufuncs import as_mask, store
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
+    DTYPES,
     NumPyValue,
     Term,
     TracedArray,
@@ -42,7 +42,7 @@ from graphkiln.frontend.values.terms import reshaped, spread, transposed
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import indexing, sources
 from graphkiln.ir.sizes import SYMBOL_LIMIT, Shape, Symbolic
-from graphkiln.ir.types import DTYPE_NAMES, FLOAT64, DType
+from graphkiln.ir.types import FLOAT64, DType
 
 
 def check_allocation(shape: Shape, dtype: DType) -> None:
@@ -151,7 +151,7 @@ def _leaf_dtypes(x: Any) -> set[DType]:
     x = unwrapped(x)
     if isinstance(x, (list, tuple)):
         return {dtype for item in x for dtype in _leaf_dtypes(item)}
-    return {np.asarray(x).dtype if type(x) in (bool, int, float) else as_array(x).dtype}
+    return {np.asarray(x).dtype if type(x) in (bool, int, float, complex) else as_array(x).dtype}
 
 
 def _from_nested(x: Any, dtype: DType) -> Value:
@@ -236,8 +236,6 @@ implements(np.ascontiguousarray)(
 )
 implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 implements(np.copy)(lambda a, order="K", subok=False: array(a, order=order))
-implements(method="copy")(lambda x, order="C": astype(x, x.dtype, order))
-implements(np.astype)(lambda x, dtype, /, *, copy=True: astype(x, dtype, copy=copy))
 
 
 @implements(method="astype")
@@ -256,6 +254,10 @@ def astype(
     return TracedScalar(cast(source.read(), target))
 
 
+implements(method="copy")(lambda x, order="C": astype(x, x.dtype, order))
+implements(np.astype)(lambda x, dtype, /, *, copy=True: astype(x, dtype, copy=copy))
+
+
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     target = as_output(dst)
@@ -266,7 +268,7 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     store(source, target, as_mask(where), casting)
 
 
-def _make_scalar(kind: Callable[..., Any], x: Any = 0, /) -> Any:
+def _make_scalar(kind: Any, x: Any = 0, /) -> Any:
     x = unwrapped(x)
     if isinstance(x, TracedNumber):
         return TracedScalar(number_as(x, np.dtype(kind)))
@@ -276,5 +278,5 @@ def _make_scalar(kind: Callable[..., Any], x: Any = 0, /) -> Any:
     return result if result.dims else TracedScalar(result.read())
 
 
-for _kind in {*(dtype.type for dtype in DTYPE_NAMES), np.longlong, np.ulonglong}:
+for _kind in {*(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong}:
     implements(_kind)(partial(_make_scalar, _kind))

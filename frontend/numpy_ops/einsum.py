@@ -72,7 +72,7 @@ def _without_repeats(x: TracedArray, labels: list[Hashable]) -> Labelled:
             )
             x = resized(x, replaced(x.dims, second, x.dims[first]), problem)
             others = [other for k, other in enumerate(labels) if k not in (first, second)]
-            return _without_repeats(x.viewed(x.view.diagonal(first, second)), [*others, label])
+            return _without_repeats(x.viewed(x.index_map.diagonal(first, second)), [*others, label])
     return Labelled(x, labels)
 
 
@@ -129,7 +129,7 @@ def einsum(
     if len(operands) == 1 and len(output) == len(operands[0].labels) and out is None:
         # NumPy gives a view here, and so ignores the dtype.
         view = operands[0].ordered(output)
-        return view.viewed(view.view) if output else TracedScalar(view.read())
+        return view.viewed(view.index_map) if output else TracedScalar(view.read())
 
     participants = [*arrays, *([] if out is None else [as_ndarray(out)])]
     common = np.result_type(*(x.dtype for x in participants)) if dtype is None else as_dtype(dtype)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.complex_parts import COMPLEX128
 from graphkiln.frontend.errors import mirroring
 from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import as_axes, checked_cast
@@ -20,7 +21,9 @@ from graphkiln.frontend.values import (
     Traced,
     TracedArray,
     TracedNumber,
+    TracedScalar,
     as_array,
+    as_traced,
     contains_traced,
     from_size,
 )
@@ -54,7 +57,8 @@ def _sample(x: Any) -> Any:
         return np.zeros((1,) * x.ndim, x.dtype)
     if type(x) in (list, tuple):
         return type(x)(map(_sample, x))
-    return x.__class__(0) if isinstance(x, Traced) else x
+    kind: Any = x.__class__
+    return kind(0) if isinstance(x, Traced) else x
 
 
 def _ask_of_samples(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -74,23 +78,32 @@ for _function in (
     implements(_function)(partial(_ask_of_samples, _function))
 
 
-@implements(np.real, attribute="real")
-def real(val: Any) -> Any:
-    if isinstance(val, (int, float)):
-        return +val
-    return val if isinstance(val, Traced) else as_array(val)
+def _part(val: Any, name: str) -> Any:
+    x = as_traced(val)
+    if not isinstance(x, TracedArray):
+        value = getattr(Term((+x if x.__class__ is bool else x).read()), name).value
+        return TracedNumber(value) if isinstance(x, TracedNumber) else TracedScalar(value)
+    if x.dtype.kind == "c":
+        return x.viewed(x.index_map._replace(part=name))
+    if name == "real":
+        return x
+    zeros = full_like(x, 0)
+    return zeros.viewed(zeros.index_map, writeable=False)
 
 
-@implements(np.imag, attribute="imag")
-def imag(val: Any) -> Any:
-    if isinstance(val, (int, float)) and not isinstance(val, np.generic):
-        return 0.0 if isinstance(val, float) else 0
-    zeros = full_like(val, 0)
-    return zeros[()] if isinstance(val, np.generic) else zeros.viewed(zeros.view, writeable=False)
+implements(np.real, attribute="real")(lambda val: _part(val, "real"))
+implements(np.imag, attribute="imag")(lambda val: _part(val, "imag"))
 
 
-for _name in ("conj", "conjugate", "number.conjugate"):
-    implements(method=_name)(real)
+@implements(method="conj")
+@implements(method="conjugate")
+def conjugate(x: Any) -> Any:
+    return np.conjugate(x) if x.dtype.kind == "c" else x
+
+
+@implements(method="number.conjugate")
+def _conjugate_number(x: Any) -> Any:
+    return TracedNumber(Term(x.read()).conjugate().value) if isinstance(x, complex) else +x
 
 
 class _Flags:
@@ -125,7 +138,7 @@ implements(attribute="flags")(_Flags)
 
 def python_number(value: Value) -> TracedNumber:
     """The Python number that equals a scalar."""
-    wide = {"b": BOOL, "f": FLOAT64}.get(value.dtype.kind, INT64)
+    wide = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(value.dtype.kind, INT64)
     return TracedNumber(checked_cast(Term(value), wide).value)
 
 
@@ -151,9 +164,9 @@ def tolist(x: Any) -> Any:
 def view(x: Any, dtype: Any = None) -> NumPyValue:
     target = x.dtype if dtype is None else as_dtype(dtype)
     if target == x.dtype:
-        same: NumPyValue = x.viewed(x.view) if isinstance(x, TracedArray) else x
+        same: NumPyValue = x.viewed(x.index_map) if isinstance(x, TracedArray) else x
         return same
-    if target.itemsize != x.dtype.itemsize or target == BOOL:
+    if target.itemsize != x.dtype.itemsize or target == BOOL or "c" in (x.dtype.kind, target.kind):
         raise unsupported(f"a view of {x.dtype} as {target}", "Use shifts and .astype().")
     bits = Term(astype(x, np.uint8).read() if x.dtype == BOOL else x.read()).bitcast(target.kind)
     if not isinstance(x, TracedArray):

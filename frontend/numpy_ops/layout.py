@@ -16,7 +16,7 @@ _TYPICAL_SIZE = 1000
 
 
 def permuted(x: TracedArray, order: Sequence[int]) -> TracedArray:
-    return x if list(order) == sorted(order) else x.viewed(x.view.transposed(order))
+    return x if list(order) == sorted(order) else x.viewed(x.index_map.transposed(order))
 
 
 def _reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | None:
@@ -43,11 +43,13 @@ def _reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | No
 
 def strides_of(x: TracedArray) -> Shape | None:
     """In bytes; None if they are not known."""
-    storage, shape = x.storage, x.view.base
+    storage, shape = x.storage, x.index_map.base
     if not storage.layout_known:
         return None
-    strides = storage.strides or tuple(n * x.dtype.itemsize for n in contiguous_strides(shape))
-    for link in x.view.links:
+    strides = storage.strides or tuple(
+        n * storage.value.dtype.itemsize for n in contiguous_strides(shape)
+    )
+    for link in x.index_map.links:
         source = strides if link.source == shape else _reshaped_strides(shape, strides, link.source)
         if source is None:
             return None
@@ -58,7 +60,7 @@ def strides_of(x: TracedArray) -> Shape | None:
 
 def is_contiguous(x: TracedArray) -> bool | None:
     """Whether it is C-contiguous; None if that is not known."""
-    if 0 in x.dims or (x.view.is_whole and x.storage.layout_known and not x.storage.strides):
+    if 0 in x.dims or (x.index_map.is_whole and x.storage.layout_known and not x.storage.strides):
         return True
     strides = strides_of(x)
     if strides is None:
@@ -75,7 +77,7 @@ def is_c_ordered(x: NumPyValue) -> bool:
         return True
     if x.storage.strides or not x.storage.layout_known:
         return sum(size != 1 for size in x.dims) < 2
-    for link in x.view.links:
+    for link in x.index_map.links:
         moved = [k for axis in link.axes if axis.size != 1 for k, _ in axis.moves]
         if moved != sorted(moved):
             return False
@@ -151,7 +153,7 @@ def axis_order(order: str | None, x: NumPyValue) -> list[int]:
 def _view_or_copy(x: TracedArray, shape: Shape, shares: bool | None) -> TracedArray:
     x.storage.layout_sensitive = True
     if shares:
-        return x.viewed(x.view.reshaped(shape))
+        return x.viewed(x.index_map.reshaped(shape))
     copy = Storage(reshaped(x.read(), shape))
     copy.layout_sensitive = True
     if shares is None:
@@ -164,7 +166,7 @@ def reshape(x: TracedArray, shape: Shape) -> TracedArray:
     if 0 in x.dims or 0 in shape:
         return TracedArray.of(reshaped(x.read(), shape))
     if is_one_dimensional(x.dims) or split_groups(x.dims, shape) is not None:
-        return x.viewed(x.view.reshaped(shape))
+        return x.viewed(x.index_map.reshaped(shape))
     return _view_or_copy(x, shape, reshape_shares(x, shape))
 
 

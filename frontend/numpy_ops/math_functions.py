@@ -1,16 +1,24 @@
-"""The `math` module on traced values. It gives Python numbers, and raises where NumPy gives NaN."""
+"""`math` and `cmath` on traced values. They give Python numbers, and raise Python's errors."""
 
 from __future__ import annotations
 
+import cmath
 import math
+import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.numpy_ops.arguments import checked_cast, number_as
-from graphkiln.frontend.numpy_ops.python_functions import overrides, scalar_term, to_int
+from graphkiln.frontend.numpy_ops.python_functions import (
+    complex_term,
+    overrides,
+    scalar_term,
+    to_int,
+)
 from graphkiln.frontend.numpy_ops.python_numbers import int_term, is_finite
 from graphkiln.frontend.numpy_ops.ufunc_rules import RULES, Rule, exact_power
 from graphkiln.frontend.values import Term, TracedNumber, as_index, contains_traced
@@ -28,16 +36,20 @@ def _number(term: Term) -> TracedNumber:
     return TracedNumber(term.value)
 
 
-def _checked(rule: Rule, on_infinity: tuple[type[Exception], str] | None) -> Callable[..., Term]:
+def _checked(
+    rule: Rule,
+    on_infinity: tuple[type[Exception], str] | None,
+    convert: Callable[[Any], Term] = _as_float,
+) -> Callable[..., Term]:
     """As in CPython, a NaN from numbers is an error, and so is an infinity from finite ones."""
 
     def compute(*args: Any) -> Term:
-        terms = [_as_float(x) for x in args]
+        terms = [convert(x) for x in args]
         result: Term = rule(*terms)
-        reduce(Term.__or__, map(Term.is_nan, terms), result.equals(result)).require(*_DOMAIN)
+        reduce(operator.or_, map(Term.is_nan, terms), result.equals(result)).require(*_DOMAIN)
         if on_infinity:
-            finite = reduce(Term.__and__, map(is_finite, terms))
-            (~finite | is_finite(result)).require(*on_infinity)
+            finite = reduce(operator.and_, map(RULES[np.isfinite], terms))
+            (~finite | RULES[np.isfinite](result)).require(*on_infinity)
         return result
 
     return compute
@@ -75,6 +87,22 @@ _register(math.radians, _unchecked(lambda x: x * (math.pi / 180)))
 _register(math.hypot, _unchecked(lambda x, *rest: reduce(RULES[np.hypot], rest, abs(x))))
 
 
+for _name, _on_infinity in (
+    ("sqrt", None),
+    ("log", _DOMAIN),
+    ("exp", _RANGE),
+    ("sin", _RANGE),
+    ("cos", _RANGE),
+):
+    _register(getattr(cmath, _name), _checked(_rule(_name), _on_infinity, complex_term))
+
+
+@overrides(cmath.phase)
+def phase(z: Any, /) -> TracedNumber:
+    term = complex_term(z)
+    return _number(term.imag.apply(elementwise.arctan2, term.real))
+
+
 @overrides(math.log)
 def log(x: Any, base: Any = None, /) -> Any:
     natural = _number(_checked(RULES[np.log], _DOMAIN)(x))
@@ -93,6 +121,10 @@ def power(x: Any, y: Any, /) -> TracedNumber:
 def _register_rounding(primitive: elementwise.Elementwise) -> None:
     @overrides(getattr(math, primitive.short_name))
     def rounded(x: Any, /) -> Any:
+        if primitive is elementwise.trunc and not hasattr(x.__class__, "__trunc__"):
+            raise mirrored(
+                TypeError, f"type {x.__class__.__name__} doesn't define __trunc__ method"
+            )
         if isinstance(x, (int, np.integer)):
             return to_int(x)
         return _number(checked_cast(_as_float(x).apply(primitive), INT64))

@@ -16,7 +16,7 @@ from graphkiln.frontend.values.convert import as_ndarray
 
 def _replacing_nan(a: Any, fill: float) -> Any:
     x = as_ndarray(a)
-    return choose(x != x, fill, x) if x.dtype.kind == "f" else x
+    return choose(x != x, fill, x) if x.dtype.kind in "fc" else x
 
 
 def _register_filled(plain: Any, fill: float) -> None:
@@ -29,7 +29,7 @@ def _register_masked(plain: Any) -> None:
     @implements(getattr(np, f"nan{plain.__name__}"))
     def masked(a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
         x = as_ndarray(a)
-        if x.dtype.kind != "f":
+        if x.dtype.kind not in "fc":
             return call(plain, (x, *args), {"where": where, **kwargs})
         result = call(plain, (x, *args), {"where": (x == x) & where, **kwargs})
         if plain is np.mean or not (len(args) > 3 or {"ddof", "correction"} & set(kwargs)):
@@ -76,7 +76,7 @@ def _register_extreme(name: str, ufunc: np.ufunc, fill: float) -> None:
 
 for _plain, _fill in ((np.sum, 0), (np.cumsum, 0), (np.prod, 1), (np.cumprod, 1)):
     _register_filled(_plain, _fill)
-for _plain in (np.mean, np.var, np.std):
-    _register_masked(_plain)
+for _moment in (np.mean, np.var, np.std):
+    _register_masked(_moment)
 _register_extreme("max", np.fmax, -np.inf)
 _register_extreme("min", np.fmin, np.inf)

@@ -23,7 +23,12 @@ from graphkiln.frontend.values import TracedArray, as_array, as_size, from_size
 from graphkiln.frontend.values.convert import as_ndarray, unwrapped
 from graphkiln.ir.sizes import Size
 
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_STATISTICS: dict[str, Any] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
 # The one option of each mode, and its default.
 _OPTIONS: dict[str, tuple[str, Any]] = {
     "constant": ("constant_values", 0),
@@ -36,7 +41,7 @@ _OPTIONS: dict[str, tuple[str, Any]] = {
 
 def _broadcast_to_list(given: Any, length: int) -> list[Any]:
     given = unwrapped(given)
-    is_sequence = isinstance(given, (list, tuple)) or getattr(given, "ndim", 0)
+    is_sequence = isinstance(given, (list, tuple)) or getattr(given, "ndim", 0) > 0
     items = list(given) if is_sequence else [given]
     if len(items) not in (1, length):
         raise mirrored(ValueError, f"pad needs 1 or {length} values here, not {len(items)}")

@@ -28,7 +28,7 @@ from graphkiln.frontend.values import NumPyValue, Term, TracedNumber, as_array
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray, static_int
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import elementwise
-from graphkiln.ir.types import BOOL, FLOAT16, FLOAT64, DType
+from graphkiln.ir.types import BOOL, FLOAT64, DType
 
 
 def _cast_unchecked(x: Operand, dtype: DType) -> Operand:
@@ -125,6 +125,9 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     x, digits = as_array(a), static_int(decimals, "as a number of decimals")
     if x.dtype.kind in "iu" and digits >= 0:
         return delivered(map_elements(lambda x: x, [x], [x.dtype]), out)
+    if x.dtype.kind == "c":
+        parts = [round_(part, digits) for part in (x.real, x.imag)]
+        return delivered(map_elements(Term.from_parts, parts, [part.dtype for part in parts]), out)
     if digits == 0:
         return apply_ufunc(np.rint, x, out=out)
     if x.dtype == BOOL:
@@ -142,8 +145,8 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 
 implements(np.fix)(lambda x, out=None: apply_ufunc(np.trunc, x, out=out))
-implements(np.isposinf)(lambda x, out=None: apply_ufunc(np.equal, x, np.float32(np.inf), out=out))
-implements(np.isneginf)(lambda x, out=None: apply_ufunc(np.equal, x, np.float32(-np.inf), out=out))
+implements(np.isposinf)(lambda x, out=None: np.logical_and(np.isinf(x), ~np.signbit(x), out))
+implements(np.isneginf)(lambda x, out=None: np.logical_and(np.isinf(x), np.signbit(x), out))
 
 
 @implements(np.nan_to_num)
@@ -151,7 +154,10 @@ def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     source = array(x, copy=copy or None)
-    if source.dtype.kind == "f":
+    if source.dtype.kind == "c":
+        for part in (source.real, source.imag):
+            nan_to_num(part, False, nan, posinf, neginf)
+    elif source.dtype.kind == "f":
         largest = np.finfo(source.dtype).max
         fills = [nan, largest if posinf is None else posinf, -largest if neginf is None else neginf]
 
@@ -166,11 +172,22 @@ def nan_to_num(
     return source if source.dims else source[()]
 
 
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    x = as_array(z)
+    radians = apply_ufunc(np.arctan2, x.imag if x.dtype.kind == "c" else 0, x.real)
+    return radians * (180 / math.pi) if deg else radians
+
+
+implements(np.isreal)(lambda x: as_array(x).imag == 0)
+implements(np.iscomplex)(lambda x: as_array(x).imag != 0)
+
+
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
-    angle = as_array(x) * math.pi
-    angle = where(angle, angle, np.finfo(angle.dtype).eps if angle.dtype == FLOAT16 else 1e-20)
-    return np.sin(angle) / angle
+    turn = as_array(x) * math.pi
+    turn = where(turn, turn, np.finfo(turn.dtype).eps)
+    return np.sin(turn) / turn
 
 
 @implements(np.isclose)

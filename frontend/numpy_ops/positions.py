@@ -194,4 +194,4 @@ def _compact(mask: Value) -> list[Value]:
 def cut(x: NumPyValue, axis: int, start: Size, size: Size | None, step: Size = 1) -> TracedArray:
     """A window of one axis that is known to lie within it. A size of None drops the axis."""
     array = as_ndarray(x)
-    return array.viewed(array.view.cut({axis: Cut(0 if size == 0 else start, step, size)}))
+    return array.viewed(array.index_map.cut({axis: Cut(0 if size == 0 else start, step, size)}))

@@ -55,7 +55,10 @@ def _batched(
         x = resized(x, replaced(x.dims, x.ndim - 1, y.dims[-2]), problem)
     y = resized(y, replaced(y.dims, y.ndim - 2, x.dims[-1]), problem)
     batch = broadcast_shapes([x.dims[:-2], y.dims[:-2]])
-    value = _multiply_matrices(*(stretched(z, batch + z.dims[-2:]).read() for z in (x, y)), dtype)
+    left, right = (Term(stretched(z, batch + z.dims[-2:]).read()) for z in (x, y))
+    # These two conjugate their vector on the left, and `matmul` does not.
+    left = left.conjugate() if ufunc.__name__ in ("vecdot", "vecmat") else left
+    value = _multiply_matrices(left.value, right.value, dtype)
     core = tuple(n for n, vector in zip(value.shape[-2:], vectors, strict=True) if not vector)
     in_c_order = len(batch) < 2 or all(map(layout.is_c_ordered, operands))
     result = layout.c_ordered_if(reshaped(value, batch + core), in_c_order)
@@ -193,7 +196,7 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> NumPyValue:
-    return dot(flatten(a), flatten(b))
+    return dot(flatten(a).conj(), flatten(b))
 
 
 @implements(np.tensordot, np.linalg.tensordot)

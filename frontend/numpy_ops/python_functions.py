@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from graphkiln.frontend.complex_parts import COMPLEX128
 from graphkiln.frontend.errors import mirrored
-from graphkiln.frontend.numpy_ops.arguments import as_operand, checked_cast, promoted
+from graphkiln.frontend.numpy_ops.arguments import as_operand, checked_cast, number_as, promoted
 from graphkiln.frontend.numpy_ops.python_numbers import int_term, size_of
 from graphkiln.frontend.numpy_ops.reductions import reduce
 from graphkiln.frontend.numpy_ops.registry import call, implements, unsupported
@@ -52,11 +53,11 @@ def overrides(real: Callable[..., Any]) -> Callable[[F], F]:
     return register
 
 
-def scalar_term(x: Any) -> Term:
+def scalar_term(x: Any, *, may_be_complex: bool = False) -> Term:
     """The one element of a value that Python asks for a number."""
     x = unwrapped(x)
-    if not isinstance(x, Traced):
-        raise mirrored(TypeError, f"must be a real number, not {type(x).__name__}")
+    if not isinstance(x, Traced) or (x.__class__ is complex and not may_be_complex):
+        raise mirrored(TypeError, f"must be a real number, not {x.__class__.__name__}")
     problem = "only 0-dimensional arrays can be converted to Python scalars"
     if x.type.shape and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
         raise mirrored(TypeError, problem, "Use .item(), or index the element.")
@@ -74,6 +75,23 @@ def to_int(x: Any, /) -> Any:
 @overrides(float)
 def to_float(x: Any, /) -> TracedNumber:
     return TracedNumber(cast(scalar_term(x).value, FLOAT64))
+
+
+def complex_term(x: Any) -> Term:
+    held = (
+        scalar_term(x, may_be_complex=True)
+        if contains_traced(x)
+        else Term(number_as(x, COMPLEX128))
+    )
+    return held.cast(COMPLEX128)
+
+
+@overrides(complex)
+def to_complex(real: Any, imag: Any = 0) -> TracedNumber:
+    z, w = complex_term(real), complex_term(imag)
+    x = z.real - w.imag if isinstance(imag, (complex, np.complexfloating)) else z.real
+    y = w.real + z.imag if isinstance(real, (complex, np.complexfloating)) else w.real
+    return TracedNumber(Term.from_parts(x, y).value)
 
 
 @overrides(bool)
@@ -170,7 +188,7 @@ def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
     if not isinstance(outcome, Value):
         return chosen if outcome else otherwise
     pair = [chosen, otherwise]
-    if not all(isinstance(x, (int, float, np.generic)) for x in pair):
+    if not all(isinstance(x, (int, float, complex, np.generic)) for x in pair):
         return chosen if condition else otherwise
     operands = [as_operand(x) for x in pair]
     dtype = promoted(operands)

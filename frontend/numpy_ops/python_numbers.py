@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.complex_parts import COMPLEX128
 from graphkiln.frontend.errors import TraceError, mirrored, mirroring
 from graphkiln.frontend.numpy_ops.arguments import number_as
 from graphkiln.frontend.numpy_ops.ufunc_rules import RULES, exact_power
@@ -28,6 +29,10 @@ _TOO_LARGE = "a Python int outgrew the 64 bits of compiled code; use a float, or
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _INTEGER_ONLY = (*_BITWISE, np.left_shift, np.right_shift, np.invert)
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
+_ON_COMPLEX = (
+    *(np.add, np.subtract, np.multiply, np.divide, np.power),
+    *(np.negative, np.positive, np.absolute, np.equal, np.not_equal),
+)
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 
 
@@ -36,7 +41,7 @@ def python_arithmetic(ufunc: np.ufunc, *operands: Any) -> Any:
     if ufunc is np.divmod:
         return tuple(python_arithmetic(part, *operands) for part in (np.floor_divide, np.remainder))
     if any(isinstance(x, complex) for x in operands):
-        return ufunc(*operands)
+        return TracedNumber(_on_complex(ufunc, operands).value)
     if ufunc in _BITWISE and all(isinstance(x, bool) for x in operands):
         return TracedNumber(RULES[ufunc](*(Term(as_traced(x).read()) for x in operands)).value)
     if any(isinstance(x, float) for x in operands):
@@ -207,6 +212,25 @@ def _on_floats(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Term:
     )
     result = exact_power(x, y)
     (~ordinary | is_finite(result)).require(OverflowError, "Numerical result out of range")
+    return result
+
+
+def _on_complex(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Term:
+    if ufunc not in _ON_COMPLEX:
+        raise mirrored(TypeError, f"unsupported operand type for {ufunc.__name__}: 'complex'")
+    terms = [Term(number_as(x, COMPLEX128)) for x in operands]
+    x, y = terms[0], terms[-1]
+    if ufunc is np.divide:
+        _check_divisor(y, "complex division by zero")
+    result: Term = RULES[ufunc](*terms)
+    if ufunc is np.power:
+        undefined = x.equals(0) & (y.imag.differs(0) | (y.real < 0))
+        (~undefined).require(ZeroDivisionError, "0.0 to a negative or complex power")
+        (~RULES[np.isinf](result)).require(OverflowError, "complex exponentiation")
+    elif ufunc is np.absolute:
+        (~RULES[np.isfinite](x) | is_finite(result)).require(
+            OverflowError, "absolute value too large"
+        )
     return result
 
 

@@ -11,7 +11,7 @@ from graphkiln.frontend.errors import mirrored, mirroring
 from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import NO_VALUE, as_axes, as_axis, as_output, delivered
 from graphkiln.frontend.numpy_ops.broadcasting import stretched
-from graphkiln.frontend.numpy_ops.registry import implements, unsupported
+from graphkiln.frontend.numpy_ops.registry import implements
 from graphkiln.frontend.numpy_ops.shapes import expand_dims, flatten
 from graphkiln.frontend.numpy_ops.subscripts import as_contents
 from graphkiln.frontend.numpy_ops.ufuncs import as_mask
@@ -43,7 +43,7 @@ COMBINERS: dict[np.ufunc, tuple[str, str]] = {
 def combiner(ufunc: np.ufunc, dtype: DType) -> str:
     """The name of the primitive that is `ufunc` on two operands of `dtype`."""
     name = COMBINERS[ufunc][dtype == BOOL] if ufunc in COMBINERS else ufunc.__name__
-    return name if dtype.kind == "f" else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
+    return name if dtype.kind in "fc" else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
 
 
 @cache
@@ -101,7 +101,11 @@ def reduce(
     term = Term(layout.permuted(x, order).read()).cast(result_dtype).cast(working)
     if mask is not None:
         chosen = layout.permuted(stretched(as_ndarray(mask), x.dims), order)
-        term = Term(chosen.read()).cast(BOOL).where(term, reductions.identity(combine, working))
+        term = (
+            Term(chosen.read())
+            .cast(BOOL)
+            .where(term, reductions.identity(combine, term.real.dtype))
+        )
     if axes:
         stored_axes = tuple(place for place, k in enumerate(order) if k in axes)
         term = term.apply(reductions.reduce, combine=combine, axes=stored_axes)
@@ -110,6 +114,7 @@ def reduce(
     if has_initial:
         start = Term(as_contents(initial, result_dtype).read()).cast(working)
         term = start.apply(ELEMENTWISE[combine], term)
+    # The axes that are left, numbered anew.
     kept = inverse(inverse([k for k in order if k not in axes]))
     result = layout.arranged(term.cast(result_dtype).value, kept, [x])
     return delivered(_with_kept_axes(result, axes, keepdims), out)
@@ -123,8 +128,6 @@ def accumulate(
         raise mirrored(TypeError, "cannot accumulate on a scalar")
     along, order = as_axis(axis, x.ndim), layout.memory_order([x], x.ndim)
     term = Term(layout.permuted(x, order).read()).cast(accumulator_dtype(ufunc, x, dtype, out))
-    if ufunc is np.power and term.dtype.kind == "i":
-        raise unsupported("np.power.accumulate of signed integers", "Convert them to floats.")
     running = term.apply(
         reductions.scan, combine=combiner(ufunc, term.dtype), axis=order.index(along)
     )
@@ -173,8 +176,14 @@ def _register_extreme(ufunc: np.ufunc, name: str, search: Primitive) -> None:
         x, along = flat_or_along(a, axis)
         problem = f"attempt to get arg{name} of an empty sequence"
         active_trace().check_order(1, x.dims[along], ValueError, problem)
+        if x.dtype.kind == "c":
+            # The first element that is NaN, or else the first that equals the extreme.
+            matches: Any = (x != x) | (x == reduce(ufunc, x, along, keepdims=True))
+            x, primitive = matches, reductions.argmax
+        else:
+            primitive = search
         searched = {BOOL: np.dtype(np.uint8), FLOAT16: FLOAT32}.get(x.dtype, x.dtype)
-        found = array_or_scalar(Term(x.read()).cast(searched).apply(search, axis=along).value)
+        found = array_or_scalar(Term(x.read()).cast(searched).apply(primitive, axis=along).value)
         return delivered(_with_kept_axes(found, reduced_axes(axis, rank), keepdims), out, "safe")
 
 

@@ -11,10 +11,9 @@ import numpy as np
 
 from graphkiln.frontend.errors import ConcreteValueError, TraceError, is_refusal, mirroring
 from graphkiln.frontend.trace import suspended
-from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, constant_array
+from graphkiln.frontend.values import DTYPES, Traced, TracedArray, TracedNumber, constant_array
 from graphkiln.frontend.values.convert import unwrapped
 from graphkiln.ir.core import Array
-from graphkiln.ir.types import DTYPE_NAMES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,7 +51,14 @@ def public_name(function: Any) -> str:
     module = getattr(function, "__module__", None) or "builtins"
     if module == "builtins":
         return str(getattr(function, "__qualname__", name))
-    return f"{module}.{name}".replace("numpy.", "np.", 1)
+    return f"{module}.{name}".replace("numpy.", "np.", 1).removeprefix("_")
+
+
+def covered() -> list[str]:
+    """The names of all that can be traced. A method is ".name()", and an attribute ".name"."""
+    functions = [public_name(function) for function in FUNCTIONS if not isinstance(function, str)]
+    methods = [f".{name.removeprefix('number.')}()" for name in METHODS]
+    return sorted({*functions, *methods, *(f".{name}" for name in PROPERTIES)})
 
 
 def _lookup(function: Any) -> Callable[..., Any] | None:
@@ -146,7 +152,7 @@ def _run_on_known_values(
     def traced(x: Any) -> Any:
         if type(x) in (list, tuple):
             return type(x)(map(traced, x))
-        if type(x) is not np.ndarray or x.dtype not in DTYPE_NAMES:
+        if type(x) is not np.ndarray or x.dtype not in DTYPES:
             return x
         result = constant_array(x)
         for original, copy in stand_ins:

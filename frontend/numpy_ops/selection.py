@@ -180,7 +180,9 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
     target, operand = as_output(a), as_array(b)
     dtype = loop_dtypes(ufunc, [target, as_operand(b)])[2]
-    if dtype.kind != target.dtype.kind:
+    if dtype.kind != target.dtype.kind or (
+        dtype.kind == "c" and ufunc not in (np.add, np.subtract)
+    ):
         raise unsupported(
             f"np.{ufunc.__name__}.at of {operand.dtype} on {target.dtype}",
             "Convert the values to the array's dtype first.",
@@ -196,4 +198,5 @@ for _ufunc in RULES:
     if _ufunc.nin == 2:
         implements(_ufunc.outer)(partial(_outer, _ufunc))
 for _ufunc in (*COMBINERS, np.subtract):
-    implements(_ufunc.at)(partial(_at, _ufunc))
+    if not _ufunc.__name__.startswith("logical"):
+        implements(_ufunc.at)(partial(_at, _ufunc))

@@ -103,7 +103,7 @@ def assign_shape(x: TracedArray, shape: Any) -> None:
         _fail_without_view(
             x, target, AttributeError, "Incompatible shape for in-place modification."
         )
-    x.view = x.view.reshaped(target)
+    x.index_map = x.index_map.reshaped(target)
 
 
 @implements(np.ravel, method="ravel")
@@ -125,7 +125,7 @@ def transpose(a: Any, axes: Any = None) -> Any:
     order = range(x.ndim)[::-1] if axes is None else as_axes(axes, x.ndim)
     if len(order) != x.ndim:
         raise mirrored(ValueError, f"axes don't match array of shape {shape_text(x.dims)}")
-    return _keeping_scalar(x.viewed(x.view.transposed(order)), a)
+    return _keeping_scalar(x.viewed(x.index_map.transposed(order)), a)
 
 
 @implements(method="transpose")
@@ -163,10 +163,10 @@ def moveaxis(a: Any, source: Any, destination: Any) -> TracedArray:
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> TracedArray:
     x, places = as_ndarray(a), as_sequence(axis)
-    axes = list(x.view.axes)
+    axes = list(x.index_map.axes)
     for place in sorted(as_axes(places, x.ndim + len(places))):
         axes.insert(place, Axis(1))
-    return x.viewed(x.view.with_axes(axes))
+    return x.viewed(x.index_map.with_axes(axes))
 
 
 @implements(np.squeeze, method="squeeze")
@@ -179,8 +179,8 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     dropped = as_axes(axis, x.ndim)
     ones = tuple(1 if k in dropped else size for k, size in enumerate(x.dims))
     x = resized(x, ones, "cannot select an axis to squeeze out which has size not equal to one")
-    kept = [along for k, along in enumerate(x.view.axes) if k not in dropped]
-    return _keeping_scalar(x.viewed(x.view.with_axes(kept)), a)
+    kept = [along for k, along in enumerate(x.index_map.axes) if k not in dropped]
+    return _keeping_scalar(x.viewed(x.index_map.with_axes(kept)), a)
 
 
 def at_least(rank: int, a: Any) -> TracedArray:
@@ -232,7 +232,7 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
     x = stretched(as_ndarray(array), as_shape(shape))
-    return x.viewed(x.view, writeable=False)
+    return x.viewed(x.index_map, writeable=False)
 
 
 @implements(np.broadcast_arrays)
@@ -256,7 +256,7 @@ def diagonal_view(x: TracedArray, offset: Any, first: int, second: int) -> Trace
     length: Size = facts.minimum(x.dims[first] - starts[0], x.dims[second] - starts[1])
     length = facts.at_least_zero(length)
     x = cut(cut(x, first, starts[0], length), second, starts[1], length)
-    return x.viewed(x.view.diagonal(first, second))
+    return x.viewed(x.index_map.diagonal(first, second))
 
 
 def _positive_part(number: Any) -> Any:
@@ -269,7 +269,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> TracedA
     if x.ndim < 2:
         raise mirrored(ValueError, "diag requires an array of at least two dimensions")
     x = diagonal_view(x, offset, *as_axes((axis1, axis2), x.ndim))
-    return x.viewed(x.view, writeable=False)
+    return x.viewed(x.index_map, writeable=False)
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
@@ -280,10 +280,10 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, subok: b
     )
     if len(along) != len(window):
         raise mirrored(ValueError, "Must provide matching length window_shape and axis")
-    axes = list(array.view.axes)
+    axes = list(array.index_map.axes)
     for k, size in zip(along, window, strict=True):
         problem = "window shape cannot be larger than input array shape"
         active_trace().check_order(size, axes[k].size, ValueError, problem)
         axes[k] = axes[k]._replace(size=axes[k].size - size + 1)
         axes.append(axes[k]._replace(size=size))
-    return array.viewed(array.view.with_axes(axes), writeable=False)
+    return array.viewed(array.index_map.with_axes(axes), writeable=False)

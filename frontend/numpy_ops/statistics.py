@@ -7,8 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.complex_parts import COMPLEX64
 from graphkiln.frontend.errors import mirrored
-from graphkiln.frontend.numpy_ops.arguments import NO_VALUE, as_axes, delivered, optional_dtype
+from graphkiln.frontend.numpy_ops.arguments import (
+    NO_VALUE,
+    as_axes,
+    as_operand,
+    delivered,
+    optional_dtype,
+)
 from graphkiln.frontend.numpy_ops.broadcasting import resized, stretched
 from graphkiln.frontend.numpy_ops.reductions import reduce
 from graphkiln.frontend.numpy_ops.registry import implements
@@ -30,12 +37,15 @@ def _count(x: TracedArray, axis: Any, keepdims: Any, where: Any) -> Any:
 
 def _divided(total: NumPyValue, count: Any, dtype: DType | None = None) -> Any:
     """`total / count` in the dtype of `total`, or rounded further to `dtype`."""
-    working = FLOAT32 if total.dtype in (FLOAT16, FLOAT32) else FLOAT64
+    real = FLOAT32 if total.dtype in (FLOAT16, FLOAT32, COMPLEX64) else FLOAT64
 
     def divide(x: Term, n: Term) -> Term:
-        return (x / n).cast(total.dtype).cast(total.dtype if dtype is None else dtype)
+        quotient = Term.from_parts(x.real / n, x.imag / n) if x.dtype.kind == "c" else x / n
+        return quotient.cast(total.dtype).cast(total.dtype if dtype is None else dtype)
 
-    return map_elements(divide, [total, count], [working, working])
+    return map_elements(
+        divide, [total, count], [total.dtype if total.dtype.kind == "c" else real, real]
+    )
 
 
 @implements(np.mean, method="mean")
@@ -51,10 +61,14 @@ def mean(
     x, result_dtype = as_ndarray(a), optional_dtype(dtype)
     working = result_dtype
     if result_dtype is None:
-        result_dtype = x.dtype if x.dtype.kind == "f" else FLOAT64
+        result_dtype = x.dtype if x.dtype.kind in "fc" else FLOAT64
         working = FLOAT32 if x.dtype == FLOAT16 else result_dtype
     total = reduce(np.add, x, axis, working, None, keepdims, NO_VALUE, where)
     return delivered(_divided(total, _count(x, axis, keepdims, where), result_dtype), out)
+
+
+def _squared_size(x: Term) -> Term:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 def _variance(
@@ -74,12 +88,13 @@ def _variance(
         if type(ddof) is not int or ddof:
             raise mirrored(ValueError, "ddof and correction can't be provided simultaneously.")
         ddof = correction
-    if dtype is None and x.dtype.kind != "f":
+    if dtype is None and x.dtype.kind not in "fc":
         dtype = FLOAT64
     if mean is NO_VALUE or mean is None:
         total = reduce(np.add, x, axis, dtype, None, True, NO_VALUE, where)
         mean = _divided(total, _count(x, axis, True, where))
-    squares = apply_ufunc(np.square, apply_ufunc(np.subtract, x, mean))
+    deviations = apply_ufunc(np.subtract, x, mean)
+    squares = map_elements(_squared_size, [deviations], [deviations.dtype])
     total = reduce(np.add, squares, axis, dtype, None, keepdims, NO_VALUE, where)
     freedom = _count(x, axis, keepdims, where) - ddof
     freedom = max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0)
@@ -94,7 +109,7 @@ def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     variance = _variance(a, axis, dtype, None, *args, **kwargs)
-    working = variance.dtype if variance.dtype.kind == "f" else FLOAT64
+    working = variance.dtype if variance.dtype.kind in "fc" else FLOAT64
 
     def root(x: Term) -> Term:
         return x.apply(elementwise.sqrt).cast(variance.dtype)
@@ -113,10 +128,12 @@ def average(
     result: Any
     if weights is None:
         result = mean(x, axis, keepdims=keepdims)
-        scale = map_elements(lambda n: n, [_count(x, axis, False, True)], [result.dtype])
+        # NumPy finds the count by this division, which raises if the result is empty.
+        count = as_operand(from_size(product(x.dims)) / result.size)
+        scale = map_elements(lambda n: n, [count], [result.dtype])
     else:
         w = _aligned_weights(as_ndarray(weights), x, axis)
-        dtype = np.result_type(x.dtype, w.dtype, *([] if x.dtype.kind == "f" else [FLOAT64]))
+        dtype = np.result_type(x.dtype, w.dtype, *([] if x.dtype.kind in "fc" else [FLOAT64]))
         scale = reduce(np.add, w, axis, dtype, None, keepdims)
         nonzero = Term(scale.read()).differs(0).reduce("bitwise_and")
         nonzero.require(ZeroDivisionError, "Weights sum to zero, can't be normalized")

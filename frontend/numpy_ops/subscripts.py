@@ -74,7 +74,7 @@ def _as_item(item: Any) -> Any:
     array = as_array(item)
     if 0 in array.dims and not isinstance(item, np.ndarray):
         return TracedArray.of(cast(array.read(), INT64))
-    if array.dtype.kind == "f":
+    if array.dtype.kind in "fc":
         problem = "arrays used as indices must be of integer (or boolean) type"
         raise mirrored(IndexError, problem, "Convert the indices with .astype(int).")
     return array
@@ -115,7 +115,7 @@ def select(x: TracedArray, index: Any) -> Selection:
             added.append(kept)
             made = 1
         axis, kept = axis + taken, kept + made
-    view = x.view.cut(cuts)
+    view = x.index_map.cut(cuts)
     if added:
         axes = list(view.axes)
         for place in added:
@@ -177,7 +177,7 @@ def get_item(x: NumPyValue, index: Any) -> NumPyValue:
 def as_contents(value: Any, dtype: DType, *, checks_scalars: bool = True) -> NumPyValue:
     """What assigning `value` to an array of `dtype` stores, before any broadcasting."""
     value = unwrapped(value)
-    if type(value) in (bool, int, float, TracedNumber):
+    if type(value) in (bool, int, float, complex, TracedNumber):
         return TracedScalar(number_as(value, dtype))
     if isinstance(value, (list, tuple, range)):
         value = call(np.array, (value, dtype), {})
@@ -207,7 +207,7 @@ def _filling(contents: NumPyValue, shape: Shape) -> Value:
 def assign(target: TracedArray, contents: NumPyValue) -> None:
     # `x[i] += y` ends by storing the view that it has just changed onto itself.
     shares = isinstance(contents, TracedArray) and contents.storage is target.storage
-    if not (shares and contents.view == target.view):
+    if not (shares and contents.index_map == target.index_map):
         target.write(_filling(contents, target.dims))
 
 
@@ -239,4 +239,6 @@ def scatter(selection: Selection, contents: NumPyValue, combine: str) -> None:
         value = transposed(value, [order.index(axis) for axis in range(len(order))])
     if 0 not in gathered:
         storage, index = source.storage, list(map(Term, indices))
-        storage.write(access.scatter(storage.read(), source.view, index, shape, value, combine))
+        storage.write(
+            access.scatter(storage.read(), source.index_map, index, shape, value, combine)
+        )

@@ -40,11 +40,9 @@ def in_float32(rule: Rule) -> Rule:
 
     @wraps(rule)
     def widened(*operands: Term) -> Term:
-        if operands[0].dtype != FLOAT16:
-            result: Term = rule(*operands)
-            return result
-        result = rule(*(x.cast(FLOAT32) for x in operands))
-        return result.cast(FLOAT16)
+        is_half = operands[0].dtype == FLOAT16
+        result: Term = rule(*(x.cast(FLOAT32) if is_half else x for x in operands))
+        return result.cast(FLOAT16) if is_half else result
 
     return widened
 
@@ -61,7 +59,12 @@ def _comparison(compare: Callable[[Any, Any], Any], on_terms: Rule) -> Rule:
 
 
 def _classifier(rule: Rule, for_integers: bool) -> Rule:
-    return lambda x: rule(x) if x.dtype.kind == "f" else Term(active_trace().constant(for_integers))
+    def classify(x: Term) -> Any:
+        if x.dtype.kind == "c":
+            return rule(x.real) & rule(x.imag) if for_integers else rule(x.real) | rule(x.imag)
+        return rule(x) if x.dtype.kind == "f" else Term(active_trace().constant(for_integers))
+
+    return classify
 
 
 def _logical(combine: Rule) -> Rule:
@@ -70,6 +73,8 @@ def _logical(combine: Rule) -> Rule:
 
 def _literal(x: Term) -> Any:
     """The number that `x` is, if it is plainly a constant scalar."""
+    if x.dtype.kind == "c":
+        return _literal(x.real) if _literal(x.imag) == 0 else None
     op = x.value.producer
     if op is not None and op.kind is sources.constant and not x.value.shape:
         return op.attrs["value"].item()
@@ -88,12 +93,17 @@ def exact_power(x: Term, y: Term) -> Term:
     exponent = _literal(y)
     if exponent == 0:
         return x.like(1)
-    if x.dtype.kind != "f":
+    if x.dtype.kind == "c":
+        if exponent in range(1, 100):
+            return _by_multiplying(x, int(exponent))
+    elif x.dtype.kind != "f":
         if exponent is not None and exponent > 0:
             return _by_multiplying(x, exponent)
         if x.dtype.kind == "i":
+            # An exponent that meets no base is no error.
+            signs = Term(spread((y >= 0).value, y.value.shape or x.value.shape))
             message = "Integers to negative integer powers are not allowed."
-            (y >= 0).reduce("bitwise_and").require(ValueError, message)
+            signs.reduce("bitwise_and").require(ValueError, message)
     elif exponent in (1, 2, 3, 4):
         result: Term = in_float32(lambda x: _by_multiplying(x, int(exponent)))(x)
         return result
@@ -115,7 +125,7 @@ def _power(x: Term, y: Term) -> Term:
 
 
 def _reciprocal(x: Term) -> Term:
-    return 1 / x if x.dtype.kind == "f" else (1 / x.cast(FLOAT64)).cast(x.dtype)
+    return 1 / x if x.dtype.kind in "fc" else (1 / x.cast(FLOAT64)).cast(x.dtype)
 
 
 def _log_add_exp(exp: e.Elementwise, scale: float) -> Rule:
@@ -242,7 +252,7 @@ RULES |= {
     np.isfinite: _classifier(lambda x: abs(x) < math.inf, True),
     np.signbit: lambda x: x.bitcast("i") < 0,
     np.positive: _same,
-    np.conjugate: _same,
+    np.conjugate: Term.conjugate,
     np.fabs: abs,
     np.square: lambda x: x * x,
     np.reciprocal: _reciprocal,
@@ -260,6 +270,8 @@ RULES |= {
     np.modf: _modf,
     np.frexp: _frexp,
     np.ldexp: _ldexp,
-    **dict.fromkeys((np.deg2rad, np.radians), _in_units(math.pi, 180)),
-    **dict.fromkeys((np.rad2deg, np.degrees), _in_units(180, math.pi)),
+    np.deg2rad: _in_units(math.pi, 180),
+    np.radians: _in_units(math.pi, 180),
+    np.rad2deg: _in_units(180, math.pi),
+    np.degrees: _in_units(180, math.pi),
 }

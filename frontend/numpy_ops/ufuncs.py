@@ -36,7 +36,7 @@ COMPARISONS = frozenset(
 
 @cache
 def _loop_dtypes(
-    ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DType | str | None, casting: Any
+    ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: str | None, casting: Any
 ) -> tuple[DType, ...]:
     options: dict[str, Any] = {"casting": casting}
     if dtype is not None:
@@ -52,7 +52,9 @@ def loop_dtypes(
 ) -> tuple[DType, ...]:
     """The dtypes that NumPy computes `ufunc` in, for its operands and then its results."""
     # A dtype is equal to the Python type that it is the default for, so it is keyed by its name.
-    kinds = tuple([x.dtype.char if isinstance(x, NumPyValue) else x.__class__ for x in operands])
+    kinds: Any = tuple(
+        [x.dtype.char if isinstance(x, NumPyValue) else x.__class__ for x in operands]
+    )
     return _loop_dtypes(ufunc, kinds, None if dtype is None else as_dtype(dtype).char, casting)
 
 
@@ -184,7 +186,7 @@ def power_operator(base: Any, exponent: Any) -> Any:
     if isinstance(base, np.ndarray) and type(exponent) in (int, float):
         if type(exponent) is int and exponent == 2:
             return apply_ufunc(np.square, base)
-        if exponent == 0.5 and base.dtype.kind == "f":
+        if exponent == 0.5 and base.dtype.kind in "fc":
             return apply_ufunc(np.sqrt, base)
     return apply_ufunc(np.power, *operands)
 

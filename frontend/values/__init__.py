@@ -3,6 +3,7 @@
 `isinstance` takes each for what it stands for, so code here tests for `Traced` first.
 """
 
+from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.values.array import NumPyValue, TracedArray, TracedScalar
 from graphkiln.frontend.values.base import Traced, Undecided
 from graphkiln.frontend.values.convert import (
@@ -21,6 +22,7 @@ from graphkiln.frontend.values.text import PLACEHOLDER
 from graphkiln.frontend.values.view import View
 
 __all__ = [
+    "DTYPES",
     "PLACEHOLDER",
     "NumPyValue",
     "Storage",

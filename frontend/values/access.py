@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from graphkiln.frontend.trace import active_trace
@@ -101,6 +102,8 @@ def _shortened(view: View) -> View:
 
 def read(value: Value, view: View) -> Value:
     trace = active_trace()
+    if view.part:
+        value = getattr(Term(value), view.part).value
     for link in _shortened(view).links:
         value, shape = reshaped(value, link.source), link.shape
         window = _window(link)
@@ -114,12 +117,21 @@ def read(value: Value, view: View) -> Value:
     return value
 
 
+def _changing_part(target: Value, view: View, change: Callable[[Value, View], Value]) -> Value:
+    parts = {"real": Term(target).real, "imag": Term(target).imag}
+    assert view.part
+    parts[view.part] = Term(change(parts[view.part].value, view._replace(part=None)))
+    return Term.from_parts(**parts).value
+
+
 def write(target: Value, view: View, value: Value, *, in_place: bool) -> Value:
     """`target` with the elements of `view` replaced by `value`, which may be a scalar.
 
     With `in_place` the result is an update of `target` even if nothing of it is left, which tells
     lowering when the caller's memory changes.
     """
+    if view.part:
+        return _changing_part(target, view, partial(write, value=value, in_place=False))
     view = _shortened(view)
     link = view.links[-1]
     window = _window(link)
@@ -148,6 +160,9 @@ def scatter(
 
     The coordinates have the shape `shape`, and are for the view's leading axes.
     """
+    if view.part:
+        change = partial(scatter, index=index, shape=shape, value=value, combine=combine)
+        return _changing_part(target, view, change)
     if not view.is_whole:
         trailing = view.shape[len(index) :]
         leading, shape = range(len(shape)), shape + trailing
@@ -160,5 +175,5 @@ def scatter(
         # A scalar storage has no axis to index.
         target, index = reshaped(target, (1,)), [0]
     indices = _index_arrays(index, shape)
-    result = active_trace().emit(indexing.scatter, target, value, *indices, combine=combine)
-    return reshaped(result, view.base)
+    result = Term(target).apply(indexing.scatter, value, *indices, combine=combine)
+    return reshaped(result.value, view.base)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.complex_parts import PART_DTYPES
 from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.frontend.values import access
@@ -59,6 +60,15 @@ def _in_place(ufunc: np.ufunc) -> Callable[[TracedArray, Any], Any]:
     return method
 
 
+def _settable_part(name: str) -> Any:
+    def assign(self: TracedArray, value: Any) -> None:
+        if name == "imag" and self.dtype.kind != "c":
+            raise mirrored(TypeError, "array does not have imaginary part to set")
+        getattr(self, name)[...] = value
+
+    return property(lambda self: ops().attribute(self, name), assign)
+
+
 class NumPyValue(Traced):
     """An array or a NumPy scalar. `dims` is its shape in sizes, and `shape` as the user sees it."""
 
@@ -107,8 +117,8 @@ class NumPyValue(Traced):
     __pow__, __rpow__ = _operators(np.power)
     __lt__, __gt__ = _operator(np.less), _operator(np.greater)
     __le__, __ge__ = _operator(np.less_equal), _operator(np.greater_equal)
-    __eq__ = _operator(np.equal)  # type: ignore[assignment]
-    __ne__ = _operator(np.not_equal)  # type: ignore[assignment]
+    __eq__ = _operator(np.equal)
+    __ne__ = _operator(np.not_equal)
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
@@ -143,7 +153,7 @@ class TracedScalar(NumPyValue):
 class TracedArray(NumPyValue):
     """A view of a storage. Every read sees the storage's newest value."""
 
-    __slots__ = ("_writeable", "storage", "view")
+    __slots__ = ("_writeable", "index_map", "storage")
 
     def __init__(
         self,
@@ -154,7 +164,7 @@ class TracedArray(NumPyValue):
         region: Region | None = None,
     ) -> None:
         self.storage = storage
-        self.view = View.whole(storage.value.shape) if view is None else view
+        self.index_map = View.whole(storage.value.shape) if view is None else view
         self._writeable = writeable
         self.region = region or (storage.region if view is None else active_trace().region)
 
@@ -169,19 +179,30 @@ class TracedArray(NumPyValue):
 
     @property
     def type(self) -> TensorType:
-        return TensorType(self.view.shape, self.storage.value.dtype)
+        return TensorType(self.index_map.shape, self.dtype)
 
     @property
     def dims(self) -> Shape:
-        return self.view.shape
+        return self.index_map.shape
 
     @property
     def dtype(self) -> DType:
-        return self.storage.value.dtype
+        stored = self.storage.value.dtype
+        return PART_DTYPES[stored] if self.index_map.part else stored
+
+    @property
+    def view(self) -> View:
+        return self.index_map
+
+    @view.setter
+    def view(self, view: View) -> None:
+        self.index_map = view
 
     @property
     def writeable(self) -> bool:
         return self._writeable and self.storage.writeable
+
+    real, imag = _settable_part("real"), _settable_part("imag")
 
     def viewed(self, view: View, *, writeable: bool = True) -> TracedArray:
         """Another view of the same storage."""
@@ -191,10 +212,10 @@ class TracedArray(NumPyValue):
     def read(self) -> Value:
         trace = self.usable_in()
         stored = self.storage.read()
-        if self.view.is_whole:
+        if self.index_map.is_whole:
             return stored
-        key = (stored, self.view)
-        return trace.recall(key) or trace.remember(key, access.read(stored, self.view))
+        key = (stored, self.index_map)
+        return trace.recall(key) or trace.remember(key, access.read(stored, self.index_map))
 
     def check_writeable(self, role: str = "assignment destination") -> None:
         self.usable_in()
@@ -206,7 +227,9 @@ class TracedArray(NumPyValue):
         self.check_writeable()
         if 0 not in self.dims:
             storage = self.storage
-            storage.write(access.write(storage.read(), self.view, value, in_place=storage.external))
+            storage.write(
+                access.write(storage.read(), self.index_map, value, in_place=storage.external)
+            )
 
     def _real(self, contents: Array) -> Any:
         return contents.copy()
@@ -224,7 +247,7 @@ class TracedArray(NumPyValue):
         return length
 
     def __iter__(self) -> Iterator[NumPyValue]:
-        rows = (self.viewed(self.view.cut({0: Cut(k)})) for k in range(len(self)))
+        rows = (self.viewed(self.index_map.cut({0: Cut(k)})) for k in range(len(self)))
         return rows if self.ndim > 1 else (TracedScalar(row.read()) for row in rows)
 
     def __contains__(self, item: Any) -> bool:

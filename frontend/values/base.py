@@ -150,7 +150,7 @@ class Traced:
         return bool(self.concrete("as a condition", way_out))
 
     def __index__(self) -> int:
-        if self.type.dtype.kind == "f":
+        if self.type.dtype.kind in "fc":
             raise TypeError(f"a traced {self.describe()} cannot be interpreted as an integer")
         way_out = "Index an array rather than a list, or pass the number as a Python int."
         return operator.index(self.concrete("as a Python int", way_out))

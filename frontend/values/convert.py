@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.errors import TraceError, mirrored, mirroring
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values.array import NumPyValue, TracedArray, TracedScalar
@@ -15,7 +16,7 @@ from graphkiln.frontend.values.number import TracedNumber, from_size
 from graphkiln.frontend.values.terms import Term, cast, reshaped
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import SYMBOL_LIMIT, Size, product
-from graphkiln.ir.types import BOOL, DTYPE_NAMES, INT64, DType
+from graphkiln.ir.types import BOOL, INT64, DType
 
 _REAL_ARRAY_WRITTEN = (
     "a traced value is written to a real NumPy array that the trace does not follow",
@@ -43,10 +44,10 @@ def as_dtype(dtype: Any) -> DType:
     """A dtype that compiled code has."""
     with mirroring():
         resolved: DType = np.dtype(dtype)
-    if resolved not in DTYPE_NAMES:
+    if resolved not in DTYPES:
         raise TraceError(
             f"arrays of dtype {resolved} cannot be compiled",
-            "Use bool, an integer dtype, float16, float32 or float64, in native byte order.",
+            "Use bools, integers, or floats and complex numbers of up to 64 bits a part.",
         )
     return resolved
 
@@ -56,7 +57,7 @@ def constant_array(array: Array) -> TracedArray:
     as_dtype(array.dtype)
     if array.flags.f_contiguous and not array.flags.c_contiguous:
         stored = constant_array(array.T)
-        return stored.viewed(stored.view.transposed(range(array.ndim)[::-1]))
+        return stored.viewed(stored.index_map.transposed(range(array.ndim)[::-1]))
     result = TracedArray.of(active_trace().constant(array))
     result.storage.layout_known = array.flags.c_contiguous
     return result
@@ -68,7 +69,7 @@ def as_traced(x: Any) -> Traced:
         return x
     if type(x) is int and not -(2**63) <= x < 2**63:
         raise mirrored(OverflowError, f"the int {x} does not fit the 64 bits of compiled code")
-    if type(x) in (bool, int, float):
+    if type(x) in (bool, int, float, complex):
         return TracedNumber(active_trace().constant(x))
     return as_array(x)
 
@@ -94,7 +95,7 @@ def as_array(x: Any) -> NumPyValue:
             return as_array(lifted)
     with mirroring():
         real = np.asarray(x)
-    if isinstance(x, (int, float, np.generic)):
+    if isinstance(x, (int, float, complex, np.generic)):
         return TracedScalar(trace.constant(real, as_dtype(real.dtype)))
     result = constant_array(real)
     if not isinstance(x, (list, tuple, range)):

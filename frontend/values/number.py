@@ -1,4 +1,4 @@
-"""Python bools, ints and floats that get their values at run time."""
+"""Python bools, ints, floats and complex numbers that get their values at run time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import Size, Symbolic
 from graphkiln.ir.types import INT64, TensorType, scalar_type
 
-_PYTHON_TYPES = {"b": bool, "i": int, "f": float}
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 
 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[TracedNumber, Any], Any]:
@@ -45,7 +45,7 @@ def _through(function: Callable[..., Any]) -> Callable[[TracedNumber], Any]:
 
 
 class TracedNumber(Traced):
-    """Held as a bool, an int64 or a float64. An int may be held as a size instead."""
+    """Held as the widest dtype of its kind. An int may be held as a size instead."""
 
     __slots__ = ("_held",)
 
@@ -93,12 +93,13 @@ class TracedNumber(Traced):
     __xor__, __rxor__ = _operators(np.bitwise_xor)
     __lt__, __gt__ = _operators(np.less)
     __le__, __ge__ = _operators(np.less_equal)
-    __eq__ = _operator(np.equal)  # type: ignore[assignment]
-    __ne__ = _operator(np.not_equal)  # type: ignore[assignment]
+    __eq__ = _operator(np.equal)
+    __ne__ = _operator(np.not_equal)
     __hash__ = Traced.__hash__
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
-    __floor__, __ceil__, __trunc__ = map(_through, (math.floor, math.ceil, math.trunc))
+    __floor__, __ceil__ = _through(math.floor), _through(math.ceil)
+    __trunc__ = _through(math.trunc)
 
 
 def from_size(size: Size) -> int | TracedNumber:

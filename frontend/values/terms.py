@@ -7,19 +7,32 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphkiln.frontend import complex_parts
+from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import active_trace
 from graphkiln.ir.core import Value
-from graphkiln.ir.graph import elementwise, reductions, sources, views
+from graphkiln.ir.graph import elementwise, indexing, reductions, sources, views
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.sizes import Shape, Size, Symbolic
 from graphkiln.ir.types import DType
 
-Operand: TypeAlias = "Term | Value | Size | float | np.generic"
+Operand: TypeAlias = "Term | Value | Size | complex | np.generic"
+
+# How each primitive that computes is done on the parts of complex operands.
+ON_COMPLEX: dict[Primitive, Callable[..., Term]] = {}
 
 
 def cast(value: Value, dtype: DType) -> Value:
     if value.dtype == dtype:
         return value
+    x = Term(value)
+    if dtype.kind == "c":
+        part = complex_parts.PART_DTYPES[dtype]
+        return Term.from_parts(x.real.cast(part), x.imag.cast(part)).value
+    if value.dtype.kind == "c":
+        return (
+            x.real.cast(dtype) | x.imag.cast(dtype) if dtype.kind == "b" else x.real.cast(dtype)
+        ).value
     return active_trace().emit(elementwise.cast, value, dtype=dtype)
 
 
@@ -69,6 +82,26 @@ class Term:
     def of_size(size: Size) -> Term:
         return Term(active_trace().size_value(size))
 
+    @staticmethod
+    def from_parts(real: Term, imag: Term) -> Term:
+        shape = real.value.shape or imag.value.shape
+        parts = (spread(part.value, shape) for part in (real, imag))
+        return Term(active_trace().emit(complex_parts.from_parts, *parts))
+
+    def _part(self, primitive: Primitive) -> Term:
+        op = self.value.producer
+        if op is not None and op.kind is complex_parts.from_parts:
+            return Term(op.operands[primitive is complex_parts.imag])
+        return Term(active_trace().emit(primitive, self.value))
+
+    @property
+    def real(self) -> Term:
+        return self._part(complex_parts.real) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Term:
+        return self._part(complex_parts.imag) if self.dtype.kind == "c" else self.like(0)
+
     @property
     def dtype(self) -> DType:
         return self.value.dtype
@@ -83,8 +116,18 @@ class Term:
         return Term(active_trace().constant(other, self.dtype))
 
     def apply(self, primitive: Primitive, *others: Operand, **attrs: Any) -> Term:
-        operands = [self.like(other).value for other in others]
-        return Term(active_trace().emit(primitive, self.value, *operands, **attrs))
+        operands = [self.like(other) for other in others]
+        if self.value.dtype.kind == "c":
+            if primitive in ON_COMPLEX:
+                return ON_COMPLEX[primitive](self, *operands, **attrs)
+            if primitive is not indexing.concatenate:
+                way_out = "Apply it to .real, .imag or np.abs of the values."
+                raise TraceError(
+                    f"{primitive.short_name} of {self.dtype} cannot be compiled", way_out
+                )
+        return Term(
+            active_trace().emit(primitive, self.value, *[x.value for x in operands], **attrs)
+        )
 
     def cast(self, dtype: DType) -> Term:
         return Term(cast(self.value, dtype))
@@ -108,6 +151,9 @@ class Term:
         """Raise `error` at run time unless this scalar bool is true."""
         values = [x.value if isinstance(x, Term) else x for x in details]
         active_trace().check(self.value, error, template, *values)
+
+    def conjugate(self) -> Term:
+        return Term.from_parts(self.real, -self.imag) if self.dtype.kind == "c" else self
 
     def is_nan(self) -> Term:
         return self.differs(self)

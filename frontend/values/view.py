@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,10 +49,14 @@ def _identity(shape: Shape) -> Link:
 
 
 class View(NamedTuple):
-    """A chain of index maps into a storage of the shape `base`. Only a reshape adds a link."""
+    """A chain of index maps into a storage of the shape `base`. Only a reshape adds a link.
+
+    `part` is "real" or "imag" in a view of one part of complex elements.
+    """
 
     base: Shape
     links: tuple[Link, ...]
+    part: str | None = None
 
     @staticmethod
     def whole(shape: Shape) -> View:
@@ -68,14 +72,14 @@ class View(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return self.links == (_identity(self.base),)
+        return self.links == (_identity(self.base),) and not self.part
 
     @property
     def is_permutation(self) -> bool:
         """Whether it is the whole storage, with its axes in any order."""
         link, whole = self.links[0], _identity(self.base)
         in_order = link._replace(axes=tuple(sorted(link.axes, key=_moved_axes)))
-        return len(self.links) == 1 and in_order == whole
+        return len(self.links) == 1 and in_order == whole and not self.part
 
     @property
     def symbols(self) -> frozenset[str]:
@@ -84,7 +88,7 @@ class View(NamedTuple):
     def with_axes(self, axes: Sequence[Axis], starts: Shape | None = None) -> View:
         last = self.links[-1]
         link = Link(last.source, last.starts if starts is None else starts, tuple(axes))
-        return View(self.base, (*self.links[:-1], link))
+        return View(self.base, (*self.links[:-1], link), self.part)
 
     def cut(self, cuts: Mapping[int, Cut]) -> View:
         starts, axes = list(self.links[-1].starts), []
@@ -120,7 +124,7 @@ class View(NamedTuple):
             return self.with_axes([Axis(1) if size == 1 else next(kept) for size in shape])
         last = self.links[-1]
         earlier = self.links[:-1] if last == _identity(last.source) else self.links
-        return View(self.base, (*earlier, _identity(shape)))
+        return View(self.base, (*earlier, _identity(shape)), self.part)
 
     def sizes(self) -> list[Size]:
         """Every size, start and step in the view."""
@@ -144,7 +148,7 @@ class View(NamedTuple):
         def link(like: Link) -> Link:
             return Link(shape(like.source), shape(like.starts), tuple(map(axis, like.axes)))
 
-        return View(shape(self.base), tuple(map(link, self.links)))
+        return View(shape(self.base), tuple(map(link, self.links)), self.part)
 
     def replay(self, array: Array, symbols: Mapping[str, int]) -> Array:
         """The same view of a real array."""
@@ -154,10 +158,10 @@ class View(NamedTuple):
                 sum(array.strides[moved] * evaluate(step, symbols) for moved, step in axis.moves)
                 for axis in link.axes
             ]
-            corner = array[(*(slice(evaluate(at, symbols), None) for at in link.starts), ...)]
+            from_corner: Any = (*(slice(evaluate(at, symbols), None) for at in link.starts), ...)
             shape = [evaluate(size, symbols) for size in link.shape]
-            array = np.lib.stride_tricks.as_strided(corner, shape, strides)
-        return array
+            array = np.lib.stride_tricks.as_strided(array[from_corner], shape, strides)
+        return array.imag if self.part == "imag" else array.real if self.part else array
 
 
 def _moved_axes(axis: Axis) -> list[int]:

@@ -1,0 +1,38 @@
+"""Complex values, which exist only while tracing.
+
+Primitives that move elements carry them whole. Arithmetic takes them apart with the three
+primitives here, all of which `split_complex` removes from the finished graph.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphkiln.ir.core import Array
+from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.types import DTYPE_NAMES, FLOAT32, FLOAT64, DType, TensorType
+
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
+PART_DTYPES = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+# The dtypes that a traced value can have.
+DTYPES = frozenset((*DTYPE_NAMES, *PART_DTYPES))
+
+
+def _part_type(x: TensorType) -> TensorType:
+    return TensorType(x.shape, PART_DTYPES[x.dtype])
+
+
+def _whole_type(real: TensorType, imag: TensorType) -> TensorType:
+    return TensorType(real.shape, np.result_type(real.dtype, COMPLEX64))
+
+
+def _whole(real: Array, imag: Array) -> Array:
+    result = real.astype(np.result_type(real.dtype, COMPLEX64))
+    result.imag = imag
+    return result
+
+
+real = Primitive("real", _part_type, lambda x: x.real)
+imag = Primitive("imag", _part_type, lambda x: x.imag)
+from_parts = Primitive("complex", _whole_type, _whole)

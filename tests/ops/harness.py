@@ -1,0 +1,121 @@
+"""Runs the calls of a row with NumPy and compiled, and compares what they give or raise."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from ops.operands import ALL, COMPLEX, LAYOUTS
+
+import graphkiln as gk
+from support.compare import assert_same
+
+
+class Row(NamedTuple):
+    """Each of `calls` takes one of `ops` and then the operands.
+
+    An op is a callable, or a string: ".name()" for a method and ".name" for an attribute.
+    """
+
+    ops: tuple
+    operands: tuple
+    calls: tuple
+    dtypes: tuple
+    tolerance: dict
+
+
+def row(ops, operands, *calls, dtypes=ALL, **tolerance):
+    """`tolerance` is passed to `assert_same`, except that `epsilons` is relative to the dtype."""
+    ops = tuple(ops) if isinstance(ops, list) else (ops,)
+    return Row(ops, tuple(operands), calls or (lambda f, *args: f(*args),), dtypes, tolerance)
+
+
+def also_on_complex(rows):
+    return [x._replace(dtypes=(*ALL, *COMPLEX)) if x.dtypes == ALL else x for x in rows]
+
+
+def as_callable(op):
+    if not isinstance(op, str):
+        return op
+    name = op.strip(".()")
+    if op.endswith("()"):
+        return lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs)
+    return lambda x: getattr(x, name)
+
+
+def outcome(function, *args):
+    """What `function` gives, or the exception that it raises."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return function(*args)
+        except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+            return error
+
+
+def public_type(error):
+    return next(kind for kind in type(error).__mro__ if "._" not in kind.__module__)
+
+
+def compile_calls(op, calls, signature):
+    def all_calls(*args):
+        return [call(op, *args) for call in calls]
+
+    return gk.function(all_calls, input_signature=signature)
+
+
+def _assert_close(actual, expected, dtype, epsilons=0, **tolerance):
+    if epsilons:
+        dtypes = (np.dtype(dtype), getattr(expected, "dtype", np.dtype("f8")), np.dtype("f8"))
+        error = epsilons * max(float(np.finfo(x).eps) for x in dtypes if x.kind in "fc")
+        tolerance |= {"rtol": error, "atol": error}
+    assert_same(actual, expected, **tolerance)
+
+
+class Trial:
+    """One op of a row on one dtype, compiled for fixed sizes or once for all of them."""
+
+    def __init__(self, row, op, dtype, *, unknown_sizes):
+        self.row, self.op, self.dtype = row, as_callable(op), dtype
+        specs = [gk.TensorSpec(x.shape, x.dtype or dtype) for x in row.operands]
+        self.signature = specs if unknown_sizes else None
+        self.compiled = {}
+
+    def _function(self, calls):
+        if calls not in self.compiled:
+            self.compiled[calls] = compile_calls(self.op, calls, self.signature)
+        return self.compiled[calls]
+
+    def _arguments(self, sizes, layout):
+        rng = np.random.default_rng(sum(sizes.values()))
+        built = (x.build(rng, sizes, self.dtype, k) for k, x in enumerate(self.row.operands))
+        return [LAYOUTS[layout](x) for x in built]
+
+    def passing_calls(self, sizes):
+        args = self._arguments(sizes, "contiguous")
+        return [c for c in self.row.calls if not isinstance(outcome(c, self.op, *args), Exception)]
+
+    def check(self, sizes, layout="contiguous", *, may_compile=True):
+        args = self._arguments(sizes, layout)
+        expected = {call: outcome(call, self.op, *args) for call in self.row.calls}
+        passing = tuple(c for c, result in expected.items() if not isinstance(result, Exception))
+        if not may_compile and passing not in self.compiled:
+            return
+        where = f"on {self.dtype}, {layout}, {sizes}"
+        for call, error in expected.items():
+            if call not in passing and (may_compile or (call,) in self.compiled):
+                raised = outcome(self._function((call,)), *args)
+                if not isinstance(raised, public_type(error)):
+                    pytest.fail(f"{_line(call)} {where} gives {raised!r}, not {error!r}")
+        results = outcome(self._function(passing), *args) if passing else []
+        if isinstance(results, Exception):
+            raise results
+        for call, actual in zip(passing, results, strict=True):
+            try:
+                _assert_close(actual, expected[call], self.dtype, **self.row.tolerance)
+            except AssertionError as difference:
+                pytest.fail(f"{_line(call)} {where}: {difference}")
+
+
+def _line(call):
+    return f"the call at {call.__code__.co_filename}:{call.__code__.co_firstlineno}"

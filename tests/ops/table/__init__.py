@@ -1,0 +1,9 @@
+"""One row for each op that can be traced. NumPy and Python themselves give the right answers."""
+
+from ops.table import complex_numbers, creation, elementwise, python, reductions, selection, shapes
+
+ROWS = [
+    row
+    for part in (elementwise, reductions, shapes, selection, creation, python, complex_numbers)
+    for row in part.ROWS
+]

@@ -1,0 +1,48 @@
+"""Every op against NumPy: a fixed sample by default, and the whole product when marked `full`."""
+
+import zlib
+
+import pytest
+from ops.harness import Trial
+from ops.operands import LAYOUTS, SIZES
+from ops.table import ROWS
+
+from graphkiln.frontend.numpy_ops.registry import covered, public_name
+
+
+def name_of(op):
+    return op if isinstance(op, str) else public_name(op)
+
+
+CASES = [pytest.param(row, op, id=name_of(op)) for row in ROWS for op in row.ops]
+
+
+def test_every_op_has_a_row():
+    assert set(covered()) - {name_of(op) for row in ROWS for op in row.ops} == set()
+
+
+@pytest.mark.parametrize(("row", "op"), CASES)
+def test_sample(row, op):
+    """The op's name picks the dtype, the layout and whether sizes are known, so they vary by row."""
+    seed = zlib.crc32(name_of(op).encode())
+    start = seed % len(row.dtypes)
+    dtypes = row.dtypes[start:] + row.dtypes[:start]
+    trials = [Trial(row, op, dtype, unknown_sizes=bool(seed & 256)) for dtype in dtypes]
+    trial = max(trials, key=lambda trial: len(trial.passing_calls(SIZES[0])))
+    assert trial.passing_calls(SIZES[0]), "NumPy itself rejects every call of the row"
+    trial.check(SIZES[0], list(LAYOUTS)[(seed >> 9) % len(LAYOUTS)])
+    for sizes in SIZES[1:] if trial.signature else ():
+        trial.check(sizes, may_compile=False)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("row", "op"), CASES)
+def test_every_dtype_size_and_layout(row, op):
+    for number, dtype in enumerate(row.dtypes):
+        fixed = Trial(row, op, dtype, unknown_sizes=False)
+        for layout in dict.fromkeys(("contiguous", list(LAYOUTS)[number % len(LAYOUTS)])):
+            fixed.check(SIZES[0], layout)
+        fixed.check(SIZES[1 + number % (len(SIZES) - 1)])
+        general = Trial(row, op, dtype, unknown_sizes=True)
+        for sizes in SIZES:
+            general.check(sizes)
