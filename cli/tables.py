@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -52,8 +53,9 @@ _POINT, _COMMA = _Notation(".", ","), _Notation(",", ".")
 def read_table(text: str) -> Array:
     """The numbers below any title and header, as a matrix of int64, float64 or bool."""
     delimiter, rows = _split(text.replace("\N{MINUS SIGN}", "-"))
-    start = next((n for n, row in enumerate(rows) if not _is_heading(row)), len(rows))
-    header, rows = rows[start - 1] if start else None, rows[start:]
+    above = takewhile(lambda row: _is_heading(row) or not any(row.cells), rows)
+    header = max(filter(_is_heading, above), default=None)
+    rows = [row for row in rows if header is None or row.line > header.line]
     if not any(cell for row in rows for cell in row.cells):
         raise InputError("it holds no numbers")
     rows = _rectangle(header, rows, delimiter)

@@ -124,6 +124,15 @@ def test_all_stages_are_dumped_and_read_back():
     assert output_of("opt", str(files["graph"]), "--to", "asm") == texts["asm"]
 
 
+def test_opt_runs_the_passes_it_is_given():
+    Path("waste.py").write_text("import numpy as np\ndef f(x):\n    np.sin(x)\n    return -x\n")
+    graph = output_of("dump", "waste.py:f", "--arg", "f64[4]", "--stage", "graph")
+    assert "graph.sin" in output_of("opt", "-", "--pass", "fold", input=graph)
+    assert "graph.sin" not in output_of(
+        "opt", "-", "--pass", "fold", "--pass", "prune", input=graph
+    )
+
+
 def test_avx512_code_uses_its_wide_registers():
     arguments = ("model.py:dense", "--arg", "f32[64,64]", "--arg", "f32[64,64]", "--stage", "asm")
     assert "zmm" in output_of("dump", *arguments, "--target", "x86-64-v4")

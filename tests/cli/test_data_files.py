@@ -43,6 +43,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
 @pytest.mark.parametrize(
     ("content", "rank", "expected"),
     [
+        ('Title\n""\nids\n4\n2\n', None, np.array([4, 2])),
         ("ids\n4\n2\n", None, np.array([4, 2])),
         ("1,nan,-inf", None, np.array([1, np.nan, -np.inf])),
         ("1.0,2.0", 2, np.array([[1.0, 2.0]])),

@@ -177,7 +177,8 @@ def test_any_names_and_text_give_a_clean_header(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["<lambda>", "main", "exp", "free", "class", "größe", "a*/b", "../f", "", "stdint", "__f"]
+    "name",
+    ["<lambda>", "main", "exp", "free", "class", "größe", "a*/b", "../f", "", "stdint", "__f"],
 )
 def test_names_that_c_cannot_take_are_refused(name, tmp_path):
     with pytest.raises(ValueError, match="cannot be a name in C"):
