@@ -1,6 +1,6 @@
 """How much there is to do in ops of the `kernel` dialect, and what counts as tiny."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Op
@@ -10,6 +10,7 @@ from graphkiln.ir.types import BufferType
 
 _LARGEST_TINY_BUFFER = 64
 _MOST_TINY_WORK = 1024
+_WORK_OF_A_CALL = 48
 
 
 def work_in(ops: Iterable[Op]) -> Size:
@@ -31,9 +32,13 @@ def _work(op: Op) -> Size:
     return int(op.kind in (kernel.load, kernel.store))
 
 
-def is_tiny_work(work: Size) -> bool:
-    """Whether loops are better unrolled in place than called."""
-    return isinstance(work, int) and work <= _MOST_TINY_WORK
+def is_better_unrolled(ops: Sequence[Op]) -> bool:
+    """Whether loops cost less than a call, or would let a buffer live in registers."""
+    inner, work = [op for outer in ops for op in outer.walk()], work_in(ops)
+    if not isinstance(work, int) or any(op.kind in (kernel.alloc, kernel.contract) for op in inner):
+        return False
+    buffers = (x.type for op in inner for x in op.operands if isinstance(x.type, BufferType))
+    return work <= (_MOST_TINY_WORK if any(map(is_tiny_buffer, buffers)) else _WORK_OF_A_CALL)
 
 
 def is_tiny_buffer(type_: BufferType) -> bool:

@@ -30,8 +30,8 @@ concatenate = Primitive(
 
 
 def _check_fills(value: TensorType, place: TensorType) -> None:
-    fits = value.dtype == place.dtype and value.shape in ((), place.shape)
-    require(fits, f"cannot write {value} to {place}")
+    require(value.dtype == place.dtype, "the value's dtype is not the target's")
+    require(value.shape in ((), place.shape), f"cannot write {value.shape} to {place.shape}")
 
 
 def _update_type(target: TensorType, value: TensorType, **window: Any) -> TensorType:

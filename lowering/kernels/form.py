@@ -16,6 +16,7 @@ from graphkiln.lowering.kernels.ownership import Ownership, is_plain_allocation
 from graphkiln.lowering.kernels.places import Address, Stored
 from graphkiln.lowering.kernels.regions import Regions
 from graphkiln.lowering.kernels.spaces import is_linear_view
+from graphkiln.lowering.kernels.windows import update_window
 from graphkiln.lowering.kernels.writer import Writer, dense
 from graphkiln.lowering.versions import written_versions
 
@@ -161,16 +162,12 @@ class _Former:
             if home is not None:
                 self.writer.write(value, (), dense(home, ()))
             return
-        buffer = self.memory.claim(target, op.result, live)
-        if op.kind is indexing.scatter:
-            self.memory.vacate(buffer, op.operands[1:])
-            self.writer.scatter(op, buffer)
+        if op.kind is indexing.update:
+            self.places.stored[op.result] = Stored(update_window(self.memory, op, live))
             return
-        place, shape = dense(buffer, target.shape), views.window_type(target.type, **op.attrs).shape
-        self.writer.write(
-            value, shape, lambda index: place(views.slice_.locate(index, target.shape, **op.attrs))
-        )
-        self.places.stored[op.result] = Stored(buffer)
+        buffer = self.memory.claim(target, op.result, live)
+        self.memory.vacate(buffer, op.operands[1:])
+        self.writer.scatter(op, buffer)
 
     def concatenate(self, op: Op) -> None:
         buffer, axis = self.writer.allocate(op.result.type.size, op.result.dtype), op.attrs["axis"]

@@ -80,7 +80,7 @@ class Ownership:
         if is_resizable(home):
             self.vacate(home, [value])
             self.resize_and_write(value, home)
-        elif not self.writer.write_in_place(value, dense(home, value.shape)):
+        elif not self.writer.write_in_place(value, value.shape, dense(home, value.shape)):
             self.writer.move_out(value)
             if not self._swap(value, home):
                 self.writer.write(value, value.shape, dense(home, value.shape))

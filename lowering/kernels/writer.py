@@ -16,7 +16,7 @@ from graphkiln.lowering.kernels.outline import Kernels
 from graphkiln.lowering.kernels.places import Address, Places, Stored
 from graphkiln.lowering.kernels.reshape_loops import as_epilogue, merge_loops
 from graphkiln.lowering.kernels.spaces import loops_over
-from graphkiln.lowering.work import is_tiny_work, work_in
+from graphkiln.lowering.work import is_better_unrolled, work_in
 
 Destination = Callable[[Shape], Address]
 
@@ -101,15 +101,12 @@ class Writer:
 
     def write(self, value: Value, shape: Shape, destination: Destination) -> None:
         """Write `value`, an array of `shape` or a scalar, which may read the destination."""
-        if (ops := self._nest_writing(value, shape, destination)) is None:
+        while not self.write_in_place(value, shape, destination):
             self.move_out(value)
-            ops = self._nest_writing(value, shape, destination)
-        assert ops is not None
-        self._run(ops)
 
-    def write_in_place(self, value: Value, destination: Destination) -> bool:
+    def write_in_place(self, value: Value, shape: Shape, destination: Destination) -> bool:
         """Write `value`, unless that would change elements that it has yet to read."""
-        ops = self._nest_writing(value, value.shape, destination)
+        ops = self._nest_writing(value, shape, destination)
         self._run(ops or [])
         return ops is not None
 
@@ -186,10 +183,7 @@ class Writer:
 
     @staticmethod
     def _fits_in_place(ops: list[Op]) -> bool:
-        if not any(op.regions for op in ops):
-            return True
-        kinds = {inner.kind for op in ops for inner in op.walk()}
-        return is_tiny_work(work_in(ops)) and kinds.isdisjoint((kernel.alloc, kernel.contract))
+        return not any(op.regions for op in ops) or is_better_unrolled(ops)
 
     def _run(self, ops: list[Op]) -> None:
         if self._fits_in_place(ops):

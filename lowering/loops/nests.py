@@ -25,7 +25,7 @@ from graphkiln.lowering.work import work_in
 
 # How many elements a lane adds up before its sum is passed on in float64.
 _SUM_BLOCK = 64
-_MOST_UNROLLED_WORK = 64
+_MOST_UNROLLED_COPIES, _MOST_UNROLLED_WORK = 8, 64
 
 
 class Span(NamedTuple):
@@ -110,7 +110,9 @@ class NestEmitter:
         first, last = span.start.known, span.stop.known
         if first is not None and last is not None:
             passes, work = range(int(first), int(last), step), work_in(op.regions[0].ops)
-            if self.unroll or (isinstance(work, int) and len(passes) * work <= _MOST_UNROLLED_WORK):
+            copies = len(passes) * (self.vectors[op].interleave if op in self.vectors else 1)
+            is_small = isinstance(work, int) and copies * work <= _MOST_UNROLLED_WORK
+            if self.unroll or (is_small and copies <= _MOST_UNROLLED_COPIES):
                 for position in passes:
                     state = body(self.b.index(position), state)
                 return state
