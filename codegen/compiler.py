@@ -67,6 +67,6 @@ def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool
 
 
 def _scalar_loops(module: Module) -> tuple[str, ...]:
-    """The entry, if a loop in it stores single elements, as a program's own loops do."""
-    loops = (op for op in module.entry.body.walk() if op.kind in (ops.for_, ops.while_))
-    return (ENTRY,) if any(op.kind is ops.store for loop in loops for op in loop.walk()) else ()
+    """The program's own loops are in the entry, while those of kernels are already tuned."""
+    loops = any(op.kind in (ops.for_, ops.while_) for op in module.entry.body.walk())
+    return (ENTRY,) if loops else ()

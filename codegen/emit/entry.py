@@ -155,7 +155,9 @@ class JitEntryWriter(EntryWriter):
         proceed = self._begin_rare(self.let(f"icmp ne i8 {due}, 0"))
         handler = runtime_symbol("on_poll")
         self.unit.definitions[handler] = f"{handler} = external global i8"
-        self.do(f"store ptr {self._ask_python(handler, '0', '0', '0')}, ptr {place}")
+        # If a poll could change the arrays, no element could stay in a register across one.
+        flag = self._ask_python(handler, ("0", "0", "0"), "memory(inaccessiblemem: readwrite)")
+        self.do(f"store ptr {flag}, ptr {place}")
         self._end_rare(proceed)
 
     def _call_back(self, number: str, op: Op) -> None:
@@ -166,12 +168,12 @@ class JitEntryWriter(EntryWriter):
 
     def _request(self, request: Request, *arguments: str) -> str:
         services = self.let(f"load ptr, ptr {self.word('%frame', frame.SERVICES)}")
-        return self._ask_python(services, str(request), *arguments)
+        return self._ask_python(services, (str(request), *arguments))
 
-    def _ask_python(self, function: str, *arguments: str) -> str:
+    def _ask_python(self, function: str, arguments: tuple[str, ...], effects: str = "") -> str:
         """The address that a Python function of three integers returns."""
         ask = self.unit.runtime("ask_python", "ptr", "ptr, i64, i64, i64")
         integers = ", ".join(f"i64 {argument}" for argument in arguments)
-        answer = self.let(f"call {ask}(ptr {function}, {integers})")
+        answer = self.let(f"call {ask}(ptr {function}, {integers}) {effects}")
         self._leave_if(self.let(f"icmp eq ptr {answer}, null"), Status.RAISED)
         return answer
