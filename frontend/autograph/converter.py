@@ -9,7 +9,6 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from graphkiln.frontend.autograph.control_flow import convert_control_flow
-from graphkiln.frontend.autograph.pending import READY
 from graphkiln.frontend.autograph.routing import FLOW_RUNTIME, RUNTIME, Route, SpellOutSuper
 from graphkiln.frontend.autograph.source import compile_definition, find_definition
 from graphkiln.frontend.errors import TraceError
@@ -47,7 +46,7 @@ def _convert(code: CodeType, namespace: dict[str, Any], control_flow: bool) -> C
         return None
     if "__class__" in code.co_freevars:
         SpellOutSuper().visit(tree)
-    if control_flow and READY:
+    if control_flow:
         tree = ast.fix_missing_locations(convert_control_flow(tree))
     Route().visit(tree)
     return Converted(compile_definition(tree, code, (RUNTIME, FLOW_RUNTIME)), tree)

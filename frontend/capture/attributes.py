@@ -23,7 +23,14 @@ from graphkiln.frontend.capture.active import untraced
 from graphkiln.frontend.capture.draws import draw, is_generator
 from graphkiln.frontend.capture.native_methods import bind_native
 from graphkiln.frontend.capture.sources import fixed
-from graphkiln.frontend.capture.stand_ins import Subject, is_stand_in, real_of, stand_in, subject_of
+from graphkiln.frontend.capture.stand_ins import (
+    OuterMethod,
+    Subject,
+    is_stand_in,
+    real_of,
+    stand_in,
+    subject_of,
+)
 from graphkiln.frontend.capture.tables import MISSING, ClassTable, DictTable, SlotTable, Table
 from graphkiln.frontend.errors import TraceError
 
@@ -57,7 +64,7 @@ def _has_dict(cls: type) -> bool:
 class Attributes:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self.is_users_class = functools.cache(library.is_users_class)
+        self.is_users_class: Callable[[Any], bool] = functools.cache(library.is_users_class)
 
     def owner(self, value: Any) -> Any:
         """What to ask for the attributes of `value`."""
@@ -122,7 +129,7 @@ class Attributes:
         ):
             return self._capture.calls.library_attribute(real, name)
         if is_generator(real) and not name.startswith("_") and callable(getattr(real, name, None)):
-            return functools.partial(draw, subject.receiver, name)
+            return _method(subject, name, functools.partial(draw, subject.receiver, name))
         try:
             if type(find(cls, "__getattribute__")) is FunctionType:
                 return self.special(subject, "__getattribute__")(name)
@@ -137,19 +144,20 @@ class Attributes:
         real, cls = subject.real, type(subject.real)
         if issubclass(cls, Enum) and name in ("name", "value"):
             name = f"_{name}_"
-        if not _is_data_descriptor(find(cls, name)):
-            if (value := self._own_attribute(subject, name)) is not MISSING:
-                return value
+        overrides = _is_data_descriptor(find(cls, name))
+        if not overrides and (value := self._own_attribute(subject, name)) is not MISSING:
+            return value
         if (value := self.class_attribute(cls, name)) is not MISSING:
             return self.bind(value, subject, cls, name)
-        getter = find(cls, "__getattribute__")
-        if subject.source and type(getter) is WrapperDescriptorType:
-            if getter.__objclass__ not in (object, type):
-                # A module's own `__getattr__`, for one, may import what is asked for.
-                with untraced():
-                    hasattr(real, name)
-                if find(cls, "__getattr__") is MISSING:
-                    value = self._slot_table(subject).get(name)
+        has_own_rules = getattr(find(cls, "__getattribute__"), "__objclass__", type) not in (
+            object,
+            type,
+        )
+        if subject.source and has_own_rules and find(cls, "__getattr__") is MISSING:
+            # A module's own `__getattr__`, for one, may import what is asked for.
+            with untraced():
+                hasattr(real, name)
+            value = self._slot_table(subject).get(name)
         if value is MISSING:
             raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
         return value
@@ -184,7 +192,7 @@ class Attributes:
         if subject is None:
             return calls.held(value)
         if kind in NATIVE_METHODS:
-            return bind_native(descriptor, subject)
+            return _method(subject, name, bind_native(descriptor, subject))
         if issubclass(kind, property):
             if value.fget is None:
                 raise AttributeError(f"property {name!r} of {cls.__name__!r} object has no getter")
@@ -242,6 +250,10 @@ class Attributes:
         if (value := self.class_attribute(cls, name, after)) is MISSING:
             raise AttributeError(f"'super' object has no attribute {name!r}")
         return self.bind(value, None if of_class else subject, cls, name)
+
+
+def _method(subject: Subject, name: str, traced: Callable[..., Any]) -> Callable[..., Any]:
+    return OuterMethod(subject.source.attribute(name), traced) if subject.source else traced
 
 
 def _not_implemented(*_: object) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from graphkiln.frontend import structure
 from graphkiln.frontend.capture.active import untraced
 from graphkiln.frontend.capture.sources import Source
-from graphkiln.frontend.capture.stand_ins import is_stand_in, subject_of
+from graphkiln.frontend.capture.stand_ins import OuterMethod, is_stand_in, subject_of
 from graphkiln.frontend.capture.tables import (
     MISSING,
     CellTable,
@@ -116,6 +116,10 @@ class Callbacks:
             if subject.source is not None:
                 return self._outer(subject.source)
             value = subject.real
+        if cls is OuterMethod:
+            return self._outer(value.source)
+        if cls is functools.partial:
+            return self._built(_partial, (value.func, value.args, value.keywords), operands)
         if cls is MethodType:
             return self._built(MethodType, (value.__func__, value.__self__), operands)
         if cls is FunctionType and is_traces_own(value):
@@ -196,6 +200,10 @@ class Callbacks:
 
 def _on_copies(function: Callback, *arrays: Array) -> list[Array]:
     return list(map(np.array, function(*map(np.array, arrays))))
+
+
+def _partial(function: Callable[..., Any], args: Any, keywords: Any) -> Callable[..., Any]:
+    return functools.partial(function, *args, **keywords)
 
 
 def _cell(contents: Any) -> CellType:

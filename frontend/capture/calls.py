@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphkiln.frontend import numpy_ops
-from graphkiln.frontend.autograph.pending import OVERRIDES, hooks
+from graphkiln.frontend.autograph.control_flow.runtime import OVERRIDES
 from graphkiln.frontend.capture import library, objects
 from graphkiln.frontend.capture.attributes import NATIVE_METHODS
 from graphkiln.frontend.capture.display import display
@@ -23,6 +23,7 @@ from graphkiln.frontend.capture.reflection import REFLECTION
 from graphkiln.frontend.capture.runtime import callee
 from graphkiln.frontend.capture.sources import fixed
 from graphkiln.frontend.capture.stand_ins import (
+    OuterMethod,
     Subject,
     is_stand_in,
     opened_deeply,
@@ -31,18 +32,24 @@ from graphkiln.frontend.capture.stand_ins import (
 )
 from graphkiln.frontend.capture.tables import is_traces_own
 from graphkiln.frontend.capture.wrapper import Wrapper
+from graphkiln.frontend.control import hooks
 from graphkiln.frontend.tensor.tensor import Tensor
 from graphkiln.frontend.trace import current_trace
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
 
-__all__ = ["Calls", "callee"]
-
 # These keep or change their arguments, and take stand-ins as they would take the real objects.
-_TAKE_STAND_INS = frozenset(
-    ["builtins", "collections", "_collections", "dataclasses", "functools", "_functools", "itertools", "operator", "_operator", "types", "typing"]
+_TAKE_STAND_INS = (
+    "builtins",
+    "collections",
+    "dataclasses",
+    "functools",
+    "itertools",
+    "operator",
+    "types",
 )
+_INSPECTORS = (type, hasattr, getattr)
 # The functions that NumPy hands to a Tensor among their arguments.
 _DISPATCHING = (np.ufunc, type(np.sum))
 # Where library functions take a function, besides `key`.
@@ -71,6 +78,8 @@ class Calls:
             return functools.partial(
                 self.callee(function.func), *function.args, **function.keywords
             )
+        if cls is OuterMethod:
+            return function.traced
         if cls is hooks.Choice or not callable(function):
             return function
         if issubclass(cls, Wrapper):
@@ -88,24 +97,31 @@ class Calls:
                 capture.value(function, fixed(function, function.__qualname__))
             )
             return converted
-        if type(function).__hash__ is not None:
-            if function in OVERRIDES:
-                return _calling_arguments(function, OVERRIDES[function])
-            if library.is_dataclass_method(function) and function.__name__ == "__init__":
-                return functools.partial(objects.initialise_dataclass, capture, function)
-            if function in REFLECTION:
-                return functools.partial(REFLECTION[function], capture)
+        if _is_capturing(function):
+            return function  # type: ignore[no-any-return]
+        if library.is_dataclass_method(function) and function.__name__ == "__init__":
+            return functools.partial(objects.initialise_dataclass, capture, function)
+        if not isinstance(function, Hashable):
+            return self._implementation(function)
+        if function in OVERRIDES:
+            return _calling_arguments(function, OVERRIDES[function])
+        if function in REFLECTION:
+            routed: Callable[..., Any] = functools.partial(REFLECTION[function], capture)
+            return hooks.guard_call(function, routed) if function in _INSPECTORS else routed
         routed = _calling_arguments(function, self._implementation(function))
-        is_own = library.module_of(function).startswith("graphkiln.frontend.capture")
-        return hooks.guard_call(function, routed) if hooks.undecided() and not is_own else routed
+        return hooks.guard_call(function, routed)
 
     def _implementation(self, function: Any) -> Callable[..., Any]:
         cls = type(function)
         if cls in NATIVE_METHODS:
             return functools.partial(self._call_unbound, function)
+        if cls in (operator.attrgetter, operator.methodcaller):
+            return lambda value: function(self._capture.attributes.owner(value))
+        if function is len:
+            return self._length
         is_tracing = current_trace() is not None
         if is_tracing and (traced := numpy_ops.implementation(function)) is not None:
-            return traced if function is len else functools.partial(_call_numpy, function, traced)
+            return functools.partial(_call_numpy, function, traced)
         owner = function.__self__ if cls in (BuiltinFunctionType, MethodWrapperType) else None
         if owner is not None and not library.is_namespace(owner):
             # The object is the trace's own, or a constant.
@@ -123,9 +139,13 @@ class Calls:
             return functools.partial(_call_numpy, function, None)
         if package in _TAKE_STAND_INS or library.is_dataclass_method(function):
             return function  # type: ignore[no-any-return]
-        if library.module_of(function).startswith("graphkiln.frontend.capture"):
-            return function  # type: ignore[no-any-return]
         return functools.partial(_call_opened, function)
+
+    def _length(self, value: Any) -> Any:
+        """Unlike `len`, this may give a number that is not known until run time."""
+        if is_stand_in(value) and hasattr(type(value), "__len__"):
+            return self._capture.attributes.special(subject_of(value), "__len__")()
+        return numpy_ops.call(len, (value,), {})
 
     def _call_unbound(self, descriptor: Any, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_stand_in(receiver):
@@ -174,9 +194,14 @@ class _Subscript:
         return self._function(key)
 
 
+def _is_capturing(function: Any) -> bool:
+    """Whether it is a part of this package, all of which takes stand-ins as they are."""
+    return library.module_of(function).startswith(__name__.rpartition(".")[0])
+
+
 def _calling_arguments(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
     """`routed`, with the function that it takes as an argument called the traced way too."""
-    position = _CALLS_ARGUMENT.get(function) if type(function).__hash__ else None
+    position = _CALLS_ARGUMENT.get(function)
     if position is None:
         return routed
 

@@ -10,9 +10,10 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
+from graphkiln.frontend import structure
 from graphkiln.frontend.capture import guards, library
-from graphkiln.frontend.capture.sources import Source, call
-from graphkiln.frontend.capture.stand_ins import Subject, opened
+from graphkiln.frontend.capture.sources import Source, call, fixed
+from graphkiln.frontend.capture.stand_ins import Subject, is_stand_in, opened
 from graphkiln.frontend.capture.tables import MISSING, DictTable, Store
 from graphkiln.frontend.errors import TraceError
 
@@ -25,7 +26,7 @@ MAPPINGS = (dict, OrderedDict, defaultdict)
 # A longer sequence of plain values gets one guard rather than one for each item.
 _FEW = 16
 _IN_PLACE_ADD = next(
-    bytes((x.opcode, x.arg or 0)) for x in dis.get_instructions("a += b") if x.opname == "BINARY_OP"
+    bytes((x.opcode, x.arg or 0)) for x in dis.Bytecode("a += b") if x.opname == "BINARY_OP"
 )
 
 
@@ -48,8 +49,8 @@ def captured_items(capture: Capture, real: Any, source: Source, base: Any) -> li
     if type(real) not in (list, tuple) and not hasattr(real, "_fields"):
         source = call(_lister(base), source)
     capture.guard(guards.LENGTH, source, len(items), always=base is not tuple)
-    names = [f"{source}.{field}" for field in getattr(real, "_fields", ())] or [None] * len(items)
-    return [capture.value(item, source.item(k, names[k])) for k, item in enumerate(items)]
+    names = [f"{source}.{field}" for field in getattr(real, "_fields", ())]
+    return [capture.value(x, source.item(k, *names[k : k + 1])) for k, x in enumerate(items)]
 
 
 def _refill(base: Any, collection: Any, items: list[Any]) -> None:
@@ -102,8 +103,14 @@ class Collection:
                 return lambda item: self._extend((item,))
             if name in ("extend", "__iadd__"):
                 return lambda items: self._extend(items, name == "__iadd__")
-            if name == "__getitem__" and type(self.real) is list and not self.appended:
+            if name == "__getitem__" and type(self.real) is list:
                 return self._item
+            if name == "__len__" and type(self.real) is list:
+                return lambda: self._measure(len) + len(self.appended)
+            if name == "__bool__":
+                return lambda: bool(self.appended) or self._measure(bool)
+        if name == "__bool__":
+            return lambda: bool(self.items)
         return functools.partial(self._run, name)
 
     def _run(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -119,17 +126,26 @@ class Collection:
             return NotImplemented
         return operator.add(other, self.opened())
 
+    def _measure(self, function: Callable[[Any], Any]) -> Any:
+        self._has_read = True
+        source = call(function, self.source, name=f"{function.__name__}({self.source})")
+        return self.subject.capture.value(function(self.real), source)
+
     def _item(self, index: Any) -> Any:
-        if type(index) is int and -len(self.real) <= index < len(self.real):
+        if type(index) is int and self.items is None:
             self._has_read = True
-            return self.subject.capture.value(self.real[index], self.source.item(index))
+            if -len(self.appended) <= index < 0:
+                return self.appended[index]
+            stored = index + len(self.appended) if index < 0 else index
+            if -len(self.real) <= stored < len(self.real):
+                return self.subject.capture.value(self.real[stored], self.source.item(stored))
         return self.opened()[index]
 
     def _extend(self, items: Iterable[Any], in_place: bool = False) -> Any:
-        items = list(items)
-        if self.items is not None:
-            self._adder(self.items, items)
-        elif self.subject.capture.trace.region.depth and not all(map(_is_plain, items)):
+        items, is_conditional = list(items), self.subject.capture.trace.region.depth > 0
+        if self.items is not None or (is_conditional and self._has_read):
+            self._adder(self.opened(), items)
+        elif is_conditional and self._logged(items) is MISSING:
             raise TraceError(
                 f"a traced value is added to the outer {self.base.__name__} {self.source} inside "
                 "a branch or loop that depends on values",
@@ -163,32 +179,42 @@ class Collection:
     def stores(self) -> Iterator[Store]:
         if self.is_changed:
             yield functools.partial(_refill, self.base), self.source, (list(self.items),)
-        elif self.appended and not self._only_logs:
+        elif (self.appended and self._has_read) or self._logged(self.appended) is MISSING:
             yield self._adder, self.source, (self.appended,)
 
-    @property
-    def _only_logs(self) -> bool:
-        """Plain values that are added unseen cannot change a result, so calls do not add them."""
-        return not self._has_read and all(map(_is_plain, self.appended))
+    def _logged(self, value: Any) -> Any:
+        """`value` as it is in the call being traced, or MISSING unless it is all plain."""
+        leaves, nesting = structure.flatten(value, is_stand_in)
+        present = self.subject.capture.inputs.present_value
+        leaves = [x if is_plain(x) else present(x, MISSING) for x in leaves]
+        return MISSING if any(x is MISSING for x in leaves) else nesting.rebuild(leaves)
 
-    def append_once(self) -> None:
-        if self.appended and self._only_logs:
-            self._adder(self.real, self.appended)
+    def log(self) -> Callable[[], None]:
+        """What adds, once, the plain values that were appended unseen and cannot change a result."""
+        logged = MISSING if self._has_read or not self.appended else self._logged(self.appended)
+        return lambda: None if logged is MISSING else self._adder(self.real, logged)
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) in (tuple, list):
-        return all(map(_is_plain, value))
-    if type(value) is dict:
-        return _is_plain(list(value.items()))
+def is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(is_plain, value))
     return library.is_value(value) or library.is_singleton(value)
 
 
 class Items(MutableMapping[Any, Any]):
     """A dict. Methods that only read the whole of it run on a copy."""
 
-    _READERS = frozenset(
-        ["keys", "values", "items", "copy", "__eq__", "__ne__", "__or__", "__ror__", "__repr__", "__reversed__"]
+    _READERS = (
+        "keys",
+        "values",
+        "items",
+        "copy",
+        "__eq__",
+        "__ne__",
+        "__or__",
+        "__ror__",
+        "__repr__",
+        "__reversed__",
     )
 
     def __init__(self, subject: Subject, table: DictTable) -> None:
@@ -196,10 +222,13 @@ class Items(MutableMapping[Any, Any]):
         self.table = table
 
     def opened(self) -> Any:
-        items, real = self.table.read_all(), self.subject.real
+        items, real = (
+            dict(zip(self, self.table.read_all().values(), strict=True)),
+            self.subject.real,
+        )
         if isinstance(real, defaultdict):
             return defaultdict(self.subject.receiver.default_factory, items)
-        return OrderedDict(items) if isinstance(real, OrderedDict) else dict(items)
+        return OrderedDict(items) if isinstance(real, OrderedDict) else items
 
     def method(self, name: str) -> Callable[..., Any]:
         if name in self._READERS:
@@ -213,7 +242,7 @@ class Items(MutableMapping[Any, Any]):
         copy = self.opened()
         result = getattr(copy, name)(*args, **kwargs)
         self.table.values.clear()
-        self.table.values.update(copy)
+        self.table.values.update((self._key(key), value) for key, value in copy.items())
         return self.subject.receiver if result is copy else result
 
     def _key(self, key: Any) -> Any:
@@ -245,7 +274,7 @@ class Items(MutableMapping[Any, Any]):
             self[key] = default
         return self.get(key)
 
-    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Any, *default: Any) -> Any:
         return self.table.read_all().pop(self._key(key), *default)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -255,7 +284,9 @@ class Items(MutableMapping[Any, Any]):
         self.pop(key)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.table.read_all())
+        capture = self.subject.capture
+        keys = self.table.read_all()
+        return (x if is_plain(x) else capture.value(x, fixed(x, "a key")) for x in keys)
 
     def __len__(self) -> int:
         table = self.table

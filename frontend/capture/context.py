@@ -15,12 +15,18 @@ from graphkiln.frontend.capture import guards, library
 from graphkiln.frontend.capture.attributes import Attributes
 from graphkiln.frontend.capture.callbacks import Callbacks
 from graphkiln.frontend.capture.calls import Calls
-from graphkiln.frontend.capture.containers import COLLECTIONS, Collection, Items, captured_items
+from graphkiln.frontend.capture.containers import (
+    COLLECTIONS,
+    Collection,
+    Items,
+    captured_items,
+    is_plain,
+)
 from graphkiln.frontend.capture.draws import is_generator
 from graphkiln.frontend.capture.guards import Check, Guard
 from graphkiln.frontend.capture.inputs import Inputs, fits_a_register, native
 from graphkiln.frontend.capture.overlap import Overlap
-from graphkiln.frontend.capture.sources import Parameters, Source, call, fixed, parameter
+from graphkiln.frontend.capture.sources import Parameters, Source, Step, call, fixed, parameter
 from graphkiln.frontend.capture.stand_ins import (
     Subject,
     Unusable,
@@ -234,7 +240,7 @@ class Capture:
         if isinstance(real, dict) or type(real) is type(vars(type)):
             table = self.table(DictTable, real, source)
             subject.contents = Items(subject, table)
-            if whole and type(real) is dict and not table.values:
+            if whole and type(real) is dict and not table.values and all(map(is_plain, real)):
                 result = table.values = {}
                 table.private = True
                 self._by_identity[id(real)] = result, source
@@ -321,7 +327,7 @@ def _is_record(real: tuple[Any, ...]) -> bool:
 
 def declared_spec(source: Source, template: Parameters) -> TensorSpec | None:
     """The TensorSpec that `template` has in the place of an input."""
-    if source.key == "_value":
+    if source.step is Step.ATTRIBUTE and source.key == "_value":
         (source,) = source.parents
     try:
         declared = unwrap(source.fetch(template))

@@ -10,8 +10,8 @@ import dis
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from graphkiln.frontend.autograph.control_flow import runtime as flow_runtime
 from graphkiln.frontend.autograph.converter import Converted, convert
-from graphkiln.frontend.autograph.pending import runtime as flow_runtime
 from graphkiln.frontend.autograph.routing import FLOW_RUNTIME, RUNTIME
 from graphkiln.frontend.capture import guards, runtime
 from graphkiln.frontend.capture.active import current_capture, untraced

@@ -14,7 +14,7 @@ from graphkiln.frontend.capture.sources import Loader, Parameters, Source
 
 
 def same_constant(left: Any, right: Any) -> bool:
-    """Equality under which `1`, `1.0` and `True` differ, as do `0.0` and `-0.0`, but no two NaNs."""
+    """Equality under which `1`, `1.0` and `True` differ, as do `0.0` and `-0.0`."""
     if left is right:
         return True
     if type(left) is not type(right):

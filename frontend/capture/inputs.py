@@ -14,7 +14,7 @@ from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Storage, Traced, TracedArray, TracedNumber, TracedScalar, View
 from graphkiln.ir.core import Array, Value
-from graphkiln.ir.sizes import Shape, Size, Symbolic, symbol
+from graphkiln.ir.sizes import Shape, Size, Symbolic, evaluate, symbol, symbols_of
 from graphkiln.ir.types import DType, TensorType
 
 
@@ -54,7 +54,7 @@ class Input(NamedTuple):
                 return f"{self.source} has another layout in memory"
         return None
 
-    def _python_type(self) -> type:
+    def _python_type(self) -> Any:
         if self.form is Form.NUMBER:
             return type(self.type.dtype.type().item())
         return np.ndarray if self.form is Form.ARRAY else self.type.dtype.type
@@ -168,6 +168,21 @@ class Inputs:
         described = Input(source, Form.ARRAY, type_, self.of_arguments, declared, axes)
         self.entries.append(Entry(described, real, argument, traced, view))
         return traced
+
+    def present_value(self, value: object, otherwise: Any) -> Any:
+        """What a varying number or size is in the call being traced. None if there is no call."""
+        if type(value) is not TracedNumber:
+            return otherwise
+        sizes: dict[Size, Any] = {}
+        for entry in self.entries:
+            if entry.traced is value:
+                return entry.real
+            sizes.update(zip(entry.input.type.shape, getattr(entry.real, "shape", ()), strict=True))
+        known = {str(size): n for size, n in sizes.items() if isinstance(size, Symbolic)}
+        if value.symbolic is None or not symbols_of([value.symbolic]) <= known.keys():
+            return otherwise
+        is_known = all(type(known[name]) is int for name in symbols_of([value.symbolic]))
+        return evaluate(value.symbolic, known) if is_known else None
 
     def _declared_shape(self, spec: TensorSpec) -> Shape:
         def size(declared: int | str | None) -> Size:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -9,18 +10,29 @@ from typing import Any
 
 import numpy as np
 
-# The results of these modules' functions depend on nothing but their arguments.
-_PURE_MODULES = frozenset(
-    ["_abc", "_bisect", "_collections", "_decimal", "_functools", "_heapq", "_json", "_operator", "_sre", "_struct", "_typing", "abc", "bisect", "builtins", "cmath", "collections", "copy", "copyreg", "dataclasses", "datetime", "_datetime", "decimal", "enum", "fractions", "functools", "graphkiln", "heapq", "itertools", "json", "keyword", "math", "numbers", "numpy", "operator", "re", "statistics", "string", "struct", "textwrap", "types", "typing", "unicodedata"]
+# The results of these packages' functions depend on nothing but their arguments.
+_PURE_PACKAGES: frozenset[str] = frozenset().union(
+    ("abc", "bisect", "builtins", "cmath", "collections", "copy", "dataclasses", "datetime"),
+    ("decimal", "enum", "fractions", "functools", "graphkiln", "heapq", "itertools", "json"),
+    ("keyword", "math", "numbers", "numpy", "operator", "re", "statistics", "string", "struct"),
+    ("textwrap", "types", "typing", "unicodedata"),
 )
-_IMPURE_NAMES = frozenset(
-    ["__import__", "breakpoint", "compile", "dir", "eval", "exec", "id", "input", "open", "memoryview", "now", "today", "utcnow", "getcontext", "setcontext", "localcontext", "fromfile", "fromregex", "genfromtxt", "load", "loadtxt", "memmap", "open_memmap", "save", "savetxt", "savez", "savez_compressed", "seterr", "seterrcall", "geterr", "DataSource"]
+_IMPURE_NAMES: frozenset[str] = frozenset().union(
+    ("__import__", "breakpoint", "compile", "dir", "eval", "exec", "id", "input", "locals"),
+    ("memoryview", "open", "now", "today", "utcnow", "getcontext", "setcontext", "localcontext"),
+    ("fromfile", "fromregex", "genfromtxt", "load", "loadtxt", "memmap", "open_memmap", "save"),
+    ("savetxt", "savez", "savez_compressed", "seterr", "seterrcall", "geterr", "DataSource"),
 )
-_DISPLAY_MODULES = frozenset(("logging", "pprint", "warnings", "_warnings"))
-_VALUE_CLASSES = frozenset(
-    ["datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "decimal.Decimal", "fractions.Fraction", "pathlib.PosixPath", "pathlib.WindowsPath", "re.Pattern"]
-)
+_DISPLAY_PACKAGES = frozenset(("logging", "pprint", "warnings", "py_warnings"))
 _VALUE_TYPES = (str, bytes, int, float, complex, range, slice, frozenset)
+_VALUE_CLASSES: frozenset[str] = frozenset().union(
+    ("datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "re.Pattern"),
+    ("decimal.Decimal", "fractions.Fraction", "pathlib.PosixPath", "pathlib.WindowsPath"),
+)
+_STATELESS_MODULES = ("typing", "numpy.lib._index_tricks_impl", "numpy._globals")
+_STATELESS_CLASSES = ("_tuplegetter", "GenericAlias", "UnionType", "itemgetter", "attrgetter")
+_FUNCTION_TYPES = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 IMMUTABLE_TYPE = 1 << 8  # The flag of classes that are written in C.
 
 
@@ -37,27 +49,33 @@ def module_of(entity: Any) -> str:
 
 
 def package_of(entity: Any) -> str:
-    return module_of(entity).partition(".")[0]
-
-
-def _is_library(package: str, among: frozenset[str]) -> bool:
-    """A user's own `statistics.py` is not the library of that name."""
-    if package not in among:
-        return False
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return package in ("numpy", "graphkiln") or not file or file.startswith(sys.base_prefix)
+    """The library that defines `entity`, whose part in C counts too. Empty for the user's code."""
+    name = module_of(entity)
+    package, module = name.partition(".")[0], sys.modules.get(name)
+    if package in ("numpy", "graphkiln") or package.startswith("namedtuple_"):
+        return package
+    # A user's own `statistics.py` is not the library of that name.
+    file = getattr(module, "__file__", None) or _STANDARD_LIBRARY
+    if package not in sys.stdlib_module_names or not file.startswith(_STANDARD_LIBRARY):
+        return ""
+    # A class that `exec` or a factory made names a module that does not hold it.
+    is_mutable_class = issubclass(type(entity), type) and not entity.__flags__ & IMMUTABLE_TYPE
+    if is_mutable_class and getattr(module, entity.__name__, None) is not entity:
+        return ""
+    return package.lstrip("_")
 
 
 def is_random(entity: Any) -> bool:
     """Whether a function or class draws random numbers, or makes generators."""
+    is_class = issubclass(type(entity), type)
     return module_of(entity).startswith("numpy.random") or (
-        isinstance(entity, type) and _is_library(entity.__module__, frozenset(("random",)))
+        is_class and package_of(entity) == "random"
     )
 
 
 def is_display(entity: Any) -> bool:
     """Whether a function or class only shows things to a person."""
-    return entity is print or _is_library(package_of(entity), _DISPLAY_MODULES)
+    return entity is print or package_of(entity) in _DISPLAY_PACKAGES
 
 
 def is_pure(entity: Any) -> bool:
@@ -67,7 +85,7 @@ def is_pure(entity: Any) -> bool:
     package = package_of(entity)
     if package.startswith("namedtuple_"):
         return True
-    if not _is_library(package, _PURE_MODULES) or is_random(entity):
+    if package not in _PURE_PACKAGES or is_random(entity):
         return False
     if package == "graphkiln":
         return True
@@ -85,7 +103,7 @@ def is_users_class(cls: type) -> bool:
 
 def is_dataclass_method(function: Any) -> bool:
     """Whether `dataclasses` wrote the function, which then reads nothing but fields."""
-    while type(function) is FunctionType and package_of(function) in ("dataclasses", "reprlib"):
+    while type(function) is FunctionType and module_of(function) in ("dataclasses", "reprlib"):
         function = function.__dict__.get("__wrapped__")
     return type(function) is FunctionType and "__create_fn__" in function.__code__.co_qualname
 
@@ -105,19 +123,15 @@ def is_singleton(value: object) -> bool:
         return True
     if issubclass(cls, (type, Enum, np.finfo, np.iinfo)) or is_display(cls):
         return True
-    module = cls.__module__
-    if module in ("typing", "numpy.lib._index_tricks_impl", "numpy._globals"):
+    if cls.__module__ in _STATELESS_MODULES:
         return True
-    if cls.__name__.endswith("descriptor") or cls.__name__ in _STATELESS:
-        return module in ("builtins", "collections", "_collections", "types", "operator")
+    if cls.__name__.endswith("descriptor") or cls.__name__ in _STATELESS_CLASSES:
+        return is_pure(cls)
     if cls is BuiltinFunctionType and not is_namespace(getattr(value, "__self__", None)):
         return False
-    if cls in (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum)):
-        return is_pure(value) or is_display(value) or is_dataclass_method(value)
-    return False
-
-
-_STATELESS = frozenset(("_tuplegetter", "GenericAlias", "UnionType", "itemgetter", "attrgetter"))
+    if cls not in _FUNCTION_TYPES and cls.__name__ != "cython_function_or_method":
+        return False
+    return is_pure(value) or is_display(value) or is_random(value) or is_dataclass_method(value)
 
 
 def is_namespace(value: object) -> bool:

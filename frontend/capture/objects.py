@@ -23,8 +23,6 @@ from graphkiln.frontend.capture.wrapper import Wrapper
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
 
-_IMPLICIT = SPECIAL_METHODS - {"__repr__", "__str__"}
-
 
 def construct(capture: Capture, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     """`cls(*args, **kwargs)`."""
@@ -80,7 +78,7 @@ def adopt(capture: Capture, instance: Any) -> Any:
     if not is_users(cls) or isinstance(instance, BaseException):
         return instance
     has_operators = any(
-        name in _IMPLICIT and _is_written_by_hand(member)
+        name in SPECIAL_METHODS and _is_written_by_hand(member)
         for base in filter(is_users, cls.__mro__)
         for name, member in vars(base).items()
     )

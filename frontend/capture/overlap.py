@@ -33,12 +33,12 @@ class Window(NamedTuple):
 
 
 class Overlap(NamedTuple):
-    """Calling it with the arrays of `sources` gives their buffer, if they lie in it as they did."""
+    """The arrays of `sources` lie in one buffer, each in its window."""
 
     sources: tuple[Source, ...]
     windows: tuple[Window, ...]
 
-    def __call__(self, *arrays: Array) -> Array:
+    def _buffer_of(self, *arrays: Array) -> Array:
         buffer, windows = _locate(arrays)
         if windows != self.windows:
             raise ValueError("the arrays overlap in another way")
@@ -46,7 +46,7 @@ class Overlap(NamedTuple):
 
     @property
     def buffer(self) -> Source:
-        return call(self, *self.sources, name=f"the memory of {self.sources[0]}")
+        return call(self._buffer_of, *self.sources, name=f"the memory of {self.sources[0]}")
 
 
 def _address(array: Array) -> int:

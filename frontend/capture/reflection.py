@@ -19,7 +19,7 @@ from graphkiln.frontend.capture import library, objects
 from graphkiln.frontend.capture.sources import fixed
 from graphkiln.frontend.capture.stand_ins import is_stand_in, opened, real_of
 from graphkiln.frontend.errors import TraceError, user_frame
-from graphkiln.frontend.values import Traced, Undecided
+from graphkiln.frontend.values import Traced
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
@@ -29,8 +29,6 @@ def _type(capture: Capture, *args: Any) -> Any:
     if len(args) != 1:
         return type(*args)
     (value,) = args
-    if issubclass(type(value), Undecided):
-        return value.apply(lambda alternative: _type(capture, alternative), value)
     lies = is_stand_in(value) or issubclass(type(value), Traced)
     return capture.calls.held(value.__class__ if lies else type(value))
 
@@ -50,7 +48,15 @@ class _Super:
 
 
 def _on_owner(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda capture, owner, *args: function(capture.attributes.owner(owner), *args)
+    def call(capture: Capture, owner: Any, name: str, *args: Any) -> Any:
+        # The attributes that only a traced value has are not the user's to see.
+        if issubclass(type(owner), Traced) and not hasattr(owner.__class__, name):
+            owner = np.empty(0) if owner.__class__ is np.ndarray else owner.__class__()
+        elif function is hasattr and issubclass(type(owner), Traced):
+            return True
+        return function(capture.attributes.owner(owner), name, *args)
+
+    return call
 
 
 def _globals(capture: Capture) -> Any:
@@ -75,7 +81,8 @@ def _copy(capture: Capture, value: Any, memo: dict[int, Any] | None = None) -> A
     cls = value.__class__
     if memo is not None and id(value) in memo:
         return memo[id(value)][1]
-    if library.is_singleton(real_of(value)) or (callable(value) and not library.is_users_class(cls)):
+    is_function = callable(value) and not library.is_users_class(cls)
+    if is_function or library.is_singleton(real_of(value)):
         return value
     hook = "__copy__" if memo is None else "__deepcopy__"
     if library.is_users_class(cls) and hasattr(cls, hook):
@@ -94,15 +101,6 @@ def _copy(capture: Capture, value: Any, memo: dict[int, Any] | None = None) -> A
     return result
 
 
-def _errstate(_: Capture, **handling: Any) -> Any:
-    if not {"raise", "call"}.isdisjoint(handling.values()):
-        raise TraceError(
-            "compiled code does not detect floating-point errors, as np.errstate asks here",
-            "Test the result with np.isfinite instead.",
-        )
-    return np.errstate(**handling)
-
-
 REFLECTION: dict[Any, Callable[..., Any]] = {
     type: _type,
     super: _Super,
@@ -113,5 +111,4 @@ REFLECTION: dict[Any, Callable[..., Any]] = {
     dataclasses.replace: _replace,
     copy.copy: _copy,
     copy.deepcopy: lambda capture, value, _=None: _copy(capture, value, {}),
-    np.errstate: _errstate,
 }

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphkiln.frontend.autograph.pending import hooks
 from graphkiln.frontend.capture.active import current_capture
+from graphkiln.frontend.control import hooks
 
 
 def callee(function: Any) -> Any:
@@ -20,26 +20,16 @@ def owner(value: Any) -> Any:
 
 def container(value: Any) -> Any:
     capture = current_capture()
-    if capture is None:
-        return value
-    if hooks.undecided():
-        return hooks.guard_container(value, capture.calls.subscriptable)
-    return capture.calls.subscriptable(value)
+    return value if capture is None else hooks.guard_container(value, capture.calls.subscriptable)
 
 
 def same(left: Any, right: Any) -> Any:
     capture = current_capture()
-    if capture is None:
-        return left is right
-    return _decided(capture.same, left, right)
+    return left is right if capture is None else hooks.intercept(capture.same, left, right)
 
 
 def different(left: Any, right: Any) -> Any:
     capture = current_capture()
     if capture is None:
         return left is not right
-    return _decided(lambda first, second: not capture.same(first, second), left, right)
-
-
-def _decided(test: Any, left: Any, right: Any) -> Any:
-    return hooks.intercept(test, left, right) if hooks.undecided() else test(left, right)
+    return hooks.intercept(lambda first, second: not capture.same(first, second), left, right)

@@ -14,8 +14,16 @@ if TYPE_CHECKING:
     from graphkiln.frontend.capture.containers import Collection, Items
     from graphkiln.frontend.capture.context import Capture
 
-_BINARY = ["add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow", "lshift", "rshift", "and", "or", "xor"]
-_OTHERS = ["lt", "le", "gt", "ge", "eq", "ne", "hash", "bool", "len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem", "call", "enter", "exit", "neg", "pos", "abs", "invert", "int", "float", "complex", "index", "round", "trunc", "floor", "ceil", "repr", "str", "format", "get", "instancecheck", "subclasscheck", "fspath"]
+_BINARY = (
+    *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow"),
+    *("lshift", "rshift", "and", "or", "xor"),
+)
+_OTHERS = (
+    *("lt", "le", "gt", "ge", "eq", "ne", "hash", "bool", "neg", "pos", "abs", "invert"),
+    *("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem"),
+    *("int", "float", "complex", "index", "round", "trunc", "floor", "ceil", "repr", "str"),
+    *("format", "call", "enter", "exit", "get", "instancecheck", "subclasscheck", "fspath"),
+)
 # The methods that Python looks up on an object's type, with no call in the source to convert.
 SPECIAL_METHODS = frozenset(
     f"__{name}__" for name in (*_OTHERS, *(p + name for name in _BINARY for p in ("", "r", "i")))
@@ -69,6 +77,19 @@ def real_of(value: Any) -> Any:
     return subject_of(value).real if is_stand_in(value) else value
 
 
+class OuterMethod:
+    """A built-in method of one of the caller's objects. A trace calls `traced` in its place."""
+
+    __slots__ = ("source", "traced")
+
+    def __init__(self, source: Source, traced: Callable[..., Any]) -> None:
+        self.source = source
+        self.traced = traced
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.traced(*args, **kwargs)
+
+
 def _forward(name: str) -> Callable[..., Any]:
     def method(self: StandIn, /, *args: Any, **kwargs: Any) -> Any:
         subject = subject_of(self)
@@ -93,10 +114,12 @@ def _stand_in_class(cls: type) -> type:
     if "__add__" in members and issubclass(cls, Sequence):
         # A real list or tuple does not know how to add a stand-in to itself.
         members["__radd__"] = _FORWARDERS["__radd__"]
+    if cls is list:
+        members["__bool__"] = _FORWARDERS["__bool__"]
     made = type(cls.__name__, (StandIn,), members)
     for kind in (Sequence, Mapping):
         if issubclass(cls, kind):
-            kind.register(made)  # type: ignore[attr-defined]  # `match` goes by this.
+            kind.register(made)  # `match` goes by this.
     return made
 
 

@@ -99,7 +99,10 @@ def snapshot() -> Snapshot:
     capture = current_capture()
     if capture is None:
         return {}
-    holders = [*capture.tables.values(), *map(_Fields, capture.own_objects.values())]
+    holders: list[Table | _Fields] = [
+        *capture.tables.values(),
+        *map(_Fields, capture.own_objects.values()),
+    ]
     state: Snapshot = {x: x.changed() for x in holders if not _is_argument(x)}
     for collection in capture.collections:
         if not collection.private and collection.base is not tuple:

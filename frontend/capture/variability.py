@@ -12,7 +12,7 @@ class Site(NamedTuple):
     """A number of some type, or one axis of an array of some rank."""
 
     source: Source
-    kind: Hashable
+    kind: type | int
     axis: int | None = None
 
     def __str__(self) -> str:

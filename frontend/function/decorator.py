@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from graphkiln.codegen.call.dispatcher import Dispatcher
 from graphkiln.frontend import structure
@@ -45,8 +45,7 @@ class Function(Wrapper):
         self._options = options
         self._state: dict[None, Concretes] = {}
         self.__name__ = self.__qualname__ = type(python_function).__name__
-        is_plain = isinstance(python_function, FunctionType)
-        functools.update_wrapper(self, python_function, updated=("__dict__",) if is_plain else ())
+        functools.update_wrapper(self, python_function, updated=())
         if isinstance(python_function, FunctionType):
             # The file may be edited before the first call.
             source_lines(python_function.__code__, python_function.__globals__)
@@ -94,6 +93,19 @@ class Function(Wrapper):
         """Each trace and why it happened, with its kernels, memory and calls back into Python."""
         return self._concretes.explain()
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in Function.__slots__:
+            raise AttributeError(f"'Function' object has no attribute {name!r}")
+        return getattr(self.python_function, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The user's own attributes go on the Python function, where a trace finds them."""
+        is_ours = name.startswith("__") or name in Function.__slots__
+        if is_ours or not isinstance(self.python_function, FunctionType):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.python_function, name, value)
+
     def __set_name__(self, owner: type, name: str) -> None:
         if isinstance(self.python_function, FunctionType):
             self._options = self._options._replace(is_method=True)
@@ -112,9 +124,11 @@ class Function(Wrapper):
         found: Any = sys.modules.get(self.__module__)
         for name in self.__qualname__.split("."):
             found = getattr(found, name, None)
-        by_value = "cloudpickle" in sys._getframe(1).f_globals.get("__name__", "")
+        # cloudpickle sends what `__main__` defines to processes that cannot import it.
+        pickler = sys._getframe(1).f_globals.get("__name__", "")
+        by_value = self.__module__ == "__main__" and "cloudpickle" in pickler
         if found is self and not by_value:
-            return self.__qualname__
+            return str(self.__qualname__)
         # The function may refer to this object, so it is pickled as state and not as an argument.
         return object.__new__, (Function,), (self.python_function, self._options)
 
@@ -126,21 +140,23 @@ class Function(Wrapper):
 
 
 class BoundFunction(functools.partial[Any], Wrapper):
-    """A decorated method of one object. All objects of a class share the method's traces."""
-
+    # A decorated method of one object. All objects of a class share the method's traces.
     __slots__ = ()
-    func: Function
 
     @property
     def python_function(self) -> Callable[..., Any]:  # type: ignore[override]
-        return MethodType(self.func.python_function, self.args[0])
+        return MethodType(cast(Function, self.func).python_function, self.args[0])
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
 
     @property
     def __self__(self) -> Any:
         return self.args[0]
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
-        return self.func._concretes.get(self.args, args, kwargs)
+        return cast(Function, self.func)._concretes.get(self.args, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return self.python_function if name == "__wrapped__" else getattr(self.func, name)

@@ -19,7 +19,7 @@ class ParameterList:
         self._function = inner if isinstance(inner, FunctionType) else None
         try:
             self.signature = inspect.signature(function, follow_wrapped=False)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, NameError):
             self.signature = _ANY
         if hasattr(inner, "__signature__"):
             self.signature, self._function = _ANY, None
@@ -81,5 +81,5 @@ class ParameterList:
 
     def spread(self, parameters: Parameters) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Positional and keyword arguments that give `parameters`."""
-        bound = inspect.BoundArguments(self.signature, dict(parameters))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.signature, dict(parameters))
         return bound.args, bound.kwargs

@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from graphkiln.codegen.targets import jit_target
 from graphkiln.frontend import structure
 from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.inputs import Input, describe
@@ -15,7 +16,9 @@ from graphkiln.frontend.function.templates import template_of
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.ir import kernel
+from graphkiln.ir.core import Block
 from graphkiln.ir.signature import Signature
+from graphkiln.lowering.pipeline import lower
 
 
 class Record(NamedTuple):
@@ -26,11 +29,8 @@ class Record(NamedTuple):
 
 
 def _input_text(input_: Input) -> str:
-    shape, dtype = input_.type
-    declared = zip(input_.declared, shape, strict=True)
-    return repr(
-        TensorSpec([None if spelt == "" else spelt for spelt, _ in declared], dtype)
-    ).replace(", name=None", "")
+    shape = tuple(None if size == "" else size for size in input_.declared)
+    return f"TensorSpec(shape={shape}, dtype={input_.type.dtype})"
 
 
 def _value_text(value: Any) -> str:
@@ -77,10 +77,12 @@ def explain(name: str, records: Sequence[Record]) -> str:
     return "\n".join(lines)
 
 
-def _details(record: Record) -> Iterator[str]:
-    from graphkiln.codegen.targets import jit_target
-    from graphkiln.lowering.pipeline import lower
+def _count_kernels(block: Block) -> int:
+    kinds = (kernel.launch, kernel.for_, kernel.reduce, kernel.contract)
+    return sum(op.kind in kinds or sum(map(_count_kernels, op.regions)) for op in block.ops)
 
+
+def _details(record: Record) -> Iterator[str]:
     traced, target = record.specialization, jit_target()
     yield f"why: {record.reason}"
     lists = {
@@ -94,6 +96,6 @@ def _details(record: Record) -> Iterator[str]:
         if items:
             yield f"{label}: {', '.join(dict.fromkeys(map(str, items)))}"
     kernels = lower(traced.module, target, to="kernel")
-    count = sum(op.kind is kernel.launch for op in kernels.entry.body.walk())
+    count = _count_kernels(kernels.entry.body)
     workspace = Signature.of(lower(kernels, target).entry).workspace_bytes
     yield f"kernels: {count}; workspace memory: {workspace} bytes; guards: {len(traced.guards)}"

@@ -12,13 +12,13 @@ import numpy as np
 
 from graphkiln.codegen.call.plan import Axes, Form, Output
 from graphkiln.frontend import structure
-from graphkiln.frontend.autograph.pending import hooks
 from graphkiln.frontend.capture import library, objects
 from graphkiln.frontend.capture.context import Capture
 from graphkiln.frontend.capture.inputs import Entry, fits_a_register
 from graphkiln.frontend.capture.sources import Source, Step, call, fixed
-from graphkiln.frontend.capture.stand_ins import is_stand_in, subject_of
+from graphkiln.frontend.capture.stand_ins import OuterMethod, is_stand_in, subject_of
 from graphkiln.frontend.capture.tables import is_traces_own
+from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
@@ -47,6 +47,7 @@ class Results:
         self._capture = capture
         self._built: dict[int, tuple[Any, Source | None]] = {}
         self._sharing: dict[Storage, list[tuple[TracedArray, Source]]] = {}
+        self._order: list[Source] = []
         self.outputs: list[tuple[Value, Output, Source]] = []
         self.arrays: dict[Source, Source] = {}
         self.needed: list[Source] = []
@@ -72,6 +73,7 @@ class Results:
         if cls is TracedArray:
             placeholder = Source(Step.REGISTER)
             self._sharing.setdefault(value.storage, []).append((value, placeholder))
+            self._order.append(placeholder)
             return placeholder
         if issubclass(cls, Traced):
             return self._output(value.read(), Form.NUMBER if cls is TracedNumber else Form.SCALAR)
@@ -81,6 +83,8 @@ class Results:
             return call(wrap, self._output(unwrap(value).read(), Form.ARRAY))
         if cls is np.ndarray or (is_returned and fits_a_register(value)):
             return self.source(as_traced(value))
+        if cls is OuterMethod:
+            return self.outer(value.source)
         if is_stand_in(value):
             subject = subject_of(value)
             return self.outer(subject.source) if subject.source else self.source(subject.real)
@@ -132,6 +136,7 @@ class Results:
 
     def _output(self, value: Value, form: Form, axes: Axes | None = None) -> Source:
         self.outputs.append((value, Output(form, axes), source := Source(Step.REGISTER)))
+        self._order.append(source)
         return source
 
     def finish(self) -> None:
@@ -146,16 +151,25 @@ class Results:
             whole = self._whole(storage, entry)
             for array, placeholder in arrays:
                 array.usable_in()
-                if entry is not None and array.view == entry.view and array.writeable:
+                if entry is not None and array.index_map == entry.view and array.writeable:
                     self.arrays[placeholder] = entry.input.source
-                elif entry is None and array.view.is_whole and whole not in self.arrays.values():
+                elif (
+                    entry is None and array.index_map.is_whole and whole not in self.arrays.values()
+                ):
                     self.arrays[placeholder] = whole
                 else:
                     self.arrays[placeholder] = self._view_of(whole, array, entry)
+        self._sort_outputs()
+
+    def _sort_outputs(self) -> None:
+        """Into the order of the result, which is what a reader of the graph expects."""
+        order = dict.fromkeys(self.arrays.get(source, source) for source in self._order)
+        position = {source: k for k, source in enumerate(order)}
+        self.outputs.sort(key=lambda output: position[output[2]])
 
     def _sole_view(self, array: TracedArray) -> Source:
         """Nothing else shares its memory, so only the elements in view are computed."""
-        view = array.view
+        view = array.index_map
         if view.is_permutation and not view.is_whole:
             array.usable_in()
             axes = tuple(axis.moves[0][0] for axis in view.axes)
@@ -168,11 +182,11 @@ class Results:
         return self.outer(entry.input.source)
 
     def _view_of(self, whole: Source, array: TracedArray, entry: Entry | None) -> Source:
-        names, trace = tuple(sorted(array.view.symbols)), self._capture.trace
+        names, trace = tuple(sorted(array.index_map.symbols)), self._capture.trace
         sizes = [self._output(trace.size_value(symbol(name)), Form.NUMBER) for name in names]
         locked = array.storage.writeable and not array.writeable
         axes = entry.input.axes if entry else None
-        return call(functools.partial(_replay, array.view, names, axes, locked), whole, *sizes)
+        return call(functools.partial(_replay, array.index_map, names, axes, locked), whole, *sizes)
 
 
 def _new(build: Callable[..., Any], *parts: Source) -> Source:

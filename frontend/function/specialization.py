@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from graphkiln.codegen.call.plan import Binding, CallPlan, Output, PlanBuilder
+from graphkiln.codegen.executable import Executable, load
+from graphkiln.codegen.targets import jit_target
 from graphkiln.frontend.autograph.converter import Converted
 from graphkiln.frontend.capture.callbacks import Callback, CallState
 from graphkiln.frontend.capture.context import declared_spec
@@ -18,12 +20,10 @@ from graphkiln.frontend.capture.overlap import find_overlaps
 from graphkiln.frontend.capture.sources import Loader, Parameters, Source
 from graphkiln.frontend.capture.variability import Site
 from graphkiln.frontend.errors import mirrored
-from graphkiln.ir.core import Module, Value
+from graphkiln.ir.core import Location, Module, Value
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import Size
-
-if TYPE_CHECKING:
-    from graphkiln.codegen.executable import Executable
+from graphkiln.lowering.pipeline import lower
 
 
 class Epilogue(NamedTuple):
@@ -65,6 +65,7 @@ class Specialization:
         returned: Returned,
         errors: Mapping[str, Callable[[str], BaseException]],
         varying: tuple[Site, ...],
+        definition: Location | None,
         converted: tuple[Converted, ...],
     ) -> None:
         self.module = module
@@ -76,6 +77,7 @@ class Specialization:
         self.returned = returned
         self.errors = errors
         self.varying = varying
+        self.definition = definition
         self.converted = converted
         self._executable: Executable | None = None
 
@@ -102,33 +104,29 @@ class Specialization:
 
     def executable(self) -> Executable:
         if self._executable is None:
-            from graphkiln.codegen.executable import load
-            from graphkiln.codegen.targets import jit_target
-            from graphkiln.lowering.pipeline import lower
-
             target = jit_target()
             self._executable = load(lower(self.module, target), target)
         return self._executable
 
     def plan(self, plan: PlanBuilder, definitions: Mapping[str, Source]) -> CallPlan:
-        load, epilogue, callbacks = Loader(plan, definitions), self.epilogue, self.callbacks
+        loader, epilogue, callbacks = Loader(plan, definitions), self.epilogue, self.callbacks
         for guard in self.guards:
-            guard.add_to(load)
-        bindings = [Binding(load(x.source), x.form, x.axes, x.exact_layout) for x in self.inputs]
+            guard.add_to(loader)
+        bindings = [Binding(loader(x.source), x.form, x.axes, x.exact_layout) for x in self.inputs]
         for source in epilogue.needed:
-            load(source)
+            loader(source)
         if callbacks.outer:
-            plan.call(callbacks.state.enter, *map(load, callbacks.outer))
+            plan.call(callbacks.state.enter, *map(loader, callbacks.outer))
         registers = plan.run(bindings, [output for output, _ in epilogue.outputs])
-        load.registers.update(zip((x for _, x in epilogue.outputs), registers, strict=True))
+        loader.registers.update(zip((x for _, x in epilogue.outputs), registers, strict=True))
         if callbacks.functions:
             plan.call(callbacks.state.leave)
         for placeholder, source in epilogue.arrays.items():
-            load.registers[placeholder] = load(source)
+            loader.registers[placeholder] = loader(source)
         for source in epilogue.stores:
-            load(source)
+            loader(source)
         fail = functools.partial(_raise_failure, self.errors)
-        return plan.finish(load(epilogue.returned), fail, callbacks.functions)
+        return plan.finish(loader(epilogue.returned), fail, callbacks.functions)
 
 
 def _raise_failure(

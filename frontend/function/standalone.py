@@ -8,7 +8,7 @@ from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.ir.core import Block, Module, Op, Value
-from graphkiln.ir.graph import views
+from graphkiln.ir.graph import control, views
 from graphkiln.ir.graph.builder import GraphBuilder
 
 
@@ -16,9 +16,11 @@ def standalone_module(specialization: Specialization, parameters: Parameters) ->
     """Its inputs are the arguments' arrays in C order, and its outputs are the result's leaves."""
     entry, inputs = specialization.module.entry, specialization.inputs
     if obstacle := _obstacle(specialization):
+        callbacks = (op.location for op in entry.body.walk() if op.kind is control.callback)
         raise TraceError(
             f"{entry.name} cannot run without Python, because it {obstacle}",
             "Take what it needs as arguments, and return what it changes as arrays.",
+            next(callbacks, specialization.definition),
         )
     builder = GraphBuilder(Block(x.type for x in inputs if x.argument))
     arguments, constants = iter(builder.block.arguments), {}

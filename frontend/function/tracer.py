@@ -11,16 +11,15 @@ import numpy as np
 
 from graphkiln.frontend import structure
 from graphkiln.frontend.autograph.converter import underlying_function
-from graphkiln.frontend.autograph.pending import hooks
 from graphkiln.frontend.capture import guards, library
 from graphkiln.frontend.capture.active import capturing
 from graphkiln.frontend.capture.context import Capture, Settings, declared_spec
 from graphkiln.frontend.capture.functions import SourcelessFunctionMet
 from graphkiln.frontend.capture.inputs import Entry, Input, fits_a_register, is_packed
-from graphkiln.frontend.capture.overlap import find_overlaps
+from graphkiln.frontend.capture.overlap import Overlap, find_overlaps
 from graphkiln.frontend.capture.sources import Parameters, call, fixed, parameter
 from graphkiln.frontend.capture.stand_ins import is_stand_in
-from graphkiln.frontend.capture.variability import History, Site, Variability
+from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError, is_refusal, mirrored, user_location
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.results import Results
@@ -34,7 +33,8 @@ from graphkiln.frontend.function.templates import specs_in
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import Trace
-from graphkiln.frontend.values import Traced, TracedArray, as_traced
+from graphkiln.frontend.values import Traced, as_traced
+from graphkiln.frontend.variability import History, Site, Variability
 from graphkiln.ir.core import Location
 
 
@@ -54,11 +54,12 @@ class Outcome(NamedTuple):
 
     specialization: Specialization
     error: Exception | None
-    capture: Capture
+    variability: Variability
+    logs: list[Callable[[], None]]
 
 
 def trace(request: Request, history: History | None) -> Outcome:
-    """Take as run-time values all that `history` has seen change, and the function can do without."""
+    """What `history` has seen change becomes a run-time value, unless the function needs it."""
     variability = Variability(history)
     outcome = _attempt(request, variability)
     if outcome is None:
@@ -67,16 +68,16 @@ def trace(request: Request, history: History | None) -> Outcome:
         for group in _groups(variability):
             if set(variability.varying) != group:
                 trial = _attempt(request, Variability(history, allowed | group))
-                if trial is not None and trial.capture.variability.varying:
+                if trial is not None and trial.variability.varying:
                     allowed, outcome = allowed | group, trial
         outcome = outcome or _attempt(request, Variability(history, allowed))
         assert outcome is not None
         if outcome.error is None:
             history.needed |= set(variability.varying) - allowed
     if history is not None:
-        history.record(outcome.capture.variability.values)
-    for collection in outcome.capture.collections:
-        collection.append_once()
+        history.record(outcome.variability.values)
+    for log in outcome.logs:
+        log()
     return outcome
 
 
@@ -95,21 +96,26 @@ def _attempt(request: Request, variability: Variability) -> Outcome | None:
         variability.varying.clear()
         trace = Trace()
         capture = Capture(trace, request.parameters, settings, variability)
-        try:
-            with trace, capturing(capture):
+        with trace, capturing(capture):
+            try:
                 result, error = _run(request, capture)
+                if variability.varying and TraceError in trace.errors.values():
+                    # It may be refused at run time for a value that a trace of its own would take.
+                    return None
                 overlaps = _overlaps(capture) if settings.will_run and not settings.overlaps else []
                 if not overlaps:
-                    return _conclude(request, capture, result, error)
-            settings = settings._replace(overlaps=overlaps)
-        except SourcelessFunctionMet:
-            settings = settings._replace(sourceless=True)
-        except Exception:
-            if variability.varying:
-                return None
-            for collection in capture.collections:
-                collection.append_once()
-            raise
+                    specialization = _specialization(request, capture, result)
+                    logs = [collection.log() for collection in capture.collections]
+                    return Outcome(specialization, error, variability, logs)
+                settings = settings._replace(overlaps=overlaps)
+            except SourcelessFunctionMet:
+                settings = settings._replace(sourceless=True)
+            except Exception:
+                if variability.varying:
+                    return None
+                for collection in capture.collections:
+                    collection.log()()
+                raise
 
 
 def _run(request: Request, capture: Capture) -> tuple[Any, Exception | None]:
@@ -150,13 +156,13 @@ def _definition(function: Any) -> Location | None:
     return inner and Location(inner.__code__.co_filename, inner.__code__.co_firstlineno)
 
 
-def _overlaps(capture: Capture) -> list[Any]:
+def _overlaps(capture: Capture) -> list[Overlap]:
     entries = [entry for entry in capture.inputs.entries if isinstance(entry.real, np.ndarray)]
     written = {entry.input.source for entry in entries if entry.written}
     return find_overlaps({entry.input.source: entry.real for entry in entries}, written)
 
 
-def _conclude(request: Request, capture: Capture, result: Any, error: Exception | None) -> Outcome:
+def _specialization(request: Request, capture: Capture, result: Any) -> Specialization:
     caller = user_location()
     try:
         epilogue, outputs = _epilogue(capture, result)
@@ -176,7 +182,7 @@ def _conclude(request: Request, capture: Capture, result: Any, error: Exception 
         fastmath=request.fastmath,
     )
     callbacks = capture.callbacks
-    specialization = Specialization(
+    return Specialization(
         module=module,
         parameters=tuple(request.parameters),
         guards=tuple(capture.guards),
@@ -186,9 +192,9 @@ def _conclude(request: Request, capture: Capture, result: Any, error: Exception 
         returned=returned,
         errors=capture.trace.errors,
         varying=tuple(capture.variability.varying),
+        definition=_definition(request.function),
         converted=tuple(capture.calls.functions.converted.values()),
     )
-    return Outcome(specialization, error, capture)
 
 
 def _epilogue(capture: Capture, result: Any) -> tuple[Epilogue, list[Any]]:
@@ -202,11 +208,6 @@ def _epilogue(capture: Capture, result: Any) -> tuple[Epilogue, list[Any]]:
         )
         for function, target, values in capture.stores()
     ]
-    for entry in capture.inputs.entries:
-        if isinstance(entry.traced, TracedArray) and entry.traced.view != entry.view:
-            capture.trace.layout_matters = True
-            shape = results.source(entry.traced.shape)
-            stores.append(call(setattr, entry.input.source, fixed("shape"), shape))
     results.finish()
     outputs = tuple((output, source) for _, output, source in results.outputs)
     epilogue = Epilogue(tuple(results.needed), outputs, results.arrays, tuple(stores), returned)
@@ -219,7 +220,8 @@ def _returned(result: Any) -> Returned:
         return is_opaque or isinstance(node, hooks.Deferred)
 
     leaves, nesting = structure.flatten(result, is_leaf)
-    described, values, obstacle = [], [], None
+    described: list[Any] = []
+    values, obstacle = [], None
     for leaf in map(unwrap, leaves):
         if isinstance(leaf, (Traced, np.ndarray, np.generic)) and not isinstance(
             leaf, (str, bytes)

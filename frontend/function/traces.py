@@ -16,7 +16,7 @@ from graphkiln.frontend.capture.context import Settings
 from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.variability import History
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.function import templates, tracer
+from graphkiln.frontend.function import templates, tracebacks, tracer
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.reports import Record, signature_text
@@ -62,7 +62,10 @@ class Traces:
             request = tracer.Request(
                 self.function, self.parameter_list, parameters, receiver, settings, fastmath
             )
-            outcome = tracer.trace(request, self._history if will_run else None)
+            try:
+                outcome = tracer.trace(request, self._history if will_run else None)
+            except Exception as error:
+                raise tracebacks.for_users(error)  # noqa: B904
             if outcome.error is None:
                 self.count += 1
                 reason = reasons[0] if reasons else "the first call"
@@ -129,7 +132,7 @@ class Caller:
                 specialization.callbacks.state.leave()
             if result is not MISMATCH:
                 if error is not None:
-                    raise error
+                    raise tracebacks.for_users(error)
                 return result
         raise TraceError(
             f"what {parameter_list.name} reads keeps changing between tracing and running it: "
