@@ -8,25 +8,22 @@ from pathlib import Path
 
 from graphkiln.cli.data import read_text
 from graphkiln.cli.errors import InputError
-from graphkiln.codegen.compiler import assembly, emit_llvm
 from graphkiln.codegen.errors import CodegenError
-from graphkiln.codegen.targets import jit_target, named_target
+from graphkiln.frontend.function.stages import chosen_target, stage_text
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.text.parser import parse_module
 from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.verifier import verify
-from graphkiln.lowering.pipeline import PASSES, lower
+from graphkiln.lowering.pipeline import PASSES
 
 
 def transform(file: Path, passes: Sequence[str], stage: str | None, target: str | None) -> str:
-    machine = jit_target() if target is None else named_target(target)
+    machine = chosen_target(target)
     try:
         module = parse_module(sys.stdin.read() if str(file) == "-" else read_text(file))
         verify(module)
         for name in passes:
             module = PASSES[name](module, machine)
-        if stage in ("llvm", "asm"):
-            return (emit_llvm if stage == "llvm" else assembly)(lower(module, machine), machine)
-        return print_module(lower(module, machine, stage) if stage else module)
+        return stage_text(module, stage, machine) if stage else print_module(module)
     except (InputError, IRError, CodegenError) as error:
         raise InputError(f"{file}: {error}") from None

@@ -40,8 +40,7 @@ class Route(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load):
-            node.value = _runtime_call("container", node.value, node.value)
+        node.value = _runtime_call("container", node.value, node.value)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:

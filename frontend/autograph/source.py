@@ -107,8 +107,9 @@ def _definitions_in(node: ast.AST, code: CodeType) -> Iterator[ast.FunctionDef |
     line = code.co_firstlineno
     if isinstance(node, ast.Lambda) and (code.co_name, line) == ("<lambda>", node.lineno):
         yield node
-    elif isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-        if line == (node.decorator_list[0] if node.decorator_list else node).lineno:
+    if isinstance(node, ast.FunctionDef):
+        first = node.decorator_list[0] if node.decorator_list else node
+        if (code.co_name, line) == (node.name, first.lineno):
             yield node
     for child in ast.iter_child_nodes(node):
         if (getattr(child, "end_lineno", None) or line) >= line:
