@@ -190,7 +190,7 @@ class Collection:
         return MISSING if any(x is MISSING for x in leaves) else nesting.rebuild(leaves)
 
     def log(self) -> Callable[[], None]:
-        """What adds, once, the plain values that were appended unseen and cannot change a result."""
+        """What adds, once, plain values that were appended unseen and cannot change a result."""
         logged = MISSING if self._has_read or not self.appended else self._logged(self.appended)
         return lambda: None if logged is MISSING else self._adder(self.real, logged)
 

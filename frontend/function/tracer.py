@@ -19,6 +19,7 @@ from graphkiln.frontend.capture.inputs import Entry, Input, fits_a_register, is_
 from graphkiln.frontend.capture.overlap import Overlap, find_overlaps
 from graphkiln.frontend.capture.sources import Parameters, call, fixed, parameter
 from graphkiln.frontend.capture.stand_ins import is_stand_in
+from graphkiln.frontend.capture.variability import History, Site, Variability
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError, is_refusal, mirrored, user_location
 from graphkiln.frontend.function.parameters import ParameterList
@@ -34,7 +35,6 @@ from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, as_traced
-from graphkiln.frontend.variability import History, Site, Variability
 from graphkiln.ir.core import Location
 
 
