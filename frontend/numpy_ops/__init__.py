@@ -8,6 +8,7 @@ from graphkiln.frontend.numpy_ops import (  # noqa: F401
     inspection,
     joining,
     math_functions,
+    memory,
     nan_statistics,
     padding,
     pointwise,
@@ -17,6 +18,7 @@ from graphkiln.frontend.numpy_ops import (  # noqa: F401
     reductions,
     selection,
     statistics,
+    ufunc_methods,
     ufuncs,
 )
 from graphkiln.frontend.numpy_ops.python_numbers import python_arithmetic

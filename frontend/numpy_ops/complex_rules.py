@@ -9,15 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import Term, View, access
+from graphkiln.frontend.values import Term, loops
 from graphkiln.frontend.values.terms import ON_COMPLEX, spread
-from graphkiln.frontend.values.view import Cut
-from graphkiln.ir.core import Block
-from graphkiln.ir.graph import control, indexing, reductions
 from graphkiln.ir.graph import elementwise as e
+from graphkiln.ir.graph import indexing, reductions
 from graphkiln.ir.graph.primitive import Primitive
-from graphkiln.ir.types import INT64, scalar_type
+from graphkiln.ir.types import INT64
 
 join = Term.from_parts
 
@@ -261,20 +258,7 @@ def _power(z: Term, w: Term) -> Term:
 def _scan(z: Term, *, combine: str, axis: int) -> Term:
     if combine == "add":
         return _by_part(reductions.scan, z, combine=combine, axis=axis)
-    trace, whole = active_trace(), View.whole(z.value.shape)
-    length, first = z.value.shape[axis], Term.of_size(0)
-    types = [scalar_type(INT64), z.value.type]
-    start = [(first < length - 1).value, first.value, z.value]
-    with trace.inside(body := Block(types)):
-        counter, so_far = body.arguments
-        position = trace.bind(counter, "i")
-        places = [whole.cut({axis: Cut(position + k)}) for k in (0, 1)]
-        earlier, later = (Term(access.read(so_far, place)) for place in places)
-        combined = earlier.apply(e.ELEMENTWISE[combine], later).value
-        following = Term(counter) + 1
-        updated = access.write(so_far, places[1], combined, in_place=True)
-        trace.add(control.yield_, [(following < length - 1).value, following.value, updated])
-    return Term(trace.add(control.while_, start, types, (body,), counted=True).results[1])
+    return loops.running(z, axis, lambda a, b: a.apply(e.ELEMENTWISE[combine], b))
 
 
 @_rule(reductions.reduce)
@@ -286,8 +270,6 @@ def _reduce(z: Term, *, combine: str, axes: tuple[int, ...]) -> Term:
     for axis in reversed(axes):
         shape = z.value.shape
         front = Term(spread(start.value, (*shape[:axis], 1, *shape[axis + 1 :])))
-        running = _scan(
-            front.apply(indexing.concatenate, z, axis=axis), combine=combine, axis=axis
-        ).value
-        z = Term(access.read(running, View.whole(running.shape).cut({axis: Cut(shape[axis])})))
+        joined = front.apply(indexing.concatenate, z, axis=axis)
+        z = loops.layer(_scan(joined, combine=combine, axis=axis), axis, shape[axis])
     return z

@@ -10,10 +10,9 @@ import numpy as np
 
 from graphkiln.frontend.complex_parts import COMPLEX128
 from graphkiln.frontend.errors import mirroring
-from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import as_axes, checked_cast
-from graphkiln.frontend.numpy_ops.constructors import astype, full_like
-from graphkiln.frontend.numpy_ops.registry import implements, unsupported
+from graphkiln.frontend.numpy_ops.constructors import full_like
+from graphkiln.frontend.numpy_ops.registry import implements
 from graphkiln.frontend.numpy_ops.shapes import flatten
 from graphkiln.frontend.values import (
     NumPyValue,
@@ -27,8 +26,7 @@ from graphkiln.frontend.values import (
     contains_traced,
     from_size,
 )
-from graphkiln.frontend.values.array import array_or_scalar
-from graphkiln.frontend.values.convert import as_dtype, as_ndarray, only_element
+from graphkiln.frontend.values.convert import only_element
 from graphkiln.ir.core import Value
 from graphkiln.ir.sizes import Shape, product
 from graphkiln.ir.types import BOOL, FLOAT64, INT64
@@ -106,36 +104,6 @@ def _conjugate_number(x: Any) -> Any:
     return TracedNumber(Term(x.read()).conjugate().value) if isinstance(x, complex) else +x
 
 
-class _Flags:
-    """The flags of an array that can be read while tracing."""
-
-    __slots__ = ("_array",)
-
-    def __init__(self, array: Any) -> None:
-        self._array = as_ndarray(array)
-
-    def __getitem__(self, name: str) -> bool:
-        x, name = self._array, name.lower()
-        layout.depend_on_layout()
-        answer = None
-        if name in ("c", "contiguous", "c_contiguous"):
-            answer = layout.is_contiguous(x)
-        elif name in ("f", "fortran", "f_contiguous"):
-            answer = layout.is_contiguous(layout.permuted(x, range(x.ndim)[::-1]))
-        elif name in ("w", "writeable"):
-            answer = x.writeable
-        if answer is None:
-            raise unsupported(
-                f"reading the flag {name} of a traced {x.describe()}", "Do without it."
-            )
-        return answer
-
-    __getattr__ = __getitem__
-
-
-implements(attribute="flags")(_Flags)
-
-
 def python_number(value: Value) -> TracedNumber:
     """The Python number that equals a scalar."""
     wide = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(value.dtype.kind, INT64)
@@ -158,20 +126,3 @@ def tolist(x: Any) -> Any:
     if known is not None:
         return known.tolist()
     return [tolist(row) for row in x] if x.ndim else item(x)
-
-
-@implements(method="view")
-def view(x: Any, dtype: Any = None) -> NumPyValue:
-    target = x.dtype if dtype is None else as_dtype(dtype)
-    if target == x.dtype:
-        same: NumPyValue = x.viewed(x.index_map) if isinstance(x, TracedArray) else x
-        return same
-    if target.itemsize != x.dtype.itemsize or target == BOOL or "c" in (x.dtype.kind, target.kind):
-        raise unsupported(f"a view of {x.dtype} as {target}", "Use shifts and .astype().")
-    bits = Term(astype(x, np.uint8).read() if x.dtype == BOOL else x.read()).bitcast(target.kind)
-    if not isinstance(x, TracedArray):
-        return array_or_scalar(bits.value)
-    # A storage has one dtype, so this is a copy that refuses to be told from a view.
-    result = TracedArray.of(bits.value)
-    result.storage.may_alias(x.storage)
-    return result

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphkiln.frontend.complex_parts import COMPLEX128
+from graphkiln.frontend.control import dispatch as branching
+from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.numpy_ops.arguments import as_operand, checked_cast, number_as, promoted
 from graphkiln.frontend.numpy_ops.python_numbers import int_term, size_of
 from graphkiln.frontend.numpy_ops.reductions import reduce
 from graphkiln.frontend.numpy_ops.registry import call, implements, unsupported
 from graphkiln.frontend.numpy_ops.ufunc_rules import RULES
-from graphkiln.frontend.numpy_ops.ufuncs import map_elements
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
     NumPyValue,
@@ -24,7 +25,10 @@ from graphkiln.frontend.values import (
     Traced,
     TracedArray,
     TracedNumber,
+    TracedScalar,
+    Undecided,
     as_index,
+    as_traced,
     cast,
     contains_traced,
     from_size,
@@ -182,18 +186,15 @@ def sum_(iterable: Any, /, start: Any = 0) -> Any:
     return start + reduce(np.add, iterable, 0, promoted([iterable, as_operand(start)]))
 
 
-def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """`chosen if condition else otherwise`, for two scalars."""
-    outcome = truth(condition)
+def _choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen if condition else otherwise`."""
+    outcome, kind = branching.truth(condition), chosen.__class__
     if not isinstance(outcome, Value):
         return chosen if outcome else otherwise
-    pair = [chosen, otherwise]
-    if not all(isinstance(x, (int, float, complex, np.generic)) for x in pair):
-        return chosen if condition else otherwise
-    operands = [as_operand(x) for x in pair]
-    dtype = promoted(operands)
-    result = map_elements(Term(outcome).where, operands, [dtype, dtype])
-    return result if any(isinstance(x, np.generic) for x in pair) else TracedNumber(result.read())
+    if kind is not otherwise.__class__ or not issubclass(kind, (int, float, np.generic)):
+        return branch(outcome, lambda: chosen, lambda: otherwise, (chosen, otherwise))
+    value = Term(outcome).where(*(Term(as_traced(x).read()) for x in (chosen, otherwise))).value
+    return TracedScalar(value) if issubclass(kind, np.generic) else TracedNumber(value)
 
 
 def _register_extreme(
@@ -203,7 +204,7 @@ def _register_extreme(
         problem = f"{real.__name__}() iterable argument is empty"
         active_trace().check_order(1, x.dims[0], ValueError, problem)
         # Nothing beats a NaN in front, and a later one beats nothing.
-        return choose(x[0] != x[0], x[0], reduce(skipping_nan, x))
+        return _choose(x[0] != x[0], x[0], reduce(skipping_nan, x))
 
     def of_two(best: Any, other: Any) -> Any:
         if all(x.__class__ is int for x in (best, other)) and contains_traced([best, other]):
@@ -213,7 +214,7 @@ def _register_extreme(
                 return from_size(
                     (facts.maximum if real is max else facts.minimum)(sizes[0], sizes[1])
                 )
-        return choose(beats(other, best), other, best)
+        return _choose(beats(other, best), other, best)
 
     @implements(real)
     def extreme(*args: Any, key: Any = None, **default: Any) -> Any:
@@ -221,7 +222,11 @@ def _register_extreme(
         if is_plain and isinstance(args[0], TracedArray) and args[0].ndim == 1:
             return of_array(args[0])
         items = list(args[0] if len(args) == 1 else args)
-        if not items or (key is None and not contains_traced(items)):
+        if not items or (
+            key is None
+            and not contains_traced(items)
+            and not any(isinstance(x, Undecided) for x in items)
+        ):
             return real(items, **default)
         best = items[0]
         if key is None:
@@ -231,7 +236,7 @@ def _register_extreme(
         score = key(best)
         for other in items[1:]:
             wins = beats(other_score := key(other), score)
-            best, score = choose(wins, other, best), choose(wins, other_score, score)
+            best, score = _choose(wins, other, best), _choose(wins, other_score, score)
         return best
 
 

@@ -23,7 +23,7 @@ from graphkiln.frontend.numpy_ops.shapes import (
     flatten,
     moveaxis,
 )
-from graphkiln.frontend.numpy_ops.subscripts import as_contents, assign
+from graphkiln.frontend.numpy_ops.subscripts import as_contents, assign, set_cyclically
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, TracedArray, as_array, as_index, as_size, from_size
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray, unwrapped
@@ -211,11 +211,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
             check_equal(size, x.dims[0], "All dimensions of input must be of equal length")
     while x.ndim > 1:
         x = diagonal_view(x, 0, 0, 1)
-    contents = as_contents(val, x.dtype, checks_scalars=False)
-    if contents.dims:
-        flat = flatten(contents)
-        contents = flat if flat.dims == x.dims else flat[counting(x.dims[0]) % flat.size]
-    assign(x, contents)
+    set_cyclically(x, ..., val)
 
 
 @implements(np.trace, method="trace")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from graphkiln.frontend.numpy_ops.broadcasting import stretched
 from graphkiln.frontend.numpy_ops.registry import implements
 from graphkiln.frontend.numpy_ops.shapes import expand_dims, flatten
 from graphkiln.frontend.numpy_ops.subscripts import as_contents
+from graphkiln.frontend.numpy_ops.ufunc_rules import RULES
 from graphkiln.frontend.numpy_ops.ufuncs import as_mask
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import NumPyValue, Term, TracedArray
+from graphkiln.frontend.values import NumPyValue, Term, TracedArray, loops
 from graphkiln.frontend.values.array import array_or_scalar
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray
 from graphkiln.frontend.values.terms import inverse
@@ -128,15 +129,12 @@ def accumulate(
         raise mirrored(TypeError, "cannot accumulate on a scalar")
     along, order = as_axis(axis, x.ndim), layout.memory_order([x], x.ndim)
     term = Term(layout.permuted(x, order).read()).cast(accumulator_dtype(ufunc, x, dtype, out))
-    running = term.apply(
-        reductions.scan, combine=combiner(ufunc, term.dtype), axis=order.index(along)
-    )
-    return delivered(layout.arranged(running.value, order, [x]), out)
-
-
-for _ufunc in COMBINERS:
-    implements(_ufunc.reduce)(partial(reduce, _ufunc))
-    implements(_ufunc.accumulate)(partial(accumulate, _ufunc))
+    place = order.index(along)
+    if ufunc in COMBINERS:
+        term = term.apply(reductions.scan, combine=combiner(ufunc, term.dtype), axis=place)
+    else:
+        term = loops.running(term, place, RULES[ufunc])
+    return delivered(layout.arranged(term.value, order, [x]), out)
 
 
 def _register_total(ufunc: np.ufunc, name: str) -> None:

@@ -146,6 +146,8 @@ def _run_on_known_values(
         if (contents := x.known()) is None:
             raise refusal from None
         if isinstance(x, TracedArray):
+            if (earlier := next((copy for seen, copy in stand_ins if seen is x), None)) is not None:
+                return earlier
             stand_ins.append((x, contents))
         return contents
 
@@ -163,6 +165,9 @@ def _run_on_known_values(
         return result
 
     real_args, real_kwargs = real(list(args)), {name: real(x) for name, x in kwargs.items()}
+    if len({original.storage for original, _ in stand_ins}) < len(stand_ins):
+        # Their copies do not share memory as they do.
+        raise refusal from None
     before = [copy.tobytes() for _, copy in stand_ins]
     with suspended(), mirroring():
         result = function(*real_args, **real_kwargs)

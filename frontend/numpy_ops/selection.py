@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,6 @@ from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import (
     as_axis,
-    as_operand,
-    as_output,
     as_sequence,
     as_shape,
     check_cast,
@@ -22,12 +19,9 @@ from graphkiln.frontend.numpy_ops.broadcasting import stretched
 from graphkiln.frontend.numpy_ops.constructors import array, astype, check_allocation
 from graphkiln.frontend.numpy_ops.positions import cut, true_positions
 from graphkiln.frontend.numpy_ops.ranges import counting
-from graphkiln.frontend.numpy_ops.reductions import COMBINERS, combiner, flat_or_along
+from graphkiln.frontend.numpy_ops.reductions import flat_or_along
 from graphkiln.frontend.numpy_ops.registry import call, implements, unsupported
 from graphkiln.frontend.numpy_ops.shapes import at_least, expand_dims, flatten, transpose
-from graphkiln.frontend.numpy_ops.subscripts import scatter, select
-from graphkiln.frontend.numpy_ops.ufunc_rules import RULES
-from graphkiln.frontend.numpy_ops.ufuncs import apply_ufunc, loop_dtypes
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, TracedArray, as_array, as_index, as_size, from_size
 from graphkiln.frontend.values.array import array_or_scalar
@@ -170,33 +164,3 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
             active_trace().emit(indexing.concatenate, *(part.read() for part in parts), axis=k)
         )
     return layout.c_ordered_if(rolled.read(), layout.is_c_ordered(x))
-
-
-def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
-    x, y = as_ndarray(a), as_ndarray(b)
-    return apply_ufunc(ufunc, expand_dims(x, range(x.ndim, x.ndim + y.ndim)), y, **options)
-
-
-def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
-    target, operand = as_output(a), as_array(b)
-    dtype = loop_dtypes(ufunc, [target, as_operand(b)])[2]
-    if dtype.kind != target.dtype.kind or (
-        dtype.kind == "c" and ufunc not in (np.add, np.subtract)
-    ):
-        raise unsupported(
-            f"np.{ufunc.__name__}.at of {operand.dtype} on {target.dtype}",
-            "Convert the values to the array's dtype first.",
-        )
-    selection = select(target, indices)
-    if not selection.arrays:
-        apply_ufunc(ufunc, selection.view, operand, out=selection.view, casting="unsafe")
-    else:
-        scatter(selection, astype(operand, target.dtype), combiner(ufunc, target.dtype))
-
-
-for _ufunc in RULES:
-    if _ufunc.nin == 2:
-        implements(_ufunc.outer)(partial(_outer, _ufunc))
-for _ufunc in (*COMBINERS, np.subtract):
-    if not _ufunc.__name__.startswith("logical"):
-        implements(_ufunc.at)(partial(_at, _ufunc))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.frontend.errors import mirrored
+from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import checked_cast, number_as
 from graphkiln.frontend.numpy_ops.broadcasting import (
@@ -36,11 +36,11 @@ from graphkiln.frontend.values import (
 )
 from graphkiln.frontend.values.base import shape_text
 from graphkiln.frontend.values.convert import as_ndarray, unwrapped
-from graphkiln.frontend.values.terms import reshaped, spread, transposed
+from graphkiln.frontend.values.terms import positions, reshaped, spread, transposed
 from graphkiln.frontend.values.view import Axis, Cut
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import indexing
-from graphkiln.ir.sizes import Shape
+from graphkiln.ir.sizes import Shape, product
 from graphkiln.ir.types import BOOL, INT64, DType
 
 _INVALID = (
@@ -242,3 +242,17 @@ def scatter(selection: Selection, contents: NumPyValue, combine: str) -> None:
         storage.write(
             access.scatter(storage.read(), source.index_map, index, shape, value, combine)
         )
+
+
+def set_cyclically(line: TracedArray, index: Any, value: Any) -> None:
+    """Assign as `x.flat[index] = value` does: the values are repeated or cut short to fit."""
+    contents = as_contents(value, line.dtype, checks_scalars=False)
+    if contents.dims:
+        count, shape = product(contents.dims), get_item(line, index).dims
+        active_trace().check_order(1, count, TraceError, "an assignment to .flat has no values")
+        flat = reshaped(contents.read(), (count,))
+        if product(shape) != count:
+            cycle = positions((product(shape),), 0) % count
+            flat = active_trace().emit(indexing.gather, flat, cycle.value)
+        contents = TracedArray.of(reshaped(flat, shape))
+    set_item(line, index, contents)

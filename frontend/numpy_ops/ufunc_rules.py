@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import Term
+from graphkiln.frontend.values import Term, loops
 from graphkiln.frontend.values.terms import spread
-from graphkiln.ir.core import Block
-from graphkiln.ir.graph import control, sources
 from graphkiln.ir.graph import elementwise as e
+from graphkiln.ir.graph import sources
 from graphkiln.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 
 Rule = Callable[..., Any]
@@ -125,7 +124,9 @@ def _power(x: Term, y: Term) -> Term:
 
 
 def _reciprocal(x: Term) -> Term:
-    return 1 / x if x.dtype.kind in "fc" else (1 / x.cast(FLOAT64)).cast(x.dtype)
+    if x.dtype.kind == "c":
+        return x.equals(0).where(complex(math.nan, math.nan), 1 / x)
+    return 1 / x if x.dtype.kind == "f" else (1 / x.cast(FLOAT64)).cast(x.dtype)
 
 
 def _log_add_exp(exp: e.Elementwise, scale: float) -> Rule:
@@ -141,19 +142,14 @@ def _log_add_exp(exp: e.Elementwise, scale: float) -> Rule:
 
 def _gcd(x: Term, y: Term) -> Term:
     """Euclid's algorithm on all elements together, until the last of them is done."""
-    trace, shape = active_trace(), x.value.shape or y.value.shape
-    start = [Term(spread(abs(term).bitcast("u").value, shape)) for term in (x, y)]
-    types = [term.value.type for term in start]
+    shape = x.value.shape or y.value.shape
 
-    def state(a: Term, b: Term) -> list[Any]:
-        return [b.differs(0).reduce("bitwise_or").value, a.value, b.value]
+    def state(a: Term, b: Term) -> list[Term]:
+        return [b.differs(0).reduce("bitwise_or"), a, b]
 
-    first = state(*start)
-    with trace.inside(body := Block(types)):
-        a, b = map(Term, body.arguments)
-        trace.add(control.yield_, state(b.equals(0).where(a, b), a % b))
-    loop = trace.add(control.while_, first, types, (body,))
-    return Term(loop.results[0]).bitcast(x.dtype.kind)
+    first, *start = state(*(Term(spread(abs(term).bitcast("u").value, shape)) for term in (x, y)))
+    divisor, _ = loops.iterate(first, lambda a, b: state(b.equals(0).where(a, b), a % b), *start)
+    return divisor.bitcast(x.dtype.kind)
 
 
 def _lcm(x: Term, y: Term) -> Term:

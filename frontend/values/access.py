@@ -100,6 +100,12 @@ def _shortened(view: View) -> View:
     return View(view.base, (Link(view.links[0].source, starts, (Axis(1),) * len(view.axes)),))
 
 
+def first_offset(view: View) -> Size:
+    """Where the first element of the view is in its storage, counted in C order."""
+    index: Any = _locate(view, [0] * len(view.axes))
+    return views.flat_offset(tuple(index), view.links[0].source)
+
+
 def read(value: Value, view: View) -> Value:
     trace = active_trace()
     if view.part:

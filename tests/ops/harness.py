@@ -65,6 +65,10 @@ def compile_calls(op, calls, signature):
 
 
 def _assert_close(actual, expected, dtype, epsilons=0, **tolerance):
+    if epsilons and type(expected) in (tuple, list) and type(actual) is type(expected):
+        for pair in zip(actual, expected, strict=True):
+            _assert_close(*pair, dtype, epsilons, **tolerance)
+        return
     if epsilons:
         dtypes = (np.dtype(dtype), getattr(expected, "dtype", np.dtype("f8")), np.dtype("f8"))
         error = epsilons * max(float(np.finfo(x).eps) for x in dtypes if x.kind in "fc")

@@ -23,7 +23,7 @@ def test_every_op_has_a_row():
 
 @pytest.mark.parametrize(("row", "op"), CASES)
 def test_sample(row, op):
-    """The op's name picks the dtype, the layout and whether sizes are known, so they vary by row."""
+    """The op's name picks the dtype, the layout and whether sizes are known."""
     seed = zlib.crc32(name_of(op).encode())
     start = seed % len(row.dtypes)
     dtypes = row.dtypes[start:] + row.dtypes[:start]

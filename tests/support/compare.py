@@ -43,8 +43,8 @@ def _assert_same_array(actual, expected, path, **options):
     assert actual.dtype == expected.dtype, f"{path} is {actual.dtype}, not {expected.dtype}"
     assert actual.shape == expected.shape, f"{path} has shape {actual.shape}, not {expected.shape}"
     if expected.dtype.kind == "c":
-        # The error of one part is measured against the whole number.
-        size = np.abs(expected)
+        # The error of one part is measured against the larger part.
+        size = np.fmax(np.abs(expected.real), np.abs(expected.imag))
         agree = _floats_agree(actual.real, expected.real, size, **options)
         agree &= _floats_agree(actual.imag, expected.imag, size, **options)
     elif expected.dtype.kind == "f":

@@ -12,6 +12,13 @@ def filled(x):
     return x
 
 
+def with_flat_set(x, i):
+    x = x.copy()
+    x.T.flat[::2] = [1, 0, 1]
+    x.flat[i] = 1
+    return x
+
+
 ROWS = [
     row(
         [np.zeros, np.ones],
@@ -79,6 +86,17 @@ ROWS = [
     row(np.common_type, MATRIX, lambda f, x: np.dtype(f(x)).name),
     row(np.can_cast, MATRIX, lambda f, x: f(x, "f4")),
     row([".itemsize", ".nbytes", ".device"], MATRIX),
+    row(".strides", [special(3, 2)], lambda f, x: (f(x), f(x.copy().T[::2]))),
+    row(
+        ".flat",
+        [special(3, "m"), between(-3, 3)],
+        lambda f, x, i: (f(x.T)[1::2], f(x)[i], np.sum(f(x > 0)), with_flat_set(x, i)),
+    ),
+    row(
+        np.lib.stride_tricks.as_strided,
+        [special(4, 5)],
+        lambda f, x: f((y := x.copy())[1:], (2, 3, 2, 3), y.strides * 2),
+    ),
     row(".flags", [special(3, 2)], lambda f, x: (f(x.copy()).c_contiguous, f(x.copy().T)["C"])),
     row(
         [".item()", ".tolist()"],

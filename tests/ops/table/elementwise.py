@@ -91,10 +91,6 @@ ROWS = [
         lambda f, x, y: in_place(f, x, x[::-1]),
     ),
     row(
-        [ufunc.outer for ufunc in named("add subtract multiply less_equal")],
-        [special("n"), special(2, "m")],
-    ),
-    row(
         np.where,
         [special("n", "m"), exact("m"), mask("n", 1)],
         lambda f, x, y, m: (f(m, x, y), f(x, y, 0), f(m, 1.5, x), f(m, 1, 0), f(True, 1, 2.0)),

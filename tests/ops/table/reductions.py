@@ -6,10 +6,6 @@ from ops.operands import FLOATS, NUMBERS, between, exact, mask, special, spiked
 from ops.table.elementwise import into, named
 
 CUBE = [spiked("n", "m", "k")]
-REDUCING = named(
-    "add multiply maximum minimum fmax fmin bitwise_and bitwise_or bitwise_xor logical_and "
-    "logical_or logical_xor"
-)
 # NumPy sums float16 in float16 along some axes, and the sign of a largest zero is arbitrary.
 ROUNDED = {"epsilons": 16, "signed_zero": False}
 
@@ -60,8 +56,8 @@ ROWS = [
     row(
         [np.count_nonzero, np.ptp],
         CUBE,
-        lambda f, x: f(x),
-        lambda f, x: f(x, (0, 2), keepdims=True),
+        lambda f, x: f(x * 1),
+        lambda f, x: f(x * 1, (0, 2), keepdims=True),
     ),
     row(
         [np.mean, ".mean()", np.nanmean],
@@ -87,14 +83,6 @@ ROWS = [
         [np.cumsum, ".cumsum()", np.nancumsum, np.cumprod, ".cumprod()", np.nancumprod],
         [special("n", "m")],
         lambda f, x: (f(x), f(x, 0), f(x.T, -2, "f8")),
-    ),
-    row([ufunc.reduce for ufunc in REDUCING], [spiked(3, "m")], signed_zero=False),
-    row([ufunc.accumulate for ufunc in REDUCING], [special("n", "m")], signed_zero=False),
-    row(
-        [ufunc.at for ufunc in (*REDUCING[:-3], np.subtract)],
-        [exact(4, "m"), between(-4, 4, "n"), exact("n", "m")],
-        lambda f, x, i, y: updated(f, x, i, y),
-        signed_zero=False,
     ),
     row([np.trace, ".trace()"], CUBE, lambda f, x: (f(x), f(x, -1, 2, 0))),
     row(
