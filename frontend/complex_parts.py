@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphkiln.ir.core import Array
+from graphkiln.ir.core import Array, Value
+from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.types import DTYPE_NAMES, FLOAT32, FLOAT64, DType, TensorType
 
@@ -36,3 +37,11 @@ def _whole(real: Array, imag: Array) -> Array:
 real = Primitive("real", _part_type, lambda x: x.real)
 imag = Primitive("imag", _part_type, lambda x: x.imag)
 from_parts = Primitive("complex", _whole_type, _whole)
+
+
+def constant(builder: GraphBuilder, contents: Array) -> Value:
+    if contents.dtype.kind != "c":
+        return builder.constant(contents)
+    return builder.emit(
+        from_parts, builder.constant(contents.real), builder.constant(contents.imag)
+    )

@@ -10,7 +10,8 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphkiln.ir.types import DTYPE_NAMES, DType
+from graphkiln.frontend.complex_parts import DTYPES
+from graphkiln.ir.types import DType
 
 
 class TensorSpec:
@@ -31,7 +32,7 @@ class TensorSpec:
         self.shape = tuple(map(_checked_size, shape))
         self.dtype: DType = np.dtype(dtype)
         self.name = name
-        if self.dtype not in DTYPE_NAMES:
+        if self.dtype not in DTYPES:
             raise TypeError(f"graphkiln does not compile the dtype {self.dtype}")
 
     @classmethod

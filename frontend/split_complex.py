@@ -6,14 +6,12 @@ NumPy and C hold it in memory.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import numpy as np
 
 from graphkiln.frontend import complex_parts
 from graphkiln.frontend.complex_parts import PART_DTYPES
-from graphkiln.ir.core import RETURN, Array, Block, Func, Module, Op, Value
+from graphkiln.ir.core import RETURN, Block, Func, Module, Op, Value
 from graphkiln.ir.graph import control, indexing, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
@@ -22,31 +20,6 @@ from graphkiln.ir.types import DType, TensorType
 
 def is_complex(value: Value) -> bool:
     return value.dtype.kind == "c"
-
-
-def as_pairs(array: Any) -> Array:
-    """A view of a complex array or scalar as the floats that the split graph takes."""
-    whole = np.asarray(array)
-    return whole[..., None].view(whole.real.dtype)
-
-
-def from_pairs(pairs: Array) -> Array:
-    """The complex array in the memory of `pairs`, whose last axis is contiguous."""
-    return pairs.view(np.result_type(pairs.dtype, np.complex64))[..., 0]
-
-
-def with_pairs(function: Callable[..., Any], op: Op) -> Callable[..., Sequence[Any]]:
-    """The function of the callback `op`, for the split graph to call."""
-    takes, gives = [is_complex(x) for x in op.operands], [x.dtype for x in op.results]
-
-    def adapted(*arrays: Array) -> Sequence[Any]:
-        results = function(*(from_pairs(x) if c else x for x, c in zip(arrays, takes, strict=True)))
-        return [
-            as_pairs(np.asarray(x, dtype)) if dtype.kind == "c" else x
-            for x, dtype in zip(results if gives else (), gives, strict=True)
-        ]
-
-    return adapted
 
 
 def split_complex(module: Module) -> Module:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphkiln.frontend.complex_parts import from_parts
+from graphkiln.frontend import complex_parts
 from graphkiln.frontend.errors import TraceError, mirrored, user_location
 from graphkiln.frontend.facts import Facts
 from graphkiln.ir.core import Array, Block, Op, OpKind, Value
@@ -178,10 +178,9 @@ class Trace:
     def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """A copy of `contents` as they are now."""
         array = np.array(contents, dtype, order="C")
-        if array.dtype.kind == "c":
-            return self.emit(from_parts, self.constant(array.real), self.constant(array.imag))
-        if array.ndim:
-            return self.emit(sources.constant, value=array)
+        if array.ndim or array.dtype.kind == "c":
+            self.builder.location = user_location()
+            return complex_parts.constant(self.builder, array)
         key = (array.dtype, array.tobytes())
         return self.recall(key) or self.remember(key, self.emit(sources.constant, value=array))
 

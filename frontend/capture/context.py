@@ -38,12 +38,12 @@ from graphkiln.frontend.capture.stand_ins import (
 from graphkiln.frontend.capture.tables import DictTable, Store, Table, is_traces_own
 from graphkiln.frontend.capture.variability import Site, Variability
 from graphkiln.frontend.capture.wrapper import Wrapper
+from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, TracedArray
-from graphkiln.ir.types import DTYPE_NAMES
 
 T = TypeVar("T", bound=Table)
 
@@ -118,7 +118,7 @@ class Capture:
         cls = type(real)
         if issubclass(cls, np.ndarray) or (cls is TensorSpec and self.inputs.of_arguments):
             return self._array(real, source)
-        if cls in (int, float) or (issubclass(cls, np.generic) and real.dtype in DTYPE_NAMES):
+        if cls in (int, float, complex) or (issubclass(cls, np.generic) and real.dtype in DTYPES):
             return self._number(real, source)
         if issubclass(cls, Traced) or is_stand_in(real):
             return real
@@ -189,10 +189,10 @@ class Capture:
         if cls not in (np.ndarray, TensorSpec):
             cause = f"{source} is a {cls.__name__}, which changes the meaning of NumPy's operations"
             return self._unusable(cause, "Convert it with np.asarray before the call.")
-        if native(real.dtype) not in DTYPE_NAMES:
+        if native(real.dtype) not in DTYPES:
             return self._unusable(
                 f"{source} has the dtype {real.dtype}, which cannot be compiled",
-                f"Use one of {', '.join(map(str, DTYPE_NAMES))}.",
+                f"Use one of {', '.join(sorted(map(str, DTYPES)))}.",
             )
         if cls is TensorSpec and not real.shape:
             return self.inputs.scalar(real, source)

@@ -15,12 +15,13 @@ from graphkiln.frontend.capture.active import current_capture, untraced
 from graphkiln.frontend.capture.callbacks import RunTimeObject, Unpack
 from graphkiln.frontend.capture.inputs import fits_a_register, native
 from graphkiln.frontend.capture.stand_ins import opened_deeply, real_of
+from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, TracedScalar, as_size
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import Size, evaluate, symbols_of
-from graphkiln.ir.types import DTYPE_NAMES, TensorType
+from graphkiln.ir.types import TensorType
 
 
 def is_generator(value: object) -> bool:
@@ -110,7 +111,7 @@ def _unknown_result(name: str, problem: str) -> TraceError:
 
 
 def _result_type(name: str, probes: Sequence[_Probe], first: Any, second: Any) -> TensorType:
-    is_array = isinstance(first, (np.ndarray, np.generic)) and native(first.dtype) in DTYPE_NAMES
+    is_array = isinstance(first, (np.ndarray, np.generic)) and native(first.dtype) in DTYPES
     if not (is_array or fits_a_register(first)) or type(first) is not type(second):
         raise _unknown_result(name, f"gives a {type(first).__name__} that cannot be compiled")
     origins = {

@@ -43,7 +43,7 @@ class Input(NamedTuple):
         if isinstance(value, TensorSpec) and self.form is not Form.NUMBER:
             fits = (value.shape, value.dtype) == (self.declared, self.type.dtype)
         else:
-            fits = type(value) is self._python_type() and self._fits(value, sizes)
+            fits = type(value) is self.python_type() and self._fits(value, sizes)
         if not fits:
             was = type_text(self.type, self.form)
             return f"{self.source} was {was} and is {describe(value)}"
@@ -54,7 +54,7 @@ class Input(NamedTuple):
                 return f"{self.source} has another layout in memory"
         return None
 
-    def _python_type(self) -> Any:
+    def python_type(self) -> Any:
         if self.form is Form.NUMBER:
             return type(self.type.dtype.type().item())
         return np.ndarray if self.form is Form.ARRAY else self.type.dtype.type
@@ -87,7 +87,9 @@ def native(dtype: DType) -> DType:
 
 
 def fits_a_register(number: object) -> bool:
-    return type(number) in (bool, float) or (type(number) is int and -(2**63) <= number < 2**63)
+    return type(number) in (bool, float, complex) or (
+        type(number) is int and -(2**63) <= number < 2**63
+    )
 
 
 def is_packed(array: Array, axes: Axes | None) -> bool:
@@ -134,7 +136,7 @@ class Inputs:
 
     def scalar(self, real: Any, source: Source) -> Traced:
         """A Python number, a NumPy scalar, or a TensorSpec of rank 0."""
-        is_number = type(real) in (bool, int, float)
+        is_number = type(real) in (bool, int, float, complex)
         dtype = np.dtype(type(real)) if is_number else native(real.dtype)
         type_, form = TensorType((), dtype), Form.NUMBER if is_number else Form.SCALAR
         argument = self._trace.argument(type_)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from graphkiln.codegen.call.plan import Binding, CallPlan, Output, PlanBuilder
+from graphkiln.codegen.call.plan import CallPlan, Output, PlanBuilder
 from graphkiln.codegen.executable import Executable, load
 from graphkiln.codegen.targets import jit_target
 from graphkiln.frontend.autograph.converter import Converted
@@ -20,6 +20,8 @@ from graphkiln.frontend.capture.overlap import find_overlaps
 from graphkiln.frontend.capture.sources import Loader, Parameters, Source
 from graphkiln.frontend.capture.variability import Site
 from graphkiln.frontend.errors import mirrored
+from graphkiln.frontend.function import complex_calls
+from graphkiln.frontend.split_complex import split_complex
 from graphkiln.ir.core import Location, Module, Value
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import Size
@@ -68,7 +70,9 @@ class Specialization:
         definition: Location | None,
         converted: tuple[Converted, ...],
     ) -> None:
-        self.module = module
+        # As it was traced, complex values included.
+        self.traced_module = module
+        self.module = split_complex(module)
         self.parameters = parameters
         self.guards = guards
         self.inputs = inputs
@@ -112,12 +116,13 @@ class Specialization:
         loader, epilogue, callbacks = Loader(plan, definitions), self.epilogue, self.callbacks
         for guard in self.guards:
             guard.add_to(loader)
-        bindings = [Binding(loader(x.source), x.form, x.axes, x.exact_layout) for x in self.inputs]
+        bindings = [complex_calls.binding(plan, loader(x.source), x) for x in self.inputs]
         for source in epilogue.needed:
             loader(source)
         if callbacks.outer:
             plan.call(callbacks.state.enter, *map(loader, callbacks.outer))
-        registers = plan.run(bindings, [output for output, _ in epilogue.outputs])
+        outputs = [output for output, _ in epilogue.outputs]
+        registers = complex_calls.run(plan, bindings, outputs, self.traced_module)
         loader.registers.update(zip((x for _, x in epilogue.outputs), registers, strict=True))
         if callbacks.functions:
             plan.call(callbacks.state.leave)
@@ -126,7 +131,8 @@ class Specialization:
         for source in epilogue.stores:
             loader(source)
         fail = functools.partial(_raise_failure, self.errors)
-        return plan.finish(loader(epilogue.returned), fail, callbacks.functions)
+        functions = complex_calls.callbacks(callbacks.functions, self.traced_module)
+        return plan.finish(loader(epilogue.returned), fail, functions)
 
 
 def _raise_failure(

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from graphkiln.frontend.capture.sources import Parameters
+from graphkiln.frontend.complex_parts import constant
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function.specialization import Specialization
+from graphkiln.frontend.split_complex import split_complex
 from graphkiln.ir.core import Block, Module, Op, Value
 from graphkiln.ir.graph import control, views
 from graphkiln.ir.graph.builder import GraphBuilder
@@ -14,7 +16,7 @@ from graphkiln.ir.graph.builder import GraphBuilder
 
 def standalone_module(specialization: Specialization, parameters: Parameters) -> Module:
     """Its inputs are the arguments' arrays in C order, and its outputs are the result's leaves."""
-    entry, inputs = specialization.module.entry, specialization.inputs
+    entry, inputs = specialization.traced_module.entry, specialization.inputs
     if obstacle := _obstacle(specialization):
         callbacks = (op.location for op in entry.body.walk() if op.kind is control.callback)
         raise TraceError(
@@ -32,7 +34,7 @@ def standalone_module(specialization: Specialization, parameters: Parameters) ->
             array = input_.source.fetch(parameters)
             if id(array) not in constants:
                 copy = np.array(array, input_.type.dtype, order="C")
-                constants[id(array)] = array, builder.constant(copy)
+                constants[id(array)] = array, constant(builder, copy)
             _, value = constants[id(array)]
         new[old] = builder.emit(views.transpose, value, order=input_.axes) if input_.axes else value
     builder.block.ops += [_copy(op, new) for op in entry.body.ops[:-1]]
@@ -44,13 +46,14 @@ def standalone_module(specialization: Specialization, parameters: Parameters) ->
         order = tuple(map(int, np.argsort(input_.axes or ())))
         results.append(builder.emit(views.transpose, new[old], order=order) if order else new[old])
     named = [(x, name) for x, name in zip(inputs, entry.attrs["inputs"], strict=True) if x.argument]
-    return builder.finish(
+    module = builder.finish(
         entry.name,
         results,
         inputs=[name for _, name in named],
         written=[position for position, (x, _) in enumerate(named) if x.written],
         fastmath=entry.attrs["fastmath"],
     )
+    return split_complex(module)
 
 
 def _obstacle(specialization: Specialization) -> str | None:

@@ -14,10 +14,10 @@ from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.guards import same_constant
 from graphkiln.frontend.capture.inputs import describe, native
 from graphkiln.frontend.capture.sources import Parameters
+from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
-from graphkiln.ir.types import DTYPE_NAMES
 
 
 class SignatureError(TraceError, TypeError, ValueError):
@@ -28,7 +28,7 @@ def template_of(value: Any) -> Any:
     def declare(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
             return wrap(declare(unwrap(leaf)))
-        if isinstance(leaf, (np.ndarray, np.generic)) and native(leaf.dtype) in DTYPE_NAMES:
+        if isinstance(leaf, (np.ndarray, np.generic)) and native(leaf.dtype) in DTYPES:
             return TensorSpec(leaf.shape, native(leaf.dtype))
         return leaf
 

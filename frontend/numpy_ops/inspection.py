@@ -77,7 +77,7 @@ for _function in (
 
 
 def _part(val: Any, name: str) -> Any:
-    x = as_traced(val)
+    x: Any = as_traced(val)
     if not isinstance(x, TracedArray):
         value = getattr(Term((+x if x.__class__ is bool else x).read()), name).value
         return TracedNumber(value) if isinstance(x, TracedNumber) else TracedScalar(value)
@@ -101,7 +101,7 @@ def conjugate(x: Any) -> Any:
 
 @implements(method="number.conjugate")
 def _conjugate_number(x: Any) -> Any:
-    return TracedNumber(Term(x.read()).conjugate().value) if isinstance(x, complex) else +x
+    return TracedNumber(Term(x.read()).conjugate().value) if x.__class__ is complex else +x
 
 
 def python_number(value: Value) -> TracedNumber:

@@ -116,7 +116,7 @@ def as_strided(
     steps = [None if n is None else exact_quotient(n, storage.value.dtype.itemsize) for n in given]
     whole = [step for step in steps if step is not None]
     if storage.strides or len(whole) < len(steps) or (strides is None and shape is not None):
-        way_out = "Give strides that are whole elements, of a contiguous array; or use sliding_window_view."
+        way_out = "Step by whole elements of a contiguous array, or use sliding_window_view."
         raise unsupported("this call of as_strided", way_out)
     trace, start, length = active_trace(), access.first_offset(old), product(old.base)
     if 0 not in dims:

@@ -60,7 +60,7 @@ def overrides(real: Callable[..., Any]) -> Callable[[F], F]:
 def scalar_term(x: Any, *, may_be_complex: bool = False) -> Term:
     """The one element of a value that Python asks for a number."""
     x = unwrapped(x)
-    if not isinstance(x, Traced) or (x.__class__ is complex and not may_be_complex):
+    if (x.__class__ is complex and not may_be_complex) or not isinstance(x, Traced):
         raise mirrored(TypeError, f"must be a real number, not {x.__class__.__name__}")
     problem = "only 0-dimensional arrays can be converted to Python scalars"
     if x.type.shape and np.lib.NumpyVersion(np.__version__) >= "2.4.0":

@@ -10,6 +10,8 @@ from ops.operands import ALL, COMPLEX, LAYOUTS
 import graphkiln as gk
 from support.compare import assert_same
 
+_SCALAR_DRAWS = 30
+
 
 class Row(NamedTuple):
     """Each of `calls` takes one of `ops` and then the operands.
@@ -90,22 +92,31 @@ class Trial:
             self.compiled[calls] = compile_calls(self.op, calls, self.signature)
         return self.compiled[calls]
 
-    def _arguments(self, sizes, layout):
+    def _draws(self, sizes, layout):
+        """Lists of arguments. A row that takes scalars needs many to meet the special values."""
         rng = np.random.default_rng(sum(sizes.values()))
-        built = (x.build(rng, sizes, self.dtype, k) for k, x in enumerate(self.row.operands))
-        return [LAYOUTS[layout](x) for x in built]
+        for _ in range(1 if any(x.shape for x in self.row.operands) else _SCALAR_DRAWS):
+            built = (x.build(rng, sizes, self.dtype, k) for k, x in enumerate(self.row.operands))
+            yield [LAYOUTS[layout](x) for x in built]
 
     def passing_calls(self, sizes):
-        args = self._arguments(sizes, "contiguous")
-        return [c for c in self.row.calls if not isinstance(outcome(c, self.op, *args), Exception)]
+        return {
+            call
+            for args in self._draws(sizes, "contiguous")
+            for call in self.row.calls
+            if not isinstance(outcome(call, self.op, *args), Exception)
+        }
 
     def check(self, sizes, layout="contiguous", *, may_compile=True):
-        args = self._arguments(sizes, layout)
+        for args in self._draws(sizes, layout):
+            shown = sizes if any(x.ndim for x in args) else args
+            self._check(args, f"on {self.dtype}, {layout}, {shown}", may_compile)
+
+    def _check(self, args, where, may_compile):
         expected = {call: outcome(call, self.op, *args) for call in self.row.calls}
         passing = tuple(c for c, result in expected.items() if not isinstance(result, Exception))
         if not may_compile and passing not in self.compiled:
             return
-        where = f"on {self.dtype}, {layout}, {sizes}"
         for call, error in expected.items():
             if call not in passing and (may_compile or (call,) in self.compiled):
                 raised = outcome(self._function((call,)), *args)

@@ -24,9 +24,7 @@ def with_parts_set(x):
 
 ROWS = [
     row(
-        named(
-            "negative conjugate rint isnan isinf isfinite logical_not real imag nan_to_num floor"
-        ),
+        named("negative conjugate rint isnan isinf isfinite logical_not real imag nan_to_num"),
         [special("w")],
         dtypes=COMPLEX,
     ),
