@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import TypeAlias
 
 from graphkiln.ir.errors import IRError
@@ -185,6 +186,7 @@ def _factor_is_nonnegative(factor: str) -> bool:
     return quantifier(map(is_nonnegative, factor.arguments))
 
 
+@lru_cache(maxsize=4096)
 def _nonnegative_by_cases(size: Symbolic) -> bool:
     """Try each argument in the place of the first `min` or `max` that is a term on its own."""
     if len(repr(size)) > 200:  # The search is exponential in the number of calls.

@@ -6,8 +6,8 @@ from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
 
 _THIN_PRODUCTS = Rules()
 
-# Multiplications in one matrix, below which packing costs more than it saves.
-_SMALLEST_TILED = 1024
+# Below these, packing and passing sums through scratch cost more than a tile saves.
+_SHORTEST_SUM, _SMALLEST_PANEL, _FEWEST_MULTIPLICATIONS = 4, 32, 1024
 
 
 def decompose(module: Module) -> Module:
@@ -17,9 +17,15 @@ def decompose(module: Module) -> Module:
 
 
 def _is_tiled(op: Op) -> bool:
-    sides = (*op.operands[0].shape[-2:], op.result.shape[-1])
-    work = sides[0] * sides[1] * sides[2]
-    return 1 not in sides and (not isinstance(work, int) or work >= _SMALLEST_TILED)
+    (rows, summed), columns = op.operands[0].shape[-2:], op.result.shape[-1]
+    needs = (
+        (rows, 2),
+        (columns, 2),
+        (summed, _SHORTEST_SUM),
+        (summed * columns, _SMALLEST_PANEL),
+        (rows * summed * columns, _FEWEST_MULTIPLICATIONS),
+    )
+    return not any(isinstance(size, int) and size < least for size, least in needs)
 
 
 @_THIN_PRODUCTS.on(reductions.matmul)

@@ -1,5 +1,6 @@
 """Chooses the register tile and the cache blocks of a matrix product."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from graphkiln.ir.sizes import Shape, Size, ceildiv, floordiv, maximum, minimum, product
@@ -23,6 +24,8 @@ class Blocks(NamedTuple):
     rows: Size
     columns: Size
     depth: int
+    most_rows: int
+    most_columns: int
 
 
 def _even_part(size: Size, longest: int) -> int:
@@ -41,7 +44,10 @@ def choose_tile(dtype: DType, rows: Size, columns: Size, target: Target) -> Tile
     return Tile(register_type(dtype), _even_part(rows, tallest), vectors, lanes)
 
 
-def choose_blocks(extents: Shape, tile: Tile, target: Target, *, packs_left: bool) -> Blocks:
+def choose_blocks(
+    extents: Shape, tile: Tile, target: Target, name: Callable[[Size], Size], *, packs_left: bool
+) -> Blocks:
+    """`name` stands a symbol in for a size that is not constant, which keeps expressions short."""
     *batch, rows, columns, summed = extents
     itemsize = tile.element.bits // 8
     # A strip of the left matrix and the part of a panel that is streaming past it share L1.
@@ -52,26 +58,34 @@ def choose_blocks(extents: Shape, tile: Tile, target: Target, *, packs_left: boo
     # Each block packs the left matrix anew, which is worth more than staying inside L2.
     room = target.l2_bytes * 4 if packs_left else target.l2_bytes // 2
     widest = max(1, room // max(depth, deepest // 4) // itemsize // tile.columns)
-    panels, strips = ceildiv(columns, tile.columns), ceildiv(rows, tile.rows)
+    tallest = _MOST_ROWS // tile.rows
 
-    def tasks_for_each_matrix(most: int) -> Size:
-        worth = floordiv(product(extents), tile.lanes * _TASK_WORK)
-        return ceildiv(maximum(minimum(worth, most), 1), maximum(product(batch), 1))
+    def share(total: Size, parts: Size) -> Size:
+        return name(maximum(ceildiv(total, parts), 1))
 
-    needed = tasks_for_each_matrix(target.threads)
-    welcome = tasks_for_each_matrix(target.threads * _TASKS_PER_THREAD) if target.threads > 1 else 1
-    # Narrower blocks cost nothing to pack, so columns are shared out first, and evenly.
-    most_parts = maximum(floordiv(panels, _FEWEST_PANELS), 1)
-    parts = (
-        ceildiv(panels, widest)
-        if packs_left
-        else maximum(ceildiv(panels, widest), minimum(welcome, most_parts))
+    panels, strips = share(columns, tile.columns), share(rows, tile.rows)
+    worth = name(floordiv(product(extents), tile.lanes * _TASK_WORK))
+    most_tasks = target.threads * _TASKS_PER_THREAD if target.threads > 1 else 1
+    needed, welcome = (
+        share(minimum(worth, x), product(batch)) for x in (target.threads, most_tasks)
     )
-    parts = maximum(minimum(ceildiv(parts, needed) * needed, maximum(parts, most_parts)), 1)
-    block_panels = maximum(ceildiv(panels, parts), 1)
-    parts = maximum(ceildiv(panels, block_panels), 1)
 
-    row_parts = minimum(ceildiv(welcome, parts), floordiv(strips, _FEWEST_STRIPS))
-    row_parts = maximum(maximum(row_parts, ceildiv(needed, parts)), ceildiv(rows, _MOST_ROWS))
-    block_strips = maximum(ceildiv(strips, maximum(row_parts, 1)), 1)
-    return Blocks(block_strips * tile.rows, block_panels * tile.columns, depth)
+    # Narrower blocks cost nothing to pack, so columns are shared out first, and evenly.
+    fewest, most = share(panels, widest), name(floordiv(panels, _FEWEST_PANELS))
+    parts = fewest if packs_left else name(maximum(fewest, minimum(welcome, most)))
+    block_panels = share(panels, maximum(fewest, minimum(share(parts, needed) * needed, most)))
+    parts = share(panels, block_panels)
+    row_parts = name(minimum(share(welcome, parts), floordiv(strips, _FEWEST_STRIPS)))
+    row_parts = maximum(maximum(row_parts, share(needed, parts)), share(strips, tallest))
+    block_strips = share(strips, row_parts)
+    return Blocks(
+        block_strips * tile.rows,
+        block_panels * tile.columns,
+        depth,
+        _bound(block_strips, strips, tallest) * tile.rows,
+        _bound(block_panels, panels, widest) * tile.columns,
+    )
+
+
+def _bound(*sizes: Size) -> int:
+    return min(size for size in sizes if isinstance(size, int))

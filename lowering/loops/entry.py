@@ -118,11 +118,15 @@ class _EntryEmitter(NestEmitter):
         innermost = not any(x.kind in (control.while_, kernel.launch) for x in body.walk())
         polls = not (op.attrs.get("counted") and innermost and self.loop_depth)
 
+        def poll() -> None:
+            self.b.call(helpers.POLL)
+
         def one_pass(_: Num, *carried: Num) -> list[Num]:
             self.define_all(body.arguments, carried)
             following = self.region(body)
             if polls:
-                self.b.call(helpers.POLL)
+                # On the back edge alone, so that LLVM still sees a plain counted loop.
+                self.b.branch(following[0], poll)
             return following
 
         self.loop_depth += 1

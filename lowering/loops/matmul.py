@@ -34,7 +34,9 @@ class _Product:
         self.dtype = op.operands[0].dtype
         self.packs_left = coefficient(op.attrs["left_at"], self.summed) != 1
         self.tile = tile = choose_tile(self.dtype, extents[-3], extents[-2], self.b.target)
-        self.blocks = choose_blocks(extents, tile, self.b.target, packs_left=self.packs_left)
+        self.blocks = choose_blocks(
+            extents, tile, self.b.target, emitter.name, packs_left=self.packs_left
+        )
         self.left_panels = Panels(tile.element, tile.rows, tile.lanes)
         self.one_pass = isinstance(extents[-1], int) and extents[-1] <= self.blocks.depth
 
@@ -44,12 +46,14 @@ class _Product:
     def emit(self, scratch: Scratch) -> None:
         emitter, blocks = self.emitter, self.blocks
         steps = {**dict.fromkeys(self.batch, 1), self.column: blocks.columns, self.row: blocks.rows}
-        counts = {index: ceildiv(self.extents[index], step) for index, step in steps.items()}
+        counts = {
+            index: emitter.name(ceildiv(self.extents[index], step)) for index, step in steps.items()
+        }
         tasks = product(counts.values())
         sizes = (
             blocks.depth * self.left_panels.pitch * PACKED_STRIPS if self.packs_left else 0,
-            blocks.depth * blocks.columns,
-            (self.tile.rows if self.one_pass else blocks.rows) * blocks.columns,
+            blocks.depth * blocks.most_columns,
+            (self.tile.rows if self.one_pass else blocks.most_rows) * blocks.most_columns,
         )
 
         def task(number: Num) -> None:

@@ -16,7 +16,7 @@ from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.loops import ops
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.sizes import Size, coefficient
+from graphkiln.ir.sizes import Size, coefficient, symbol
 from graphkiln.ir.types import BOOL, I8, I64, INDEX, register_type
 from graphkiln.lowering.loops.accumulate import Accumulator, Position, State, accumulator
 from graphkiln.lowering.loops.lanes import SCALAR, Lanes, load_lanes, store_lanes
@@ -52,6 +52,14 @@ class NestEmitter:
 
     def size(self, size: Size) -> Num:
         return self.b.size(size, self.symbols)
+
+    def name(self, size: Size) -> Size:
+        """`size` if it is constant, and else a new symbol with its value."""
+        if isinstance(size, int):
+            return size
+        name = f"#{len(self.symbols)}"
+        self.symbols[name] = self.size(size)
+        return symbol(name)
 
     def memory(self, buffer: Value) -> Value:
         return self.memories[buffer]

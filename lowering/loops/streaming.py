@@ -12,7 +12,7 @@ from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op, Value
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, cast
-from graphkiln.ir.sizes import Size, ceildiv, coefficient, maximum, minimum, round_up, symbol
+from graphkiln.ir.sizes import Size, ceildiv, coefficient, minimum, round_up, symbol
 from graphkiln.ir.symbols import replace_symbols
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import FLOAT64, BufferType, scalar_type
@@ -80,8 +80,10 @@ class _Streamer(GraphBuilder):
     def blocks(self, target: Target, threads: int) -> Op:
         columns, name = self.loop.attrs["extent"], f"{self.column}_block"
         widest = target.l1_bytes // 2 // self.running_dtype.itemsize
-        count = maximum(round_up(ceildiv(columns, widest), threads), 1)
-        width = maximum(round_up(ceildiv(columns, count), target.vector_bytes), 1)
+        width: Size = widest // 4
+        if isinstance(columns, int):
+            count = round_up(ceildiv(columns, widest), threads)
+            width = round_up(ceildiv(columns, count), target.vector_bytes)
         self.first_column = symbol(name) * width
         even = isinstance(columns, int) and columns % width == 0
         self.width: Size = width if even else minimum(width, columns - self.first_column)

@@ -44,6 +44,7 @@ def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None
         worth = (
             floordiv(work_in([op]), _TASK_WORK * native_lanes([op], b.target)) if op.regions else 0
         )
+        worth = emitter.name(worth)
         if op.kind is kernel.for_ and b.target.threads > 1:
             _split_map(emitter, scratch, op, minimum(worth, _TASKS_PER_THREAD * b.target.threads))
         elif op.kind is kernel.reduce:
@@ -62,7 +63,8 @@ def _place_scratch(emitter: NestEmitter, scratch: Scratch, op: Op, *, parallel: 
 def _chunk(emitter: NestEmitter, op: Op, parts: Size) -> Size:
     """The length of each of at most `parts` chunks of a loop, in whole vectors."""
     width = emitter.vectors[op].width if op in emitter.vectors else 1
-    return maximum(ceildiv(ceildiv(op.attrs["extent"], width), maximum(parts, 1)), 1) * width
+    passes = ceildiv(ceildiv(op.attrs["extent"], width), emitter.name(maximum(parts, 1)))
+    return emitter.name(maximum(passes, 1)) * width
 
 
 def _restrict(emitter: NestEmitter, op: Op, chunk: Size, number: Num) -> None:
@@ -93,7 +95,7 @@ def _split_map(emitter: NestEmitter, scratch: Scratch, op: Op, wanted: Size) -> 
         if isinstance(parts, int) and parts < 2:
             break
         chunk = _chunk(emitter, loop, parts)
-        count = ceildiv(loop.attrs["extent"], chunk)
+        count = emitter.name(ceildiv(loop.attrs["extent"], chunk))
         chunks.append((loop, chunk, count))
         tasks *= count
     if tasks == 1:

@@ -4,7 +4,13 @@ import pytest
 
 from graphkiln.codegen.targets import jit_target
 from graphkiln.ir.graph import reductions, views
-from support.graphs import assert_each_runs_like_numpy, assert_runs_like_numpy, graph_of, tensor, whole_numbers
+from support.graphs import (
+    assert_each_runs_like_numpy,
+    assert_runs_like_numpy,
+    graph_of,
+    tensor,
+    whole_numbers,
+)
 
 # Caches so small that these sizes take many blocks along each axis.
 SMALL_CACHES = {"l1_bytes": 2048, "l2_bytes": 8192}
@@ -37,13 +43,17 @@ def test_static_sizes(name, dtype):
 
 @pytest.mark.parametrize("dtype", ["f4", "i1", "u2", "i8"])
 def test_one_body_serves_every_size(dtype):
-    module = graph_of(every_transposition, *(tensor(*x, dtype=dtype) for x in shapes("m", "k", "n")))
+    module = graph_of(
+        every_transposition, *(tensor(*x, dtype=dtype) for x in shapes("m", "k", "n"))
+    )
     cases = [*itertools.product([0, 1, 7, 33], repeat=3), (800, 70, 9), (5, 300, 200)]
     calls = [[whole_numbers(*x, dtype=dtype) for x in shapes(*sizes)] for sizes in cases]
     assert_each_runs_like_numpy(module, calls, machine("avx2", **SMALL_CACHES))
 
 
-@pytest.mark.parametrize("sizes", [(1, 1031, 517), (517, 1031, 1), (301, 1, 299), (1, 70_001, 1), (3, 0, 2)])
+@pytest.mark.parametrize(
+    "sizes", [(1, 1031, 517), (517, 1031, 1), (301, 1, 299), (1, 70_001, 1), (3, 0, 2)]
+)
 def test_thin_products(sizes):
     module = graph_of(every_transposition, *(tensor(*x) for x in shapes(*sizes)))
     assert_runs_like_numpy(module, *(whole_numbers(*x) for x in shapes(*sizes)))

@@ -53,7 +53,9 @@ def test_equal_ops_are_shared_and_unused_ones_dropped():
 @pytest.mark.parametrize("order", [1, -1])
 def test_algebra_changes_no_bit(kind, number, order):
     x = np.array([0.0, -0.0, 1e-45, 3e38, np.inf, -np.inf, np.nan, 0.1, -7], np.float32)
-    module = optimized(lambda b, x: b.emit(kind, *(x, b.constant(number, "f4"))[::order]), tensor(9))
+    module = optimized(
+        lambda b, x: b.emit(kind, *(x, b.constant(number, "f4"))[::order]), tensor(9)
+    )
     with np.errstate(all="ignore"):
         expected = getattr(np, kind.short_name)(*(x, np.float32(number))[::order])
     assert interpret(module, [x])[0].tobytes() == expected.tobytes()

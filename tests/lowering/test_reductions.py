@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from graphkiln.codegen.targets import jit_target
+from graphkiln.ir.graph import reductions
+from support.graphs import assert_each_runs_like_numpy, compiled, graph_of, tensor, whole_numbers
+
+
+def sums(b, x):
+    return [b.emit(reductions.reduce, x, combine="add", axes=axes) for axes in [(0, 1), (0,), (1,)]]
+
+
+@pytest.mark.parametrize("shape", [(3_000_001, 2), (20_011, 301), (3, 2_000_003)])
+def test_long_float32_sums_are_accurate(shape):
+    x = np.full(shape, 0.1, np.float32)
+    results = compiled(graph_of(sums, tensor(*shape)))(x)
+    for actual, axis in zip(results, [None, 0, 1], strict=True):
+        np.testing.assert_allclose(actual, x.sum(axis, np.float64), rtol=1e-6)
+
+
+@pytest.mark.parametrize("type_", [tensor(701, 1003), tensor("m", "n")], ids=["static", "symbolic"])
+def test_no_bit_depends_on_the_number_of_threads(type_):
+    def body(b, x, y):
+        return [*sums(b, x), b.emit(reductions.matmul, x, y)]
+
+    module = graph_of(body, type_, tensor(type_.shape[1], 77))
+    numbers = np.random.default_rng(0)
+    arrays = [numbers.standard_normal(shape, np.float32) for shape in [(701, 1003), (1003, 77)]]
+    results = {
+        b"".join(x.tobytes() for x in compiled(module, jit_target()._replace(threads=n))(*arrays))
+        for n in (1, 2, 5)
+    }
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("length", [300_001, "n"])
+def test_the_first_extreme_wins_across_lanes_and_tasks(length):
+    def body(b, x):
+        return [b.emit(kind, x, axis=0) for kind in (reductions.argmax, reductions.argmin)]
+
+    calls = []
+    for places in [
+        (),
+        (0, 9),
+        (299_999, 300_000),
+        (300_000,),
+        (40, 7, 200_003),
+        (150_001, 290_000),
+    ]:
+        for special in (np.nan, np.inf, -np.inf):
+            x = whole_numbers(300_001)
+            x[list(places)] = special
+            calls.append([x])
+    calls += [[np.full(300_001, value, np.float32)] for value in (np.inf, -np.inf, np.nan)]
+    assert_each_runs_like_numpy(graph_of(body, tensor(length)), calls)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u8"])
+def test_one_body_reduces_every_size(dtype):
+    def body(b, x):
+        extremes = [b.emit(reductions.reduce, x, combine="maximum", axes=(k,)) for k in (0, 1)]
+        return [*sums(b, x), *extremes]
+
+    shapes = [(0, 0), (0, 5), (5, 0), *((11, n) for n in range(1, 70)), (203, 2077), (40_000, 3)]
+    calls = [[whole_numbers(*shape, dtype=dtype)] for shape in shapes]
+    assert_each_runs_like_numpy(graph_of(body, tensor("m", "n", dtype=dtype)), calls)
