@@ -33,6 +33,7 @@ from graphkiln.ir.core import Value
 
 _MOST_CHOICES = 6
 _DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _POWERS = (operator.pow, operator.ipow, round)
 # These neither look at their arguments' types nor inside a list.
 _INDIFFERENT = (print, id, copy.copy)
@@ -76,7 +77,7 @@ def split(choice: Choice, use: Callable[[Any], Any], roots: Any = ()) -> Any:
         arms = partial(use_bound, option), partial(among, others)
         return branch(chosen, *arms, roots=[choice, roots], given=given)
 
-    return among(sorted(choice.possible().items(), key=lambda each: each[1] is choice.common))
+    return among(sorted(choice.possible().items(), key=lambda each: isinstance(each[1], Traced)))
 
 
 def narrowed(value: Any) -> Any:
@@ -149,16 +150,19 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply an operator. Beside a NumPy value, the type of a number seldom matters."""
     if len(operands) == 2 and function not in _POWERS:
         left, right = operands
-        operands = _beside(left, right), _beside(right, left)
+        compares = function in _COMPARISONS
+        operands = _beside(left, right, compares), _beside(right, left, compares)
     return distribute(function, operands, False)
 
 
-def _beside(value: Any, other: Any) -> Any:
+def _beside(value: Any, other: Any, compares: bool) -> Any:
     if type(value) is not Choice or value.common is None or not isinstance(other, NumPyValue):
         return value
+    if compares and value.common.dtype.kind in "iu" and other.dtype.kind in "iu":
+        return value.common
     expected = np.result_type(value.common.dtype, other.dtype)
-    weak = (option.__class__() for option in value.options if option is not value.common)
-    return value.common if all(np.result_type(x, other.dtype) == expected for x in weak) else value
+    each = (np.result_type(option.__class__(), other.dtype) for option in value.options)
+    return value.common if all(dtype == expected for dtype in each) else value
 
 
 def attribute(choice: Choice, name: str) -> Any:

@@ -28,7 +28,7 @@ from graphkiln.frontend.values import Term, Traced, TracedNumber, TracedScalar, 
 from graphkiln.frontend.values.convert import unwrapped
 from graphkiln.ir.core import Value
 from graphkiln.ir.sizes import Symbolic, symbols_of
-from graphkiln.ir.types import DType
+from graphkiln.ir.types import INT64, DType
 
 Symbols = frozenset[str] | set[str]
 
@@ -160,12 +160,10 @@ class Union(Form):
 
     def __init__(self, options: Sequence[Form]) -> None:
         self.options = options
-        self.common: Scalar | None = None
-        for option in options:
-            scalar = option.general if isinstance(option, Same) else option
-            others = (other for other in options if other is not option)
-            if isinstance(scalar, Scalar) and not scalar.weak and all(map(scalar.holds, others)):
-                self.common = scalar
+        scalars = [option.stackable() for option in options]
+        strong = [x for x in scalars if isinstance(x, Scalar) and not x.weak]
+        holders = (x for x in (*strong, Scalar(INT64, weak=False)) if all(map(x.holds, options)))
+        self.common = next(holders, None) if strong else None
 
     def stackable(self) -> Form:
         return Union([option.stackable() for option in self.options])
@@ -205,17 +203,23 @@ class Union(Form):
             options = [option.unpack(unpacker) for option in self.options]
         else:
             common = TracedScalar(unpacker.value())
-            options = [self._from_common(option, common) for option in self.options]
+            options = [_from_common(option, common) for option in self.options]
         if not isinstance(tag, Symbolic):
             return options[tag]
         active_trace().facts.assume(len(options) - 1 - tag)
         return Choice(tag, options, common)
 
-    def _from_common(self, option: Form, common: TracedScalar) -> Any:
-        if self.common and option.family == self.common.family:
-            return common
-        is_fixed = isinstance(option, Same) and not isinstance(option.value, Traced)
-        return option.value if is_fixed else TracedNumber(common.value)  # type: ignore[attr-defined]
+
+def _from_common(option: Form, common: TracedScalar) -> Any:
+    if isinstance(option, Same) and not isinstance(option.value, Traced):
+        return option.value
+    scalar = option.stackable()
+    assert isinstance(scalar, Scalar)
+    if scalar.weak:
+        return TracedNumber(common.value)
+    return (
+        common if scalar.dtype == common.dtype else TracedScalar(cast(common.value, scalar.dtype))
+    )
 
 
 def selected(tag: Term, values: dict[int, Value]) -> Value:
@@ -301,15 +305,11 @@ class Growing(Form):
 def _converted(old: Form, values: Sequence[Value], new: Form) -> list[Value]:
     """The columns of items of the form `old`, as those of the wider form `new`."""
     if isinstance(old, Record) and isinstance(new, Record):
-        result, start = [], 0
-        for key, part in old.parts.items():
-            stop = start + len(part.leaves())
-            result += _converted(part, values[start:stop], new.parts[key])
-            start = stop
-        return result
+        parts = zip(by_part(old, values), new.parts.values(), strict=True)
+        return [value for (part, own), wider in parts for value in _converted(part, own, wider)]
     families = [option.family for option in options_of(new)]
     if not isinstance(new, Union):
-        return list(values)
+        return [cast(value, leaf.dtype) for value, leaf in zip(values, new.leaves(), strict=True)]
     trace = active_trace()
     tags = {k: trace.size_value(families.index(x.family)) for k, x in enumerate(options_of(old))}
     by_family = {
@@ -318,7 +318,7 @@ def _converted(old: Form, values: Sequence[Value], new: Form) -> list[Value]:
     }
     result = [selected(Term(values[0]), tags) if len(tags) > 1 else tags[0]]
     if new.common:
-        return [*result, values[-1]]
+        return [*result, cast(values[-1], new.common.dtype)]
     for option in new.options:
         absent = [trace.constant(0, leaf.dtype) for leaf in option.leaves()]
         result += by_family.get(option.family, absent)
@@ -331,8 +331,16 @@ def by_option(form: Form, values: Sequence[Any]) -> list[tuple[Form, Sequence[An
         return [(form, values)]
     if form.common:
         return [(option, values[1:]) for option in form.options]
-    rest = iter(values[1:])
-    return [(option, [next(rest) for _ in option.leaves()]) for option in form.options]
+    return _dealt(form.options, values[1:])
+
+
+def by_part(form: Record, values: Sequence[Any]) -> list[tuple[Form, Sequence[Any]]]:
+    return _dealt(form.parts.values(), values)
+
+
+def _dealt(forms: Iterable[Form], values: Sequence[Any]) -> list[tuple[Form, Sequence[Any]]]:
+    rest = iter(values)
+    return [(form, [next(rest) for _ in form.leaves()]) for form in forms]
 
 
 class Describer:

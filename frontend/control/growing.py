@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,12 @@ from graphkiln.frontend.control.forms import (
     Union,
     UnjoinableError,
     by_option,
+    by_part,
     pack,
     selected,
 )
 from graphkiln.frontend.control.leaves import Elements, Form, Packer, Scalar, Unpacker
+from graphkiln.frontend.control.loop import both
 from graphkiln.frontend.control.snapshot import Copies
 from graphkiln.frontend.control.undecided import Choice, Run, is_growing, unknown_length
 from graphkiln.frontend.errors import TraceError
@@ -155,18 +157,31 @@ def with_array(items: list[Any], use: Callable[[Any], Any], *, may_be_empty: boo
     def filled() -> Any:
         widest = np.result_type(*dtypes)
         narrower = {dtype for dtype in dtypes if dtype != widest}
-        if not narrower or (isinstance(run.form, Record) and not _has_union(run.form)):
+        avoids = _avoids(run.form, values, widest)
+        if avoids is False or not _has_union(run.form):
             return as_dtype(widest)
-        if len(narrower) > 1 or not isinstance(run.form, Union):
+        if len(narrower) > 1 or avoids is True:
             raise unknown_length("made into an array, though the types of its items vary")
-        fits = {k: trace.constant(dtype != widest) for k, dtype in enumerate(dtypes)}
-        all_fit = Term(selected(Term(values[0]), fits)).reduce("bitwise_and").value
+        all_fit = Term(avoids).reduce("bitwise_and").value
         return branch(all_fit, partial(as_dtype, *narrower), partial(as_dtype, widest))
 
     like_empty = isinstance(run.form, Scalar | Union) and all(x == np.float64 for x in dtypes)
     if (like_empty and all(len(value.shape) == 1 for value in values)) or not may_be_empty:
         return filled()
     return branch(trace.at_most(1, run.length), filled, lambda: use([]))
+
+
+def _avoids(form: Form, values: Sequence[Value], dtype: DType) -> bool | Value:
+    """For each item, whether it has no number of `dtype`."""
+    if isinstance(form, Record):
+        return reduce(both, (_avoids(x, own, dtype) for x, own in by_part(form, values)), True)
+    if not isinstance(form, Union):
+        return dtype not in _dtypes(form)
+    each = [_avoids(option, own, dtype) for option, own in by_option(form, values)]
+    if all(x is True for x in each) or all(x is False for x in each):
+        return each[0]
+    flags = (x if isinstance(x, Value) else active_trace().constant(x) for x in each)
+    return selected(Term(values[0]), dict(enumerate(flags)))
 
 
 def _has_union(form: Form) -> bool:
@@ -187,8 +202,7 @@ def _dtypes(form: Form) -> list[DType]:
 
 def _stacked(form: Form, values: Sequence[Value], dtype: DType) -> Value:
     if isinstance(form, Record):
-        rest = iter(values)
-        parts = [_stacked(x, [next(rest) for _ in x.leaves()], dtype) for x in form.parts.values()]
+        parts = [_stacked(part, own, dtype) for part, own in by_part(form, values)]
         stack: TracedArray = ops().call(np.stack, ([*map(TracedArray.of, parts)], 1), {})
         return stack.read()
     if not isinstance(form, Union) or form.common:

@@ -23,10 +23,6 @@ __all__ = [
 ]
 
 
-def undecided() -> bool:
-    return True
-
-
 def guard_call(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
     """`routed`, the trace's version of `function`, made to take choices and growing lists."""
     return partial(guarded_call, function, routed)

@@ -15,6 +15,7 @@ import numpy as np
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
+    DTYPES,
     Storage,
     Traced,
     TracedArray,
@@ -27,9 +28,9 @@ from graphkiln.frontend.values import (
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import sources
 from graphkiln.ir.sizes import Size, symbols_of
-from graphkiln.ir.types import BOOL, DTYPE_NAMES, FLOAT64, INT64, DType, TensorType
+from graphkiln.ir.types import BOOL, FLOAT64, INT64, DType, TensorType
 
-_PYTHON_DTYPES = {bool: BOOL, int: INT64, float: FLOAT64}
+_PYTHON_DTYPES = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(complex)}
 
 _WRITE_REFUSED = (
     "this writes to an array that may be read-only or a copy, depending on the path taken through "
@@ -151,8 +152,9 @@ def is_constant(value: Any) -> bool:
 
 
 def constant_key(value: Any) -> Hashable:
-    if type(value) is float or issubclass(type(value), np.floating):
-        return type(value), float(value).hex()
+    if issubclass(type(value), float | complex | np.inexact):
+        # This tells the two zeros apart, and makes a NaN equal to itself.
+        return type(value), np.asarray(value).tobytes()
     by_value = is_constant(value) or issubclass(type(value), np.generic)
     return (type(value), value) if by_value else id(value)
 
@@ -208,12 +210,17 @@ class Scalar(Form):
         return (TracedNumber if self.weak else TracedScalar)(unpacker.value())
 
     def holds(self, form: Form) -> bool:
-        """Whether it has an exact value for each Python number of `form`."""
-        if not isinstance(form, Same) or isinstance(form.value, Traced):
-            general = form.general if isinstance(form, Same) else form
-            return general == Scalar(self.dtype, weak=True)
+        """Whether it has an exact value for each number of `form`, at no cost in conversions."""
+        if not isinstance(form, Same) or isinstance(form.value, Traced | np.generic):
+            other = form.stackable()
+            if not isinstance(other, Scalar):
+                return False
+            widens = self.dtype == INT64 and other.dtype.kind in "iu" and other.dtype.itemsize < 8
+            return widens or other.dtype == self.dtype
         number = form.value
         if type(number) not in _PYTHON_DTYPES or (type(number) is bool) != (self.dtype == BOOL):
+            return False
+        if type(number) is complex:
             return False
         if self.dtype.kind in "iu":
             return (
@@ -314,7 +321,7 @@ class Window(Form):
 
 def _outline(view: View) -> Hashable:
     """All of a view but its starts and sizes, which unlike its steps are never negative."""
-    return tuple((link.source, tuple(axis.moves for axis in link.axes)) for link in view.links)
+    return view.part, *((x.source, *(axis.moves for axis in x.axes)) for x in view.links)
 
 
 def general_form(value: Any, inner: frozenset[str] | set[str]) -> Form | None:
@@ -333,9 +340,9 @@ def general_form(value: Any, inner: frozenset[str] | set[str]) -> Form | None:
         held = unwrap(value)
         shape = held.type.shape if isinstance(held, Traced) else held.shape
         return Elements(Leaf(outer(shape), held.dtype), is_tensor=True)
-    if cls is np.ndarray and value.dtype in DTYPE_NAMES:
+    if cls is np.ndarray and value.dtype in DTYPES:
         return Elements(Leaf(value.shape, value.dtype), writeable=False, c_order=False)
-    if issubclass(cls, np.generic) and value.dtype in DTYPE_NAMES:
+    if issubclass(cls, np.generic) and value.dtype in DTYPES:
         return Scalar(value.dtype, weak=False)
     if cls is not TracedArray:
         return None

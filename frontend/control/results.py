@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from graphkiln.frontend.control import aliases, columns, growing
 from graphkiln.frontend.control.context import UNBOUND, current_context
 from graphkiln.frontend.control.dispatch import split
-from graphkiln.frontend.control.forms import Record, Union, by_option
+from graphkiln.frontend.control.forms import Record, Union, by_option, by_part
 from graphkiln.frontend.control.leaves import Elements, Form, Same, Scalar, is_constant
 from graphkiln.frontend.control.undecided import Choice, is_growing, unknown_length
 from graphkiln.frontend.structure import assemble, children
@@ -89,7 +90,8 @@ def _list(make: Callable[[Sequence[Any]], Any], length: int, *stored: Any) -> li
 def _maker(form: Form) -> Callable[[Sequence[Any]], Any]:
     """The function that makes an item of a growing list from its real leaves."""
     if isinstance(form, Scalar):
-        return (lambda leaves: leaves[0].item()) if form.weak else lambda leaves: leaves[0]
+        convert = operator.methodcaller("item") if form.weak else form.dtype.type
+        return lambda leaves: convert(leaves[0])
     if isinstance(form, Elements):
         finish = wrap if form.is_tensor else lambda array: array
         return lambda leaves: finish(np.array(leaves[0]))
@@ -101,8 +103,8 @@ def _maker(form: Form) -> Callable[[Sequence[Any]], Any]:
         return lambda leaves: _made(*options[leaves[0]], leaves)
     if not isinstance(form, Record):
         raise unknown_length("returned, though it holds more than numbers and arrays")
-    rest: Iterator[int] = iter(positions)
-    parts = {key: (_maker(x), [next(rest) for _ in x.leaves()]) for key, x in form.parts.items()}
+    makers = [(_maker(part), own) for part, own in by_part(form, positions)]
+    parts = dict(zip(form.parts, makers, strict=True))
     cls = form.cls
     return lambda leaves: assemble(cls, {key: _made(*part, leaves) for key, part in parts.items()})
 

@@ -7,16 +7,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.dispatch import (
     distribute,
     is_undecided,
     replaced,
+    split,
     with_lists_settled,
 )
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.values import Traced, TracedArray
+from graphkiln.frontend.values.base import ops
 from graphkiln.frontend.values.convert import unwrapped
+from graphkiln.ir.types import DType
 
 
 class Subscripts:
@@ -87,4 +92,13 @@ def _as_stored(value: Any, array: TracedArray) -> Any:
     """The common scalar of a choice, if `array` takes that as it would take each option."""
     if type(value) is not Choice or value.common is None:
         return value
-    return value.common if array.dtype.kind in "fb" or array.dtype == value.common.dtype else value
+    if array.dtype.kind in "fcb" or array.dtype == value.common.dtype:
+        return value.common
+    # Converting each option first leaves one store, outside any branch.
+    return split(value, partial(_as_element, array.dtype))
+
+
+def _as_element(dtype: DType, number: Any) -> Any:
+    holder = ops().call(np.empty, ((), dtype), {})
+    holder[()] = number
+    return holder[()]

@@ -1,0 +1,353 @@
+"""Loops: what they compute, and that long ones stay loops."""
+
+# ruff: noqa: B007, B905, C416
+
+import itertools
+
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from support.compare import assert_same
+from support.flow import agrees, graph_text, refused
+
+UP, DOWN = np.array([1.0, 2.0, 3.0]), np.array([-1.0, -5.0, 2.0])
+LONG = np.sin(np.arange(20.0))
+COUNTS = np.int64(0), np.int64(1), np.int64(7)
+
+
+@agrees(
+    *[tuple(map(np.int64, b)) for b in ((0, 9, 2), (9, 0, -3), (5, 5, 1), (3, -4, 1), (0, 3, 0))]
+)
+def test_range_with_traced_bounds(start, stop, step):
+    total = 0
+    for i in range(start, stop, step):
+        total = total * 3 + i
+    return total
+
+
+@agrees(*COUNTS)
+def test_reversed_enumerate_and_zip(n):
+    total = 0.0
+    for k, (i, v) in enumerate(zip(reversed(range(n)), LONG), start=2):
+        total += k * i * v
+    return total
+
+
+@agrees((LONG, LONG), (LONG, LONG[1:]))
+def test_strict_zip(a, b):
+    return sum(x * y for x, y in zip(a, b, strict=True))
+
+
+@agrees(*COUNTS)
+def test_tensor_range(n):
+    total = gk.constant(0)
+    for i in gk.range(n):
+        total += gk.cast(i, gk.int32)
+    return total
+
+
+@agrees(LONG, np.abs(LONG), UP, DOWN)
+def test_for_else(x):
+    for i, value in enumerate(x):
+        if value < 0:
+            break
+    else:
+        i = -1
+    return i
+
+
+@agrees(*COUNTS, np.int64(100))
+def test_while_else_and_continue(n):
+    k = total = 0
+    while k < n:
+        k += 1
+        if k % 2:
+            continue
+        if k > 20:
+            break
+        total += k
+    else:
+        total = -total
+    return total
+
+
+@agrees(LONG, LONG + 5)
+def test_return_from_two_loops(x):
+    for i in range(len(x)):
+        for j in range(i):
+            if x[i] + x[j] < -1.5:
+                return i, j, x[j:i] * 2
+    return None
+
+
+@agrees(LONG, LONG + 5)
+def test_else_of_an_inner_loop_continues_the_outer(x):
+    for i in range(10):
+        for j in range(10):
+            if x[i + j] < -0.99:
+                break
+        else:
+            continue
+        break
+    return i, j
+
+
+@agrees(UP, DOWN * 100)
+def test_break_from_a_loop_over_python_objects(x):
+    for name, layer in {"a": np.sin, "b": np.exp, "c": np.cos}.items():
+        if np.abs(x).max() > 2.5:
+            x = layer(x)
+        else:
+            break
+    return name, x
+
+
+@agrees(np.float64(1e6), np.float64(0.5))
+def test_endless_count_and_product(x):
+    for n in itertools.count(1):
+        x /= 2
+        if x < 1:
+            break
+    total = 0
+    for i, j in itertools.product(range(n), range(5)):
+        total += i * j
+    return n, total
+
+
+@agrees(*COUNTS)
+def test_zero_becomes_an_array_only_if_the_loop_runs(n):
+    total = 0
+    for i in range(n):
+        total += UP * i
+    return total
+
+
+@agrees(*COUNTS)
+def test_dtype_widens_pass_by_pass(n):
+    a, b, c = np.int8(1), np.int16(1), np.float32(1)
+    for _ in range(n):
+        a, b = a + b, b + c
+    return a, b
+
+
+@agrees(*COUNTS)
+def test_array_grows(n):
+    x = np.zeros(0)
+    for i in range(n):
+        x = np.concatenate([x, [i, x.sum()]])
+    return x
+
+
+@agrees(np.int64(5), np.int64(62))
+def test_python_int_is_exact_up_to_64_bits(n):
+    power = 1
+    for _ in range(n):
+        power *= 2
+    return power
+
+
+def test_python_int_never_wraps():
+    def double(n):
+        power = 1
+        for _ in range(n):
+            power *= 2
+        return power
+
+    with pytest.raises(OverflowError):
+        gk.function(double)(np.int64(70))
+
+
+@agrees(UP)
+def test_plain_loop_leaves_python_values(x):
+    size, big = 1, 1
+    while size < 100:
+        size *= 2
+    for i in range(1, 30):
+        big *= i
+    return [x] * (size // 64), big, f"{size}"
+
+
+@agrees(UP)
+def test_loop_that_needs_its_index_is_unrolled(x):
+    layers = {f"w{i}": np.sin if i % 2 else np.cos for i in range(12)}
+    names = []
+    for i in range(12):
+        names.append(i)
+        x = layers[f"w{i}"](x)
+    k = 0
+    while k < 20:
+        x = [np.sin, np.cos][k % 2](x)
+        k += 1
+    return x, names
+
+
+@agrees(*COUNTS)
+def test_body_that_always_raises(n):
+    for i in range(n):
+        raise KeyError(i)
+    return n
+
+
+@agrees(*COUNTS)
+def test_abandoned_attempts_leave_no_trace(n):
+    state, seen = {"x": 0}, [0, 0]
+    for i in range(n):
+        state["x"] += 0.5
+        seen[0], seen[1] = seen[1], seen[0] + 1
+    return state, seen
+
+
+@agrees(*COUNTS, np.int64(40))
+def test_list_grows_and_is_read_in_every_way(n):
+    items = [1.5]
+    for i in range(n):
+        items.append(items[-1] + items[i // 2])
+    doubled = [2 * v for v in items if v > 2]
+    return items, len(doubled), sum(items), max(items), np.mean(items), items[1:], bool(doubled)
+
+
+@agrees(*COUNTS)
+def test_list_of_arrays_is_joined(n):
+    rows = []
+    for i in range(n):
+        rows.append(UP * i)
+    return np.array(rows), np.stack(rows, axis=1), np.concatenate(rows), np.vstack(rows), rows
+
+
+@agrees(*COUNTS)
+def test_list_is_filled_through_a_helper(n):
+    def fill(target):
+        for i in range(n):
+            target.append({"i": i, "half": i / 2 if i % 2 else None})
+
+    records = []
+    fill(records)
+    return records, records == []
+
+
+@agrees(*COUNTS)
+def test_list_as_a_queue(n):
+    queue, order = [n], []
+    while queue:
+        k = queue.pop(0)
+        order.append(k)
+        if k > 1:
+            queue += [k // 2, k // 3]
+    return order, 2 in order
+
+
+@agrees(*COUNTS)
+def test_errors_of_an_empty_list(n):
+    items = [i for i in range(n)]
+    return items[0], items.pop(), min(items)
+
+
+@agrees(LONG)
+def test_list_of_known_length_can_be_unpacked(x):
+    sums = []
+    for i in range(10):
+        sums.append(x[i] + x[i + 1])
+    first, *middle, last = sums
+    return first, last, middle[2], np.array(sums).shape
+
+
+@agrees(LONG, np.abs(LONG))
+def test_any_and_all_stop_early(x):
+    return any(x[i] < 0 for i in range(100) if i < 20), all(
+        x[i] >= 0 for i in range(25) if x[3] < 2
+    )
+
+
+@agrees(LONG)
+def test_extremes_with_keys(x):
+    return max(range(len(x)), key=lambda i: x[i]), min((v for v in x if v > 2), default=None)
+
+
+def test_loop_over_an_unknown_length_is_traced_once():
+    def total(x):
+        result = 0.0
+        for row in x:
+            result += row.sum()
+        return result
+
+    concrete = gk.function(total).get_concrete_function(gk.TensorSpec([None, 2], np.float64))
+    for rows in (0, 3):
+        assert_same(concrete(np.ones((rows, 2))), total(np.ones((rows, 2))))
+
+
+def test_graph_does_not_grow_with_the_count():
+    def iterate(x, n):
+        for i in range(n):
+            k = 0
+            while k < n:
+                x = x + np.sin(x) * i
+                k += 1
+        return x
+
+    short, long = (graph_text(iterate, UP, n) for n in (20, 20000))
+    assert short.count("\n") == long.count("\n") and long.count("graph.while") == 2
+
+
+def test_nested_loops_are_not_traced_exponentially_often(capsys):
+    def nest(x, depth):
+        total = 0
+        for i in range(12):
+            if depth:
+                total += inner(x, depth - 1)
+            else:
+                print("traced")
+                total += x[i]
+        return total
+
+    inner = nest
+    graph_text(nest, LONG, 6)
+    assert capsys.readouterr().out.count("traced") < 2**6
+
+
+def test_indices_of_counted_loops_need_no_checks():
+    def sweep(a):
+        for i in range(1, a.shape[0]):
+            for j in range(a.shape[1] - 1, i, -1):
+                a[i, j] += a[i - 1, j] + a[i, j - 1]
+
+    assert "graph.check" not in graph_text(sweep, gk.TensorSpec([None, None], np.float64))
+
+
+@refused("as a Python int", UP, np.int64(2))
+def test_python_index_in_a_loop_of_unknown_length_is_refused(x, n):
+    for i in range(n):
+        x = [np.sin, np.cos][i](x)  # refused
+    return x
+
+
+@refused("different shapes", np.int64(3))
+def test_ragged_list_is_refused(n):
+    rows = []
+    for i in range(n):  # refused
+        rows.append(np.zeros(i))
+    return rows
+
+
+@refused("one by one", np.int64(3))
+def test_unpacking_a_list_of_unknown_length_is_refused(n):
+    items = [i for i in range(n)]
+    a, b, c = items  # refused
+    return a
+
+
+@refused("while a loop runs over it", np.int64(3))
+def test_list_that_grows_under_its_own_loop_is_refused(n):
+    items = [n]
+    for item in items:  # refused
+        if item > 0:
+            items.append(item - 1)
+    return items
+
+
+@refused("ends early", UP)
+def test_traced_break_from_a_generator_is_refused(x):
+    for k in (k for k in range(5)):  # refused
+        if x[0] < k:
+            break
+    return k
