@@ -20,9 +20,10 @@ def accumulator(b: LoopBuilder, op: Op) -> Accumulator:
 
 
 class Accumulator:
-    """Combines elements with an elementwise op."""
+    """Combines elements with an elementwise op. The state has a total for each of `rows`."""
 
-    def __init__(self, b: LoopBuilder, op: Op, combine: str) -> None:
+    def __init__(self, b: LoopBuilder, op: Op, combine: str, rows: int = 1) -> None:
+        self.rows = rows
         (self.element,) = op.regions[0].yielded
         self.builder = b
         self.combine = ELEMENTWISE[combine].lower
@@ -36,7 +37,7 @@ class Accumulator:
         self.factors = source.operands if source and is_product else None
 
     def start(self, lanes: int) -> State:
-        return [self.identity.spread(lanes)]
+        return [self.identity.spread(lanes)] * self.rows
 
     def take(self, state: State, inputs: Sequence[Num], position: Num, fresh: Num | None) -> State:
         """Take in an element, or the product of two factors. Only the `fresh` lanes count."""
@@ -48,7 +49,7 @@ class Accumulator:
         return [taken if fresh is None else fresh.where(taken, total)]
 
     def merge(self, first: State, second: State) -> State:
-        return [self.combine(first[0], second[0])]
+        return [self.combine(x, y) for x, y in zip(first, second, strict=True)]
 
     def widen(self, state: State) -> State:
         """The state in which blocks are merged."""

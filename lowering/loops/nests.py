@@ -6,6 +6,7 @@ Inside a vectorised loop a value is a vector if it depends on the loop's index, 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from typing import NamedTuple
 
 from graphkiln.ir import kernel
@@ -148,6 +149,9 @@ class NestEmitter:
         if (vectors := self.vectors.get(op)) is None:
             self._repeat(op, self._span(op), 1, lambda at, _: body(at, outer))
             return
+        if vectors.lanes == 1:
+            self._repeat(op, self._span(op), vectors.width, lambda at, _: self._rows(op, at))
+            return
         count, wide = vectors.lanes, Lanes(index, vectors.width)
         if (
             isinstance(extent, int)
@@ -167,21 +171,45 @@ class NestEmitter:
             for at in range(int(start.known), extent, count):
                 body(self.b.index(at), Lanes(index, min(count, extent - at)))
 
-    def reduce(self, op: Op, total: Accumulator, outer: Lanes) -> State:
+    def _rows(self, op: Op, first: Num) -> State:
+        """Run several passes of `op` side by side, through the one reduction in its body."""
+        body, last = op.regions[0].ops, self.size(op.attrs["extent"] - 1)
+        (reduction,) = (inner for inner in body if inner.regions)
+        rows = [copy(self) for _ in range(self.vectors[op].interleave)]
+        for number, row in enumerate(rows):
+            row.values = dict(self.values)
+            row.symbols = {**self.symbols, op.attrs["index"]: (first + number).min(last)}
+            row.run(body[: body.index(reduction)])
+        totals = Accumulator(self.b, reduction, reduction.attrs["combine"], len(rows))
+        for row, total in zip(rows, self.reduce(reduction, totals, SCALAR, rows), strict=True):
+            row.define(reduction.result, total)
+            row.run(body[body.index(reduction) + 1 :])
+        return ()
+
+    def _take(
+        self, op: Op, total: Accumulator, at: Num, lanes: Lanes, state: State, fresh: Num | None
+    ) -> State:
+        index, body = op.attrs["index"], op.regions[0].ops
+        self.symbols[index] = at
+        self.run((x for x in body if not total.factors or x.results != (total.element,)), lanes)
+        inputs = [self.values[x] for x in total.factors or (total.element,)]
+        if isinstance(total, Position):
+            at = at.convert(total.position_type)
+            if lanes.loop == index:
+                at += self.b.lane_numbers(lanes.width).convert(total.position_type)
+        return total.take(state, inputs, at, fresh)
+
+    def reduce(
+        self, op: Op, total: Accumulator, outer: Lanes, rows: Sequence[NestEmitter] = ()
+    ) -> State:
         """The state of `total` after the span of `op`, with a lane for each of `outer`."""
-        index, block = op.attrs["index"], op.regions[0]
+        index = op.attrs["index"]
 
         def take(at: Num, lanes: Lanes, state: State, fresh: Num | None = None) -> State:
-            self.symbols[index] = at
-            self.run(
-                (x for x in block.ops if not total.factors or x.results != (total.element,)), lanes
-            )
-            inputs = [self.values[x] for x in total.factors or (total.element,)]
-            if isinstance(total, Position):
-                at = at.convert(total.position_type)
-                if lanes.loop == index:
-                    at += self.b.lane_numbers(lanes.width).convert(total.position_type)
-            return total.take(state, inputs, at, fresh)
+            if not rows:
+                return self._take(op, total, at, lanes, state, fresh)
+            pairs = zip(rows, state, strict=True)
+            return [row._take(op, total, at, lanes, [part], fresh)[0] for row, part in pairs]
 
         if op not in self.vectors:
             return self._in_blocks(op, total, self._span(op), 1, outer, take)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Op, Value
 from graphkiln.ir.graph import sources
-from graphkiln.ir.graph.elementwise import Elementwise
+from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
 from graphkiln.ir.sizes import coefficient, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BOOL
@@ -19,6 +19,7 @@ _GUESSED_EXTENT = 200
 _COST_OF_FOLDING_LANES = 8
 # Above this a body has enough independent work to hide the latency of its one accumulator.
 _CHEAP_BODY = 12
+_ROWS_AT_ONCE = 4
 
 
 class Vectors(NamedTuple):
@@ -72,6 +73,7 @@ def _best(loop: Op, target: Target) -> tuple[float, dict[Op, Vectors]]:
         plan |= inner
     if loop.attrs.get("ordered") or extent < 2 or not _can_vectorize(loop):
         return extent * pass_cost, plan
+    plan |= _rows_at_once(loop, plan)
     lanes = min(native_lanes(body, target), extent)
     body_cost = _vector_cost(body, loop.attrs["index"], lanes, set())
     cost = -(-extent // lanes) * (body_cost + 1)
@@ -80,6 +82,21 @@ def _best(loop: Op, target: Target) -> tuple[float, dict[Op, Vectors]]:
     if lanes == 1 or cost >= extent * pass_cost:
         return extent * pass_cost, plan
     return cost, {loop: Vectors(lanes, _interleave(loop, lanes), not _is_in_place(loop))}
+
+
+def _rows_at_once(loop: Op, plan: dict[Op, Vectors]) -> dict[Op, Vectors]:
+    """Long reductions of several rows run side by side: one stream cannot fill the memory bus."""
+    nested = [op for op in loop.regions[0].walk() if op.regions]
+    if loop.kind is not kernel.for_ or len(nested) != 1 or nested[0] not in plan:
+        return {}
+    (reduction,), cost = nested, sum(map(_scalar_cost, loop.walk()))
+    is_large = _extent(loop) >= 4 * _ROWS_AT_ONCE and _extent(reduction) >= _GUESSED_EXTENT
+    if reduction.attrs.get("combine") not in ELEMENTWISE or not is_large or cost > _CHEAP_BODY:
+        return {}
+    if _is_in_place(loop):
+        return {}
+    inner = plan[reduction]._replace(interleave=min(2, plan[reduction].interleave))
+    return {loop: Vectors(1, _ROWS_AT_ONCE, may_overlap=True), reduction: inner}
 
 
 def _can_vectorize(loop: Op) -> bool:
