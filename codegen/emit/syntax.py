@@ -31,7 +31,7 @@ def llvm_type(type_: RegisterType | MemRefType) -> str:
 
 
 def element_bytes(memory: MemRefType) -> int:
-    return 8 if isinstance(memory.element, MemRefType) else max(memory.element.bits // 8, 1)
+    return max(memory.element.bits // 8, 1)
 
 
 def literal(number: Number) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op, Value
 from graphkiln.ir.graph import control
-from graphkiln.ir.sizes import Size, evaluate, is_nonnegative, round_up, symbols_of
+from graphkiln.ir.sizes import Size, evaluate, is_nonnegative, maximum, round_up, symbols_of
 from graphkiln.lowering.work import is_tiny_buffer
 
 ALIGNMENT = 64
@@ -63,7 +63,8 @@ def plan_memory(body: Block, entry_sizes: Iterable[str], scratch: Mapping[Op, Si
     offsets, end = _pack(static)
     for size, needs in _share(symbolic):
         offsets.update((need.user, end) for need in needs)
-        end += size
+        # A size may be negative on a path that never allocates it.
+        end += maximum(size, 0)
     slots = {
         need.user: slot
         for slot, (_, needs) in enumerate(_share(need._replace(bytes=0) for need in heap))
