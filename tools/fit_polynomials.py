@@ -80,7 +80,13 @@ FITS = [
         lambda x: x * x / mp.expm1(x),
         both(5, 11, -HALF_LN2, HALF_LN2),
     ),
-    odd_fit("tanh", mp.tanh, 3, 6, HALF_LN2 / 2),
+    Fit(
+        "COTH",
+        "x / tanh(x) = 1 + x^2 P(x^2)",
+        lambda z: (mp.sqrt(z) * mp.coth(mp.sqrt(z)) - 1) / z,
+        lambda z: z,
+        both(2, 5, 0, (HALF_LN2 / 2) ** 2),
+    ),
     Fit(
         "LOG",
         "log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2)",

@@ -95,12 +95,12 @@ def power_of_two(biased: Num) -> Num:
     return from_bits(biased << format_of(biased).fraction_bits)
 
 
-def polynomial(x: Num, coefficients: Sequence[float]) -> Num:
+def polynomial(x: Num, coefficients: Sequence[Operand]) -> Num:
     """A long one takes its terms in pairs, which halves its latency."""
     if len(coefficients) < 7:
         return horner(x, coefficients)
     pairs = [horner(x, coefficients[i : i + 2]) for i in range(0, len(coefficients), 2)]
-    return horner(x * x, pairs)
+    return polynomial(x * x, pairs)
 
 
 def horner(x: Num, coefficients: Sequence[Operand]) -> Num:

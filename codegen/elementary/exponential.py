@@ -11,7 +11,6 @@ from graphkiln.codegen.elementary.arithmetic import (
     from_bits,
     horner,
     nearest_integer,
-    odd_series,
     polynomial,
     power_of_two,
     row,
@@ -82,15 +81,17 @@ def expm1(x: Num) -> Num:
 
 
 def tanh(x: Num) -> Num:
-    """With |x| = n log(2) / 2 + r, the addition theorem needs only 2^n and a short tanh(r)."""
+    """With |x| = n log(2) / 2 + r, the addition theorem needs only 2^n and a short r / tanh(r)."""
     fraction_bits, bias = format_of(x)
     magnitude = at_most(abs(x), (fraction_bits + 5) * LN2 / 2)
     n, exponent = nearest_integer(magnitude, 2 / LN2, bias - 1)
     # One part of log(2) is enough, since tanh flattens faster than n grows.
-    small = odd_series(n.multiply_add(-LN2 / 2, magnitude), coefficients.TANH)
-    half_power = power_of_two(exponent)
-    numerator = small.multiply_add(half_power + 0.5, half_power - 0.5)
-    return with_sign_of(numerator / (numerator + (1 - small)), x)
+    r, half_power = n.multiply_add(-LN2 / 2, magnitude), power_of_two(exponent)
+    square, below, above = r * r, half_power - 0.5, half_power + 0.5
+    series = polynomial(square, row(coefficients.COTH, x))
+    numerator = (below * square).multiply_add(series, r.multiply_add(above, below))
+    # The denominator is the numerator plus something positive, so the ratio cannot exceed one.
+    return with_sign_of(numerator / (numerator + square.multiply_add(series, 1 - r)), x)
 
 
 def _hyperbolic(x: Num, sign: int) -> Num:
