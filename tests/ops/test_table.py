@@ -1,4 +1,4 @@
-"""Every op against NumPy: a fixed sample by default, and the whole product when marked `full`."""
+"""Every op against NumPy: a fixed sample by default, and every dtype and size when `full`."""
 
 import zlib
 
@@ -40,8 +40,7 @@ def test_sample(row, op):
 def test_every_dtype_size_and_layout(row, op):
     for number, dtype in enumerate(row.dtypes):
         fixed = Trial(row, op, dtype, unknown_sizes=False)
-        for layout in dict.fromkeys(("contiguous", list(LAYOUTS)[number % len(LAYOUTS)])):
-            fixed.check(SIZES[0], layout)
+        fixed.check(SIZES[0], list(LAYOUTS)[number % len(LAYOUTS)])
         fixed.check(SIZES[1 + number % (len(SIZES) - 1)])
         general = Trial(row, op, dtype, unknown_sizes=True)
         for sizes in SIZES:

@@ -86,7 +86,7 @@ ROWS = [
     row(np.common_type, MATRIX, lambda f, x: np.dtype(f(x)).name),
     row(np.can_cast, MATRIX, lambda f, x: f(x, "f4")),
     row([".itemsize", ".nbytes", ".device"], MATRIX),
-    row(".strides", [special(3, 2)], lambda f, x: (f(x), f(x.copy().T[::2]))),
+    row(".strides", [special(3, 4)], lambda f, x: (f(x), f(x.copy().T[::2]))),
     row(
         ".flat",
         [special(3, "m"), between(-3, 3)],
