@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,7 +43,16 @@ def in_numpy(*names: str) -> list[Any]:
     return [getattr(np, name) for name in names if hasattr(np, name)]
 
 
+@cache
+def _load_routines() -> None:
+    """They are half of the op set, and the first call of most programs need not wait for them."""
+    import_module("graphkiln.frontend.numpy_ops.routines")
+
+
 def public_name(function: Any) -> str:
+    for maker in ("mgrid", "r_"):
+        if function is type(getattr(np, maker)).__getitem__:
+            return f"np.{maker}[]"
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"np.{owner.__name__}.{function.__name__}"
@@ -56,9 +67,17 @@ def public_name(function: Any) -> str:
 
 def covered() -> list[str]:
     """The names of all that can be traced. A method is ".name()", and an attribute ".name"."""
+    _load_routines()
     functions = [public_name(function) for function in FUNCTIONS if not isinstance(function, str)]
     methods = [f".{name.removeprefix('number.')}()" for name in METHODS]
     return sorted({*functions, *methods, *(f".{name}" for name in PROPERTIES)})
+
+
+def _may_be_routine(function: Any) -> bool:
+    if type(function) is BuiltinFunctionType and isinstance(function.__self__, np.ufunc):
+        return True
+    is_function = type(function) in (FunctionType, BuiltinFunctionType, type(np.sort))
+    return is_function and str(function.__module__).startswith("numpy")
 
 
 def _lookup(function: Any) -> Callable[..., Any] | None:
@@ -69,6 +88,9 @@ def _lookup(function: Any) -> Callable[..., Any] | None:
     if found is None and isinstance(function, np.ufunc):
         # SciPy's ufuncs are known by name, which spares importing it.
         return FUNCTIONS.get(f"scipy.special.{function.__name__}")
+    if found is None and _may_be_routine(function):
+        _load_routines()
+        return FUNCTIONS.get(function)
     return found
 
 
@@ -186,6 +208,9 @@ def attribute(value: Traced, name: str) -> Any:
     real = getattr(value.__class__, name)
     if not callable(real):
         raise unsupported(f"the attribute .{name} of a traced {value.describe()}")
-    ours = METHODS.get(f"number.{name}" if isinstance(value, TracedNumber) else name)
+    key = f"number.{name}" if isinstance(value, TracedNumber) else name
+    if key not in METHODS:
+        _load_routines()
+    ours = METHODS.get(key)
     run = partial(_attempt, ours) if ours else call_unsupported
     return lambda *args, **kwargs: run(real, (value, *args), kwargs)

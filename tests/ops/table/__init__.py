@@ -3,7 +3,10 @@
 from ops.table import (
     complex_numbers,
     creation,
+    editing,
     elementwise,
+    numerics,
+    ordering,
     python,
     reductions,
     selection,
@@ -22,6 +25,9 @@ ROWS = [
         python,
         complex_numbers,
         ufunc_methods,
+        ordering,
+        editing,
+        numerics,
     )
     for row in part.ROWS
 ]

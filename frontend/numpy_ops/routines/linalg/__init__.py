@@ -1,0 +1,3 @@
+"""`np.linalg`."""
+
+from graphkiln.frontend.numpy_ops.routines.linalg import functions, norms  # noqa: F401
