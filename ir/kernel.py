@@ -32,8 +32,15 @@ def _check_access(op: Op, element: Value, buffer: Value, *offset: Value) -> None
 def _check_loop(op: Op, yields: int) -> None:
     _check_sizes(op, "extent")
     body = op.regions[0]
-    require(op.attrs["index"].isidentifier() and not op.operands, "a loop takes an index's name")
+    require(op.attrs["index"].isidentifier(), "a loop takes an index's name")
     require(body.ops[-1].kind is yield_ and len(body.yielded) == yields, "wrong values yielded")
+
+
+def _verify_for(op: Op) -> None:
+    _check_loop(op, len(op.operands))
+    body = op.regions[0]
+    carried = {tuple(x.type for x in xs) for xs in (op.operands, body.arguments, body.yielded)}
+    require(len(carried) == 1 and (op.attrs["ordered"] or not op.operands), "bad carried values")
 
 
 def _verify_reduce(op: Op) -> None:
@@ -93,8 +100,9 @@ swap = OpKind("kernel.swap", _verify_swap, effect=True)
 load = OpKind("kernel.load", lambda op: _check_access(op, op.result, *op.operands), effect=True)
 store = OpKind("kernel.store", lambda op: _check_access(op, *op.operands), effect=True)
 
-# Runs its body for each `index` below `extent`: in any order, unless it is `ordered`.
-for_ = OpKind("kernel.for", lambda op: _check_loop(op, 0), regions=1)
+# Runs its body for each `index` below `extent`: in any order, unless it is `ordered`. An ordered
+# one may carry scalars from pass to pass, and then takes the first ones.
+for_ = OpKind("kernel.for", _verify_for, regions=1)
 
 # Combines what its body yields for each `index` below `extent`. `combine` is as in `graph.reduce`,
 # or is "argmax" or "argmin".

@@ -102,7 +102,7 @@ class Nest:
         self._add(len(self._levels) - 1, kernel.store, operands, at=address.at)
 
     def for_each(
-        self, shape: Shape, body: Callable[[Shape], None], ordered: Sequence[int] = ()
+        self, shape: Shape, body: Callable[[Shape], object], ordered: Sequence[int] = ()
     ) -> None:
         """Run `body(index)` through `shape`, in order along the axes in `ordered`."""
         loops, index = loops_over(shape, self.names)
@@ -111,6 +111,15 @@ class Nest:
         body(index)
         for loop in reversed(loops):
             self._close(loop, kernel.for_, (), (), ordered=loop.name in in_order)
+
+    def carry(self, extent: Size, first: Value, body: Callable[[Size, Value], Value]) -> None:
+        """Run `body(index, carried)` in order. It gives the value for the next pass."""
+        loop = Loop(next(self.names), extent)
+        self._levels.append(level := _Level(loop))
+        level.block.arguments.append(carried := Value(first.type))
+        self._depths[carried] = len(self._levels) - 1
+        following = body(symbol(loop.name), carried)
+        self._close(loop, kernel.for_, [following], (), ordered=True).operands = (first,)
 
     def _close(
         self,

@@ -152,21 +152,30 @@ class Writer:
         def along(sizes: Shape, size: Size) -> Shape:
             return (*sizes[:axis], size, *sizes[axis + 1 :])
 
-        def start(nest: Nest, index: Shape) -> None:
-            nest.store(nest.element(source, index), place(index))
-
-        def advance(nest: Nest, before: Shape) -> None:
+        def advance(nest: Nest, before: Shape, total: Value) -> Value:
             index = along(before, before[axis] + 1)
-            operands = (nest.load(place(before)), nest.element(source, index))
-            nest.store(nest.apply(ELEMENTWISE[op.attrs["combine"]], *operands), place(index))
+            total = nest.apply(ELEMENTWISE[op.attrs["combine"]], total, nest.element(source, index))
+            nest.store(total, place(index))
+            return total
 
-        rest = maximum(shape[axis] - 1, 0)
-        self._for_each(along(shape, shape[axis] - rest), start, ())
-        self._for_each(along(shape, rest), advance, (axis,))
+        def start(nest: Nest, index: Shape) -> None:
+            nest.store(first := nest.element(source, index), place(index))
+            if in_registers:
+                nest.carry(rest, first, lambda k, total: advance(nest, along(index, k), total))
+
+        # Along any other axis, whole rows are combined with the row before.
+        in_registers, rest = axis == len(shape) - 1, maximum(shape[axis] - 1, 0)
+        self._for_each(along(shape, shape[axis] - rest), start, (axis,))
+        if not in_registers:
+            self._for_each(
+                along(shape, rest),
+                lambda nest, at: advance(nest, at, nest.load(place(at))),
+                (axis,),
+            )
         self.places.stored[op.result] = Stored(buffer)
 
     def _for_each(
-        self, shape: Shape, body: Callable[[Nest, Shape], None], ordered: Sequence[int]
+        self, shape: Shape, body: Callable[[Nest, Shape], object], ordered: Sequence[int]
     ) -> None:
         if 0 in shape:
             return

@@ -148,7 +148,7 @@ class _Product:
         lanes = min(native_lanes([across], self.b.target), self.tile.lanes)
         # The sums beyond this block's columns are another task's, so no vector may reach back.
         emitter.vectors[across] = Vectors(lanes, 2 - self.tile.vectors % 2, may_overlap=False)
-        emitter.run([self.loop(self.row, rows, [across])])
+        emitter.run([self.loop(self.row, rows, [across, Op(kernel.yield_)])])
 
     def loop(self, index: str, span: Span, ops: list[Op]) -> Op:
         block = Block()

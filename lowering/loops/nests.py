@@ -139,15 +139,17 @@ class NestEmitter:
         return Span(start, end), Span(end, stop)
 
     def _map(self, op: Op, outer: Lanes) -> None:
-        index, extent = op.attrs["index"], op.attrs["extent"]
+        index, extent, block = op.attrs["index"], op.attrs["extent"], op.regions[0]
 
-        def body(at: Num, lanes: Lanes) -> State:
+        def body(at: Num, lanes: Lanes, carried: State = ()) -> State:
             self.symbols[index] = at
-            self.run(op.regions[0].ops, lanes)
-            return ()
+            self.values.update(zip(block.arguments, carried, strict=True))
+            self.run(block.ops, lanes)
+            return [self.values[x].spread(lanes.width) for x in block.yielded]
 
         if (vectors := self.vectors.get(op)) is None:
-            self._repeat(op, self._span(op), 1, lambda at, _: body(at, outer))
+            first = [self.values[x].spread(outer.width) for x in op.operands]
+            self._repeat(op, self._span(op), 1, lambda at, state: body(at, outer, state), first)
             return
         if vectors.lanes == 1:
             self._repeat(op, self._span(op), vectors.width, lambda at, _: self._rows(op, at))

@@ -1,5 +1,9 @@
 """Builds graphs by hand, and runs them natively beside the NumPy interpreter."""
 
+import ctypes
+import itertools
+import mmap
+
 import numpy as np
 
 from graphkiln.codegen.executable import load
@@ -30,13 +34,28 @@ def count(module, name):
     return sum(op.kind.name == name for f in module.functions.values() for op in f.body.walk())
 
 
+def fenced(array, at_end):
+    """A copy that ends or starts at a forbidden page, so that a stray access faults."""
+    page = mmap.PAGESIZE
+    length = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, length + 2 * page), np.uint8)
+    for fence in (0, page + length):
+        assert ctypes.pythonapi.mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
+    start = page + (length - array.nbytes) * at_end
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def compiled(module, target=None):
     """A function of arrays that gives what `interpret` does: outputs, then written arguments."""
     target = target or jit_target()
     executable = load(lower(module, target), target)
 
+    sides = itertools.cycle([True, True, False, True])
+
     def run(*arrays):
-        arrays = [array.copy() for array in arrays]
+        arrays = [fenced(array, at_end=next(sides)) for array in arrays]
         inputs = zip(arrays, executable.signature.inputs, strict=True)
         return [*executable.run(arrays), *(array for array, spec in inputs if spec.written)]
 
