@@ -12,8 +12,9 @@ Tracing, compiling and one run. Each process has first imported its peer and com
 function, so one-off start-up costs are left out on both sides. No cache on disk is used."""
 
 FRESH_START_NOTE = """\
-A new process that already has NumPy, SciPy and the inputs imports the peer and calls once, so
-every one-off cost is included. For JAX that covers putting the inputs on its device."""
+A new process that already has NumPy, SciPy and the inputs imports the peer and calls once. For JAX
+that includes putting the inputs on its device. graphkiln builds its native call path on a second
+call, once in a process, so the time until the second result is given too."""
 
 MEMORY_NOTE = """\
 How far the peak of resident memory rises above a started process that holds the inputs, over

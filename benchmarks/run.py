@@ -90,14 +90,17 @@ class Benchmark:
             report.first_calls(by_first_call_goal)
 
     def report_fresh_starts(self, names):
-        report.heading("Import and first call", report.FRESH_START_NOTE, "Workload", *COMPILERS)
+        columns = [f"{peer}, {which}" for peer in COMPILERS for which in ("first", "second")]
+        report.heading("Import and first call", report.FRESH_START_NOTE, "Workload", *columns)
         for name in names:
             rounds = [
                 [self.ask_new_process(peer, "fresh_start", name) for peer in COMPILERS]
                 for _ in range(min(self.rounds, 3))
             ]
-            times = zip(*rounds, strict=True)
-            report.row(name, *["failed" if None in x else report.duration(min(x)) for x in times])
+            cells = []
+            for answers in zip(*rounds, strict=True):
+                cells += ["failed"] * 2 if None in answers else map(report.duration, min(answers))
+            report.row(name, *cells)
 
     def report_memory(self, names):
         peers = ("graphkiln", "numpy", "jax")

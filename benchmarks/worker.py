@@ -56,6 +56,8 @@ class Measurements:
         self._start()
         self.call = self.wrap(*_build(name))
         result, seconds = _timed(self.call)
+        # A peer may set up its fast way of being called only when it is called again.
+        self.call()
         return np.asarray(result), seconds
 
     def steady_call(self, budget):
@@ -69,9 +71,11 @@ class Measurements:
         return statistics.median(samples or [seconds]) / count
 
     def fresh_start(self, name):
-        """The seconds from before the peer is imported to the first result."""
+        """The seconds from before the peer is imported to the first result, and to the second."""
         program, arguments = _build(name)
-        return _timed(lambda: self.wrap(program, arguments)())[1]
+        call, importing = _timed(lambda: self.wrap(program, arguments))
+        first = importing + _timed(call)[1]
+        return first, first + _timed(call)[1]
 
     def memory(self, name):
         """The bytes of the arguments, and how far compiling and calling raise resident memory."""
