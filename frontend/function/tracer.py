@@ -24,6 +24,7 @@ from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError, is_refusal, mirrored, user_location
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.results import Results
+from graphkiln.frontend.function.single_value import as_single_value
 from graphkiln.frontend.function.specialization import (
     CallbackTable,
     Epilogue,
@@ -222,7 +223,7 @@ def _returned(result: Any) -> Returned:
     leaves, nesting = structure.flatten(result, is_leaf)
     described: list[Any] = []
     values, obstacle = [], None
-    for leaf in map(unwrap, leaves):
+    for leaf in map(as_single_value, map(unwrap, leaves)):
         if isinstance(leaf, (Traced, np.ndarray, np.generic)) and not isinstance(
             leaf, (str, bytes)
         ):

@@ -48,7 +48,7 @@ def python_type(value: object) -> type | None:
 def read_only(array: Any) -> Any:
     """`array`, or a view of it, that cannot be written to."""
     if isinstance(array, TracedArray):
-        return array.viewed(array.view, writeable=False) if array.writeable else array
+        return array.viewed(array.index_map, writeable=False) if array.writeable else array
     if is_array(array) and not is_traced(array):
         array = np.asarray(array)
         array.setflags(write=False)

@@ -124,6 +124,28 @@ def test_order_of_arguments_and_error_codes():
     assert run_c(["update"], body, "./libupdate.so") == b"1 42 63 21 126 1111"
 
 
+def test_results_of_loops_that_may_make_no_pass():
+    def repeat(x, passes):
+        total, count = 0.5, 7
+        for _ in range(passes):
+            x = x * 2
+            total += x[0]
+            count = x.astype(np.int8)[1]
+        return x, total, count
+
+    gk.export(concrete(repeat, f32(2), gk.TensorSpec([], gk.int64)), "repeat.o")
+    body = """
+        static _Alignas(64) char room[REPEAT_WORKSPACE_BYTES + 1];
+        float x[] = {1, 3}, y[2], total;
+        int8_t count;
+        for (int64_t passes = 0; passes < 4; passes += 3) {
+            if (repeat(x, &passes, y, &total, &count, room)) return 1;
+            printf("%g %g %g %d;", y[0], y[1], total, count);
+        }
+    """
+    assert run_c(["repeat"], body, "repeat.o") == b"1 3 0.5 7;8 24 14.5 24;"
+
+
 def test_the_workspace_is_enough_and_sizes_cannot_overflow():
     def chain(x):
         return (x @ x.T) @ x
@@ -198,6 +220,11 @@ def test_a_size_that_depends_on_values_is_refused_with_its_line():
 
     with pytest.raises(gk.TraceError, match=r"(?s)test_export.py.*depends on values.*x\[x > 0\]"):
         gk.export(concrete(compact, f32(8)), "compact.o")
+
+
+def test_a_result_that_may_be_none_is_refused():
+    with pytest.raises(gk.TraceError, match="type or length depends on values"):
+        gk.export(concrete(lambda x: x if x[0] > 0 else None, f32(2)), "f.o", name="f")
 
 
 def test_a_function_without_types_is_refused():
