@@ -5,8 +5,6 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -14,6 +12,7 @@ from typing import Any
 from graphkiln.ir.core import Location
 
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_JUDGEMENTS = (ArithmeticError, IndexError, TypeError, ValueError)
 _is_user_file: dict[str, bool] = {}
 
 
@@ -97,13 +96,18 @@ def is_refusal(error: BaseException) -> bool:
     return isinstance(error, TraceError) and not isinstance(error, MirroredError)
 
 
-@contextmanager
-def mirroring(way_out: str = "") -> Iterator[None]:
-    """Add the user's line to what NumPy raises when it is asked to judge the user's arguments."""
-    try:
-        yield
-    except TraceError:
-        raise
-    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
-        public = next(kind for kind in type(error).__mro__ if "._" not in kind.__module__)
-        raise mirrored(public, str(error), way_out) from None
+class mirroring:
+    """Adds the user's line to what NumPy raises when it is asked to judge the user's arguments."""
+
+    __slots__ = ("_way_out",)
+
+    def __init__(self, way_out: str = "") -> None:
+        self._way_out = way_out
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, _JUDGEMENTS) and not isinstance(error, TraceError):
+            public = next(base for base in kind.__mro__ if "._" not in base.__module__)
+            raise mirrored(public, str(error), self._way_out) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.exceptions import AxisError
 
 from graphkiln.frontend.errors import mirrored, mirroring
 from graphkiln.frontend.numpy_ops.broadcasting import resized
@@ -90,8 +90,9 @@ def checked_cast(x: Term, dtype: DType) -> Term:
 
 def as_axis(axis: Any, rank: int) -> int:
     position = static_int(axis, "as an axis")
-    with mirroring():
-        return normalize_axis_index(position, rank)
+    if -rank <= position < rank:
+        return position % rank
+    raise mirrored(AxisError, f"axis {position} is out of bounds for array of dimension {rank}")
 
 
 def as_sequence(x: Any) -> list[Any]:

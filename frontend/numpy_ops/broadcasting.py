@@ -72,17 +72,18 @@ def _check_stretches(
     trace.remember(key, True)
 
 
+def not_broadcastable(source: Shape, target: Shape) -> str:
+    shapes = f"from shape {shape_text(source)} into shape {shape_text(target)}"
+    return f"could not broadcast input array {shapes}"
+
+
 def stretched(x: TracedArray, shape: Shape, problem: str = "") -> TracedArray:
     """A read-only view of `x` broadcast to `shape`, or `x` if that is its shape."""
     if x.dims == shape:
         return x
-    problem = problem or (
-        f"could not broadcast input array from shape {shape_text(x.dims)} "
-        f"into shape {shape_text(shape)}"
-    )
     added = len(shape) - x.ndim
     if added < 0:
-        raise mirrored(ValueError, problem, _HINT)
+        raise mirrored(ValueError, problem or not_broadcastable(x.dims, shape), _HINT)
     facts = active_trace().facts
     axes = [Axis(size) for size in shape[:added]]
     for axis, size in zip(x.index_map.axes, shape[added:], strict=True):
@@ -91,7 +92,7 @@ def stretched(x: TracedArray, shape: Shape, problem: str = "") -> TracedArray:
         elif axis.size == 1:
             axes.append(Axis(size))
         else:
-            _check_stretches(axis.size, size, problem)
+            _check_stretches(axis.size, size, problem or not_broadcastable(x.dims, shape))
             # A step of 0 repeats the only element.
             scale = 1 if facts.proves_equal(axis.size, size) else facts.minimum(axis.size - 1, 1)
             axes.append(Axis(size, tuple((k, step * scale) for k, step in axis.moves)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,15 @@ from graphkiln.frontend.values import (
     constant_array,
     contains_traced,
 )
-from graphkiln.frontend.values.convert import as_dtype, as_ndarray, unwrapped
+from graphkiln.frontend.values.convert import as_dtype, as_ndarray, static_int, unwrapped
 from graphkiln.frontend.values.terms import reshaped, spread, transposed
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import indexing, sources
 from graphkiln.ir.sizes import SYMBOL_LIMIT, Shape, Symbolic
 from graphkiln.ir.types import FLOAT64, DType
+
+# The spelling of `copy=None` that SciPy uses.
+_IF_NEEDED: Any = np._CopyMode.IF_NEEDED
 
 
 def check_allocation(shape: Shape, dtype: DType) -> None:
@@ -186,6 +190,7 @@ def array(
     ndmin: int = 0,
 ) -> TracedArray:
     source, wanted = unwrapped(object), optional_dtype(dtype)
+    copy = None if copy is None or copy is _IF_NEEDED else bool(copy)
     if isinstance(source, np.ndarray):
         x = as_ndarray(source)
         result = _converted(x, x.dtype if wanted is None else wanted, order or "K", copy)
@@ -229,6 +234,23 @@ def asarray(
     a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None
 ) -> Any:
     return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Any:
+    x = asarray(a, dtype, order)
+    finite = Term(np.isfinite(x).read()).reduce("bitwise_and")
+    finite.require(ValueError, "array must not contain infs or NaNs")
+    return x
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> TracedArray:
+    wanted = static_int(count, "as a number of items")
+    items = list(iter if wanted < 0 else islice(iter, wanted))
+    if len(items) < wanted:
+        raise mirrored(ValueError, f"iterator too short: Expected {wanted} but had {len(items)}")
+    return array(items, dtype)
 
 
 implements(np.ascontiguousarray)(

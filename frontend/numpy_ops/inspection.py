@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ from graphkiln.frontend.values import (
     contains_traced,
     from_size,
 )
-from graphkiln.frontend.values.convert import only_element
+from graphkiln.frontend.values.convert import as_ndarray, only_element, static_int
 from graphkiln.ir.core import Value
 from graphkiln.ir.sizes import Shape, product
 from graphkiln.ir.types import BOOL, FLOAT64, INT64
@@ -118,6 +118,13 @@ def item(x: NumPyValue, *index: Any) -> TracedNumber:
         x = x[index[0] if len(index) == 1 else index]
     problem = "can only convert an array of size 1 to a Python scalar"
     return python_number(only_element(x, ValueError, problem))
+
+
+@implements(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    x = as_ndarray(arr)
+    shape = [static_int(size, "as the number of passes of a loop") for size in x.shape]
+    return ((index, x[index]) for index in np.ndindex(*shape))
 
 
 @implements(method="tolist")

@@ -20,6 +20,7 @@ from graphkiln.frontend.numpy_ops.arguments import (
 )
 from graphkiln.frontend.numpy_ops.broadcasting import replaced, resized, stretched
 from graphkiln.frontend.numpy_ops.positions import cut
+from graphkiln.frontend.numpy_ops.reductions import accumulate
 from graphkiln.frontend.numpy_ops.registry import implements, unsupported
 from graphkiln.frontend.numpy_ops.shapes import at_least, expand_dims, flatten, moveaxis, transpose
 from graphkiln.frontend.trace import active_trace
@@ -201,3 +202,31 @@ def cross(
         raise unsupported("np.cross of vectors that do not have 3 components", "Write it out.")
     parts = [u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)]
     return moveaxis(stack(parts, -1), -1, axisc if parts[0].dims else -1)
+
+
+def _register_cumulative(name: str, ufunc: np.ufunc) -> None:
+    @implements(getattr(np, f"cumulative_{name}"))
+    def cumulative(
+        x: Any,
+        /,
+        *,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
+    ) -> Any:
+        array = at_least(1, x)
+        if axis is None and array.ndim > 1:
+            raise mirrored(
+                ValueError, "For arrays which have more than one dimension `axis` is required"
+            )
+        k = as_axis(0 if axis is None else axis, array.ndim)
+        running = accumulate(ufunc, array, k, dtype)
+        if include_initial:
+            start = as_ndarray(running.dtype.type(ufunc.identity))
+            running = concatenate([stretched(start, replaced(array.dims, k, 1)), running], k)
+        return delivered(running, out)
+
+
+_register_cumulative("sum", np.add)
+_register_cumulative("prod", np.multiply)

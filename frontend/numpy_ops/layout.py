@@ -60,7 +60,7 @@ def strides_of(x: TracedArray) -> Shape | None:
 
 def is_contiguous(x: TracedArray) -> bool | None:
     """Whether it is C-contiguous; None if that is not known."""
-    if 0 in x.dims or (x.index_map.is_whole and x.storage.layout_known and not x.storage.strides):
+    if 0 in x.dims or (x.is_whole and x.storage.layout_known and not x.storage.strides):
         return True
     strides = strides_of(x)
     if strides is None:
@@ -77,7 +77,7 @@ def is_c_ordered(x: NumPyValue) -> bool:
         return True
     if x.storage.strides or not x.storage.layout_known:
         return sum(size != 1 for size in x.dims) < 2
-    for link in x.index_map.links:
+    for link in () if x.is_whole else x.index_map.links:
         moved = [k for axis in link.axes if axis.size != 1 for k, _ in axis.moves]
         if moved != sorted(moved):
             return False
@@ -118,10 +118,10 @@ def arranged(value: Value, order: Sequence[int], operands: Sequence[NumPyValue] 
     if not value.shape:
         return TracedScalar(value)
     result = TracedArray.of(value)
-    result.storage.layout_known = all(
-        x.storage.layout_known or is_c_ordered(x) for x in operands if isinstance(x, TracedArray)
-    ) or is_one_dimensional(value.shape)
-    return permuted(result, inverse(order))
+    for x in operands:
+        if isinstance(x, TracedArray) and not x.storage.layout_known and not is_c_ordered(x):
+            result.storage.layout_known = is_one_dimensional(value.shape)
+    return result if list(order) == sorted(order) else permuted(result, inverse(order))
 
 
 def is_one_dimensional(shape: Shape) -> bool:

@@ -103,6 +103,14 @@ def phase(z: Any, /) -> TracedNumber:
     return _number(term.imag.apply(elementwise.arctan2, term.real))
 
 
+@overrides(math.dist)
+def dist(p: Any, q: Any, /) -> Any:
+    if len(p) != len(q):
+        raise mirrored(ValueError, "both points must have the same number of dimensions")
+    gaps = (_as_float(x) - _as_float(y) for x, y in zip(p, q, strict=True))
+    return _number(reduce(RULES[np.hypot], gaps, _as_float(0.0)))
+
+
 @overrides(math.log)
 def log(x: Any, base: Any = None, /) -> Any:
     natural = _number(_checked(RULES[np.log], _DOMAIN)(x))

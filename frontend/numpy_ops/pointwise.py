@@ -13,6 +13,7 @@ from graphkiln.frontend.numpy_ops.arguments import (
     Operand,
     as_operand,
     as_output,
+    check_cast,
     delivered,
     promoted,
 )
@@ -28,7 +29,7 @@ from graphkiln.frontend.values import NumPyValue, Term, TracedNumber, as_array
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray, static_int
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import elementwise
-from graphkiln.ir.types import BOOL, FLOAT64, DType
+from graphkiln.ir.types import BOOL, FLOAT64, INT64, DType
 
 
 def _cast_unchecked(x: Operand, dtype: DType) -> Operand:
@@ -68,6 +69,27 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return as_ndarray(
         map_elements(first_match, operands, [BOOL] * count + [dtype] * (count + 1), "C")
     )
+
+
+@implements(np.choose, method="choose")
+def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    index, options = as_array(a), [as_operand(choice) for choice in choices]
+    check_cast(index.dtype, INT64, "safe")
+    if mode not in ("raise", "wrap", "clip"):
+        raise mirrored(ValueError, f"clipmode must be 'clip', 'raise' or 'wrap', not {mode!r}")
+    dtype, count = promoted(options), len(options)
+
+    def pick(number: Term, *terms: Term) -> Term:
+        if mode == "raise":
+            valid = ((number >= 0) & (number < count)).reduce("bitwise_and")
+            valid.require(ValueError, "invalid entry in choice array")
+        number, result = number % count if mode == "wrap" else number, terms[0]
+        for k in range(1, count):
+            result = (number >= k).where(terms[k], result)
+        return result
+
+    operands = [index, *(_cast_unchecked(option, dtype) for option in options)]
+    return delivered(map_elements(pick, operands, [INT64, *[dtype] * count], "C"), out)
 
 
 def _limit(bound: Any, dtype: DType, *, is_upper: bool) -> Operand | None:

@@ -50,6 +50,10 @@ def python_arithmetic(ufunc: np.ufunc, *operands: Any) -> Any:
         return TracedNumber(_on_floats(ufunc, operands).value)
     if ufunc in COMPARISONS and any(type(x) is int and not _fits(x) for x in operands):
         return OPERATORS[ufunc](*(x if type(x) is int else 0 for x in operands))
+    if ufunc in (np.bitwise_and, np.remainder) and type(y := operands[1]) is int and y > _INT64_MAX:
+        # Code that wraps by hand works until the number is large.
+        (int_term(operands[0]) >= 0).require(OverflowError, _TOO_LARGE)
+        return operands[0] & (y if ufunc is np.bitwise_and else -1) % 2**63
     sizes = [size_of(x) for x in operands]
     if None not in sizes and (result := _on_sizes(ufunc, sizes)) is not None:
         return result

@@ -39,9 +39,9 @@ def counting(length: Size) -> Any:
 
 def _range_length(start: Any, stop: Any, step: Any, dtype: DType) -> Size:
     if dtype == INT64:
-        start, stop, step = (call(int, (x,), {}) for x in (start, stop, step))
+        span, step = (call(int, (x,), {}) for x in (stop - start, step))
         forward = type(step) is int and step > 0
-        count = (stop - start + step - 1) // step if forward else -((start - stop) // step)
+        count = (span + step - 1) // step if forward else -(-span // step)
     else:
         count = call(math.ceil, (call(float, ((stop - start) / step,), {}),), {})
     return as_size(call(max, (count, 0), {}))

@@ -15,13 +15,13 @@ from graphkiln.frontend.numpy_ops.arguments import (
     check_cast,
     delivered,
 )
-from graphkiln.frontend.numpy_ops.broadcasting import stretched
-from graphkiln.frontend.numpy_ops.constructors import array, astype, check_allocation
+from graphkiln.frontend.numpy_ops.broadcasting import replaced, stretched
+from graphkiln.frontend.numpy_ops.constructors import array, astype, check_allocation, full
 from graphkiln.frontend.numpy_ops.positions import cut, true_positions
 from graphkiln.frontend.numpy_ops.ranges import counting
 from graphkiln.frontend.numpy_ops.reductions import flat_or_along
 from graphkiln.frontend.numpy_ops.registry import call, implements, unsupported
-from graphkiln.frontend.numpy_ops.shapes import at_least, expand_dims, flatten, transpose
+from graphkiln.frontend.numpy_ops.shapes import at_least, expand_dims, flatten, moveaxis, transpose
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, TracedArray, as_array, as_index, as_size, from_size
 from graphkiln.frontend.values.array import array_or_scalar
@@ -164,3 +164,32 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
             active_trace().emit(indexing.concatenate, *(part.read() for part in parts), axis=k)
         )
     return layout.c_ordered_if(rolled.read(), layout.is_c_ordered(x))
+
+
+def _bit_weights(bitorder: str) -> Any:
+    if bitorder not in ("big", "little"):
+        raise mirrored(ValueError, "'order' must be either 'little' or 'big'")
+    return astype(128 >> counting(8) if bitorder == "big" else 1 << counting(8), np.uint8)
+
+
+@implements(np.packbits)
+def packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
+    x, k = flat_or_along(a, axis)
+    if x.dtype.kind not in "biu":
+        raise mirrored(TypeError, "Expected an input array of integer or boolean data type")
+    bits = moveaxis(x != 0, k, -1)
+    count = (x.dims[k] + 7) // 8
+    padded = full((*bits.shape[:-1], from_size(8 * count)), False)
+    cut(padded, x.ndim - 1, 0, x.dims[k])[...] = bits
+    octets: Any = TracedArray.of(reshaped(padded.read(), (*bits.dims[:-1], count, 8)))
+    return moveaxis((octets * _bit_weights(bitorder)).sum(-1, np.uint8), -1, k).copy()
+
+
+@implements(np.unpackbits)
+def unpackbits(a: Any, /, axis: Any = None, *, bitorder: str = "big") -> Any:
+    x, k = flat_or_along(a, axis)
+    if x.dtype != np.uint8:
+        raise mirrored(TypeError, "Expected an input array of unsigned byte data type")
+    weights = expand_dims(_bit_weights(bitorder), range(1, x.ndim - k))
+    bits = astype((expand_dims(x, k + 1) & weights) != 0, np.uint8)
+    return TracedArray.of(reshaped(bits.read(), replaced(x.dims, k, 8 * x.dims[k])))

@@ -103,7 +103,7 @@ def assign_shape(x: TracedArray, shape: Any) -> None:
         _fail_without_view(
             x, target, AttributeError, "Incompatible shape for in-place modification."
         )
-    x.index_map = x.index_map.reshaped(target)
+    x.remap(x.index_map.reshaped(target))
 
 
 @implements(np.ravel, method="ravel")
@@ -158,6 +158,14 @@ def moveaxis(a: Any, source: Any, destination: Any) -> TracedArray:
     for place, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(place, axis)
     return layout.permuted(x, order)
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> TracedArray:
+    x, before = as_ndarray(a), static_int(start, "as an axis")
+    moved = as_axis(axis, x.ndim)
+    before = before if before == x.ndim else as_axis(before, x.ndim)
+    return moveaxis(x, moved, before - (moved < before))
 
 
 @implements(np.expand_dims)

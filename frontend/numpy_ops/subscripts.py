@@ -11,6 +11,7 @@ from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import checked_cast, number_as
 from graphkiln.frontend.numpy_ops.broadcasting import (
     broadcast_shapes,
+    not_broadcastable,
     resized,
     stretched,
     stretched_value,
@@ -195,10 +196,7 @@ def _filling(contents: NumPyValue, shape: Shape) -> Value:
     """`contents` broadcast to `shape`. Unlike an operand, it may have leading axes of size 1."""
     extra = contents.ndim - len(shape)
     if extra > 0:
-        problem = (
-            f"could not broadcast input array from shape {shape_text(contents.dims)} "
-            f"into shape {shape_text(shape)}"
-        )
+        problem = not_broadcastable(contents.dims, shape)
         fitted = resized(as_ndarray(contents), (1,) * extra + contents.dims[extra:], problem)
         contents = TracedArray.of(reshaped(fitted.read(), contents.dims[extra:]))
     return stretched_value(contents, shape)

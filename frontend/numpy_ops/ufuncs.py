@@ -61,7 +61,7 @@ def loop_dtypes(
 def _term(x: Operand, dtype: DType, shape: Shape, order: Sequence[int]) -> Term:
     if not isinstance(x, NumPyValue):
         return Term(number_as(x, dtype))
-    if isinstance(x, TracedArray) and x.dims:
+    if type(x) is TracedArray and x.dims:
         x = layout.permuted(stretched(x, shape), order)
     return Term(cast(x.read(), dtype))
 

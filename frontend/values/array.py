@@ -73,10 +73,7 @@ class NumPyValue(Traced):
     """An array or a NumPy scalar. `dims` is its shape in sizes, and `shape` as the user sees it."""
 
     __slots__ = ()
-
-    @property
-    def dims(self) -> Shape:
-        return self.type.shape
+    dims: Shape
 
     @property
     def dtype(self) -> DType:
@@ -128,6 +125,7 @@ class TracedScalar(NumPyValue):
     __hash__ = Traced.__hash__
     # Without this, `__getitem__` would make it iterable.
     __iter__ = None
+    dims = ()
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -153,7 +151,7 @@ class TracedScalar(NumPyValue):
 class TracedArray(NumPyValue):
     """A view of a storage. Every read sees the storage's newest value."""
 
-    __slots__ = ("_writeable", "index_map", "storage")
+    __slots__ = ("_writeable", "dims", "index_map", "is_whole", "storage")
 
     def __init__(
         self,
@@ -164,9 +162,16 @@ class TracedArray(NumPyValue):
         region: Region | None = None,
     ) -> None:
         self.storage = storage
-        self.index_map = View.whole(storage.value.shape) if view is None else view
+        if view is None:
+            self.dims = storage.value.shape
+            self.index_map, self.is_whole = View.whole(self.dims), True
+        else:
+            self.remap(view)
         self._writeable = writeable
         self.region = region or (storage.region if view is None else active_trace().region)
+
+    def remap(self, view: View) -> None:
+        self.index_map, self.dims, self.is_whole = view, view.shape, view.is_whole
 
     @staticmethod
     def of(value: Value) -> TracedArray:
@@ -179,24 +184,12 @@ class TracedArray(NumPyValue):
 
     @property
     def type(self) -> TensorType:
-        return TensorType(self.index_map.shape, self.dtype)
-
-    @property
-    def dims(self) -> Shape:
-        return self.index_map.shape
+        return TensorType(self.dims, self.dtype)
 
     @property
     def dtype(self) -> DType:
         stored = self.storage.value.dtype
         return PART_DTYPES[stored] if self.index_map.part else stored
-
-    @property
-    def view(self) -> View:
-        return self.index_map
-
-    @view.setter
-    def view(self, view: View) -> None:
-        self.index_map = view
 
     @property
     def writeable(self) -> bool:
@@ -212,7 +205,7 @@ class TracedArray(NumPyValue):
     def read(self) -> Value:
         trace = self.usable_in()
         stored = self.storage.read()
-        if self.index_map.is_whole:
+        if self.is_whole:
             return stored
         key = (stored, self.index_map)
         return trace.recall(key) or trace.remember(key, access.read(stored, self.index_map))

@@ -136,6 +136,8 @@ def truth(x: Any) -> bool | Value:
 
 def as_index(x: Any) -> int | TracedNumber:
     """`operator.index(x)`."""
+    if type(x) is int:
+        return x
     x = unwrapped(x)
     if not isinstance(x, Traced):
         with mirroring():

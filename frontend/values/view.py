@@ -59,6 +59,7 @@ class View(NamedTuple):
     part: str | None = None
 
     @staticmethod
+    @lru_cache(maxsize=1024)
     def whole(shape: Shape) -> View:
         return View(shape, (_identity(shape),))
 

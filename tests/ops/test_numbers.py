@@ -94,3 +94,10 @@ def test_max_gives_one_of_its_arguments_with_its_type(value):
         return max(0, x), min(x, 0.0) * np.float16(3)
 
     assert_same(gk.function(clipped)(np.float32(value)), clipped(np.float32(value)))
+
+
+def test_a_mask_of_64_bits_works_on_numbers_that_fit():
+    compiled = gk.function(lambda x: (x.item() & 0xFFFFFFFFFFFFFF0F, x.item() % 2**64))
+    assert compiled(np.array(2**63 - 1)) == (2**63 - 1 - 0xF0, 2**63 - 1)
+    with pytest.raises(OverflowError):
+        compiled(np.array(-1))

@@ -49,6 +49,13 @@ ROWS = [
         lambda f, x, v: (f([[v[0], 1], [2.5, v[1]]]), f([v, (1, 0)], "f4"), f([1, 2], x.dtype)),
         lambda f, x, v: f([v, [1]]),
     ),
+    row(np.asarray_chkfinite, [special("k")]),
+    row(
+        np.fromiter,
+        [exact(3)],
+        lambda f, x: (f(iter(x), "f4"), f(x, x.dtype, 2)),
+        lambda f, x: f(x, "f4", 4),
+    ),
     row([np.copy, ".copy()"], MATRIX, lambda f, x: (filled(f(x.T)), x, f(x, order="F"))),
     row(
         np.arange,

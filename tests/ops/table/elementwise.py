@@ -96,6 +96,15 @@ ROWS = [
         lambda f, x, y, m: (f(m, x, y), f(x, y, 0), f(m, 1.5, x), f(m, 1, 0), f(True, 1, 2.0)),
         lambda f, x, y, m: f(m),
     ),
+    row(
+        [np.choose, ".choose()"],
+        [between(0, 3, "n", 1), special("m")],
+        lambda f, i, x: (
+            f(i, [x, 1, x[::-1]]),
+            f(i - 1, [x, 0], mode="wrap"),
+            f(i, [x, 0], mode="clip"),
+        ),
+    ),
     row(np.select, TWO, lambda f, x, y: f([x > 2, y > 1], [x, y], 3)),
     row(
         [np.clip, ".clip()"],

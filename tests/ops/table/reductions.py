@@ -84,6 +84,12 @@ ROWS = [
         [special("n", "m")],
         lambda f, x: (f(x), f(x, 0), f(x.T, -2, "f8")),
     ),
+    row(
+        [np.cumulative_sum, np.cumulative_prod],
+        [special("n", "m")],
+        lambda f, x: f(x, axis=1, include_initial=True),
+        lambda f, x: f(x),
+    ),
     row([np.trace, ".trace()"], CUBE, lambda f, x: (f(x), f(x, -1, 2, 0))),
     row(
         np.diff,

@@ -102,6 +102,9 @@ ROWS = also_on_complex(
         row([np.nonzero, ".nonzero()", np.flatnonzero, np.argwhere], [spiked("n", "m")]),
         row(np.compress, [mask("n"), *MATRIX], lambda f, m, x: f(m, x, 0)),
         row(".compress()", [mask("n"), *MATRIX], lambda f, m, x: f(x, m, 0)),
+        row(np.packbits, [exact("n", "m")], lambda f, x: (f(x), f(x, 0, "little"))),
+        row(np.unpackbits, MATRIX, lambda f, x: (f(x), f(x, 0, bitorder="little"))),
+        row(np.ndenumerate, [special(2, 2)], lambda f, x: list(f(x))),
         row(np.extract, [mask("n", "m"), *MATRIX]),
         row(
             [np.tril, np.triu],

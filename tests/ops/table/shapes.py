@@ -37,6 +37,7 @@ ROWS = also_on_complex(
             lambda f, x: f(x, 0, 3),
         ),
         row(np.moveaxis, CUBE, lambda f, x: f(x, (0, 1), (-1, 0))),
+        row(np.rollaxis, CUBE, lambda f, x: (f(x, 2), f(x, 0, 3), f(x, -1, 1))),
         row(np.expand_dims, MATRIX, lambda f, x: (f(x, -1), f(x, (0, 3)))),
         row(
             [np.squeeze, ".squeeze()"],
