@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphkiln.frontend.complex_parts import DTYPES
+from graphkiln.frontend.tensor.tensor import TensorShape
 from graphkiln.ir.types import DType
 
 
@@ -29,7 +30,7 @@ class TensorSpec:
             raise TypeError(
                 f"the shape of a TensorSpec is a sequence of sizes such as [None, 3], not {shape!r}"
             )
-        self.shape = tuple(map(_checked_size, shape))
+        self.shape: tuple[int | str | None, ...] = TensorShape(map(_checked_size, shape))
         self.dtype: DType = np.dtype(dtype)
         self.name = name
         if self.dtype not in DTYPES:
@@ -64,7 +65,7 @@ class TensorSpec:
         return f"TensorSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r})"
 
 
-def _checked_size(size: Any) -> int | str | None:
+def _checked_size(size: Any) -> Any:
     if size is None:
         return None
     if isinstance(size, str):

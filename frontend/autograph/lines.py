@@ -12,4 +12,7 @@ def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[str]:
         return sys.orig_argv[sys.orig_argv.index("-c") + 1].splitlines(keepends=True)
     if code.co_filename.startswith("<frozen "):
         return linecache.getlines(namespace.get("__file__", ""))
-    return linecache.getlines(code.co_filename, namespace)
+    lines = linecache.getlines(code.co_filename, namespace)
+    # Newer Pythons keep what was typed at the prompt apart from files.
+    typed = getattr(linecache, "_getlines_from_code", None)
+    return typed(code) if typed and not lines else lines

@@ -132,12 +132,15 @@ def _bare_definition(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
 
 
 def _is_same_program(compiled: CodeType, running: CodeType) -> bool:
-    ours, theirs = set(_instructions(compiled)), set(_instructions(running))
-    if any(str(value).startswith("'@py") for _, _, _, value in theirs):
-        # pytest has rewritten the asserts, which leaves only names and constants to compare.
+    ours, theirs = dict.fromkeys(_instructions(compiled)), dict.fromkeys(_instructions(running))
+    if any(value.startswith("'@py") for _, _, _, value in theirs):
+        # pytest has rewritten the asserts, which leaves only the names to compare.
         used = {value for _, _, _, value in theirs}
         return all(value in used for _, _, name, value in ours if name == "LOAD_GLOBAL")
-    return ours == theirs and compiled.co_varnames == running.co_varnames
+    # Python may be told to drop columns, and then only the order tells `a - b` from `b - a`.
+    has_columns = any(column is not None for _, column, _, _ in theirs)
+    is_same = ours == theirs if has_columns else list(ours) == list(theirs)
+    return is_same and compiled.co_varnames == running.co_varnames
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[int | None, int | None, str, str]]:

@@ -166,7 +166,7 @@ class Attributes:
         real = subject.real
         if issubclass(type(real), type):
             if issubclass(real, Enum) and name in real.__members__:
-                return real[name]
+                return self._capture.calls.held(real[name])
             value = self.class_attribute(real, name)
             return value if value is MISSING else self.bind(value, None, real, name)
         if not _has_dict(type(real)):

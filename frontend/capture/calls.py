@@ -6,6 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Hashable
+from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,7 @@ from graphkiln.frontend.capture.stand_ins import (
 from graphkiln.frontend.capture.tables import is_traces_own
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.control import hooks
+from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.tensor.tensor import Tensor
 from graphkiln.frontend.trace import current_trace
 
@@ -82,6 +84,8 @@ class Calls:
             return function.traced
         if cls is hooks.Choice or not callable(function):
             return function
+        if cls.__name__ in ("GenericAlias", "_GenericAlias"):
+            return self.callee(function.__origin__)
         if issubclass(cls, Wrapper):
             return self.callee(function.python_function)
         if is_stand_in(function) or attributes.owner(function) is not function:
@@ -155,13 +159,15 @@ class Calls:
         return getattr(receiver, descriptor.__name__)(*args, **kwargs)
 
     def held(self, value: Any) -> Any:
-        """What traced code holds of a class or library function.
+        """What traced code holds of a class, an enum's member or a library function.
 
         Code without source calls what it holds directly, so that has to be a stand-in.
         """
-        if not self._capture.settings.sourceless or is_stand_in(value) or not callable(value):
+        if not self._capture.settings.sourceless or is_stand_in(value):
             return value
-        if isinstance(value, type) and issubclass(value, BaseException):
+        is_exception = isinstance(value, type) and issubclass(value, BaseException)
+        has_methods = isinstance(value, Enum) and objects.written_methods(type(value))
+        if is_exception or not (callable(value) or has_methods):
             return value
         if id(value) not in self._held:
             name = getattr(value, "__name__", type(value).__name__)
@@ -223,8 +229,28 @@ def _has_tensor(value: Any) -> bool:
     return type(value) is Tensor
 
 
+def _as_array_like(value: Any) -> Any:
+    """NumPy would take the stand-in for an object as an array of one object."""
+    if not is_stand_in(value) or callable(value):
+        return value
+    cls = value.__class__
+    if hasattr(cls, "__array_ufunc__") or hasattr(cls, "__array_function__"):
+        problem = "changes the meaning of NumPy's operations"
+    elif hasattr(cls, "__array__"):
+        return callee(value.__array__)()
+    elif hasattr(cls, "__len__") or issubclass(cls, (int, float)):
+        problem = "NumPy cannot read while tracing"
+    else:
+        return value
+    raise TraceError(
+        f"{subject_of(value).source or 'an argument'} is a {cls.__name__}, which {problem}",
+        "Convert it with np.asarray before the call.",
+    )
+
+
 def _call_numpy(function: Any, traced: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = opened_deeply(args), opened_deeply(kwargs)
+    args = tuple(map(_as_array_like, args))
     is_method = type(getattr(function, "__self__", None)) is np.ufunc
     if (is_method or type(function) in _DISPATCHING) and _has_tensor((*args, *kwargs.values())):
         return function(*args, **kwargs)

@@ -8,6 +8,7 @@ import operator
 import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from graphkiln.frontend import structure
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
 
 COLLECTIONS = (list, set, deque, tuple)
-MAPPINGS = (dict, OrderedDict, defaultdict)
+MAPPINGS = (dict, OrderedDict, defaultdict, MappingProxyType)
 
 # A longer sequence of plain values gets one guard rather than one for each item.
 _FEW = 16

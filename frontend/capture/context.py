@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
@@ -10,13 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from graphkiln.frontend import structure
+from graphkiln.frontend import numpy_ops, structure
 from graphkiln.frontend.capture import guards, library
 from graphkiln.frontend.capture.attributes import Attributes
 from graphkiln.frontend.capture.callbacks import Callbacks
 from graphkiln.frontend.capture.calls import Calls
 from graphkiln.frontend.capture.containers import (
     COLLECTIONS,
+    MAPPINGS,
     Collection,
     Items,
     captured_items,
@@ -43,7 +45,7 @@ from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import Trace
-from graphkiln.frontend.values import Traced, TracedArray
+from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, TracedScalar
 
 T = TypeVar("T", bound=Table)
 
@@ -216,10 +218,10 @@ class Capture:
             real = overlap.buffer.fetch(self.parameters)
             spec = TensorSpec.from_tensor(real)
             self._by_source[overlap.buffer] = self.inputs.array(real, overlap.buffer, spec)
-        storage = self._by_source[overlap.buffer].storage
+        whole = self._by_source[overlap.buffer]
         window = overlap.windows[overlap.sources.index(source)]
-        view = window.view(storage.value.shape[0])
-        return TracedArray(storage, view, writeable=window.writeable, region=self.trace.root)
+        view = whole.index_map if overlap.is_one_array else window.view(whole.dims[0])
+        return TracedArray(whole.storage, view, writeable=window.writeable, region=self.trace.root)
 
     def _method(self, real: Any, source: Source) -> Any:
         if real.__self__ is None or isinstance(real.__self__, ModuleType):
@@ -237,7 +239,7 @@ class Capture:
         whole = self.inputs.of_arguments
         self._by_identity[id(real)] = result, source
         self.origins[id(result)] = result, real, source
-        if isinstance(real, dict) or type(real) is type(vars(type)):
+        if isinstance(real, MAPPINGS):
             table = self.table(DictTable, real, source)
             subject.contents = Items(subject, table)
             if whole and type(real) is dict and not table.values and all(map(is_plain, real)):
@@ -268,10 +270,16 @@ class Capture:
         assert isinstance(table, kind)
         return table
 
-    def same(self, left: Any, right: Any) -> bool:
+    def same(self, left: Any, right: Any) -> Any:
         """`left is right`, as the undecorated function would find it."""
         if left is right:
             return True
+        numbers = [x for x in (left, right) if type(x) in (TracedNumber, TracedScalar)]
+        if numbers and left.__class__ is right.__class__:
+            if left.__class__ in (bool, np.bool_):
+                return numpy_ops.call(bool, (left == right,), {})
+            if left.__class__ is int:
+                left, right = operator.index(left), operator.index(right)
         if id(left) not in self.origins or id(right) not in self.origins:
             return real_of(left) is real_of(right)
         (_, first, one), (_, second, other) = self.origins[id(left)], self.origins[id(right)]

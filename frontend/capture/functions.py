@@ -6,7 +6,9 @@ It has converted code, and its globals, cells and defaults are the capture's sta
 from __future__ import annotations
 
 import builtins
+import contextlib
 import dis
+import sys
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +47,9 @@ def _import(
 
 class _Builtins(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
+        # The body of a class comes here without having asked `__missing__` of its globals.
+        with contextlib.suppress(KeyError):
+            return sys._getframe(1).f_globals[name]
         capture, value = current_capture(), vars(builtins)[name]
         return value if capture is None or name == "__build_class__" else capture.calls.held(value)
 
@@ -112,16 +117,19 @@ class Functions:
 
 
 def _check_without_source(code: CodeType) -> None:
-    """`is` has no special method, so only conversion could make it see through stand-ins."""
+    """`is` and `__class__` get past stand-ins, so only converted code may use them."""
     previous = None
     for instruction in dis.get_instructions(code):
-        if instruction.opname == "IS_OP" and previous not in ("None", "True", "False"):
+        name, argument = instruction.opname, instruction.argval
+        compares = name == "IS_OP" and previous not in ("None", "True", "False")
+        if compares or (name == "LOAD_ATTR" and argument == "__class__"):
             line = instruction.positions and instruction.positions.lineno
             raise TraceError(
-                f"`is` cannot be traced in {code.co_qualname}, whose source is not available",
+                f"`{'is' if compares else argument}` cannot be traced in {code.co_qualname}, "
+                "whose source is not available",
                 "Define the function in a file or a notebook cell.",
                 Location(code.co_filename, line or code.co_firstlineno),
             )
-        if type(instruction.argval) is CodeType:
-            _check_without_source(instruction.argval)
+        if type(argument) is CodeType:
+            _check_without_source(argument)
         previous = instruction.argrepr

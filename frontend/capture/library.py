@@ -29,7 +29,7 @@ _VALUE_CLASSES: frozenset[str] = frozenset().union(
     ("datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "re.Pattern"),
     ("decimal.Decimal", "fractions.Fraction", "pathlib.PosixPath", "pathlib.WindowsPath"),
 )
-_STATELESS_MODULES = ("typing", "numpy.lib._index_tricks_impl", "numpy._globals")
+_STATELESS_MODULES = ("dataclasses", "typing", "numpy.lib._index_tricks_impl", "numpy._globals")
 _STATELESS_CLASSES = ("_tuplegetter", "GenericAlias", "UnionType", "itemgetter", "attrgetter")
 _FUNCTION_TYPES = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)

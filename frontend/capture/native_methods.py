@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
+import weakref
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
@@ -44,6 +46,8 @@ def bind_native(descriptor: Any, subject: Subject) -> Callable[..., Any]:
         return capture.calls.functions.instantiate(subject)
     if name == "__call__" and base is _CACHED_FUNCTION and source is not None:
         return functools.partial(_call_cached, subject)
+    if name == "__call__" and base is weakref.ref and source is not None:
+        return lambda: capture.value(real(), call(operator.call, source, name=f"{source}()"))
     if name == "__get__" and callable(real):
         receiver = subject.receiver
         return lambda instance, _=None: (
@@ -55,8 +59,9 @@ def bind_native(descriptor: Any, subject: Subject) -> Callable[..., Any]:
     if base in (int, float, complex, str, bytes, frozenset) or library.is_singleton(real):
         capture.guard(guards.IS, source, real)
         return lambda *args, **kwargs: native(*map(opened, args), **kwargs)
-    what = source.name if name == "__call__" else f"{source}.{name}"
-    return functools.partial(refuse_call, f"{what}, of a {type(real).__name__},")
+    if name == "__call__":
+        return functools.partial(refuse_call, source.name)
+    return functools.partial(refuse_call, f"{source}.{name}, of a {type(real).__name__},")
 
 
 def _only_displays(real: Any, name: str) -> bool:

@@ -74,15 +74,10 @@ def initialise_dataclass(
 
 def adopt(capture: Capture, instance: Any) -> Any:
     """A stand-in for an object of the trace's, if unconverted code might call its methods."""
-    cls, is_users = type(instance), capture.attributes.is_users_class
-    if not is_users(cls) or isinstance(instance, BaseException):
+    cls = type(instance)
+    if not capture.attributes.is_users_class(cls) or isinstance(instance, BaseException):
         return instance
-    has_operators = any(
-        name in SPECIAL_METHODS and _is_written_by_hand(member)
-        for base in filter(is_users, cls.__mro__)
-        for name, member in vars(base).items()
-    )
-    if not (has_operators or capture.settings.sourceless):
+    if not capture.settings.sourceless and SPECIAL_METHODS.isdisjoint(written_methods(cls)):
         return instance
     if id(instance) not in capture.own_objects:
         subject = Subject(capture, instance, None)
@@ -90,8 +85,14 @@ def adopt(capture: Capture, instance: Any) -> Any:
     return capture.own_objects[id(instance)]
 
 
-def _is_written_by_hand(member: object) -> bool:
-    return isinstance(member, (FunctionType, Wrapper)) and not library.is_singleton(member)
+def written_methods(cls: type) -> list[str]:
+    """The names of the methods that the user wrote."""
+    return [
+        name
+        for base in filter(library.is_users_class, cls.__mro__)
+        for name, member in vars(base).items()
+        if isinstance(member, (FunctionType, Wrapper)) and not library.is_singleton(member)
+    ]
 
 
 def fields_of(instance: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Inputs that share memory with one that is written.
 
-They are traced as views of a single input: the whole buffer, flat.
+They are traced as views of a single input: the flat buffer that they lie in, unless all are alike.
 """
 
 from __future__ import annotations
@@ -42,7 +42,11 @@ class Overlap(NamedTuple):
         buffer, windows = _locate(arrays)
         if windows != self.windows:
             raise ValueError("the arrays overlap in another way")
-        return buffer
+        return arrays[0] if self.is_one_array else buffer
+
+    @property
+    def is_one_array(self) -> bool:
+        return len(set(self.windows)) == 1
 
     @property
     def buffer(self) -> Source:

@@ -29,7 +29,4 @@ def same(left: Any, right: Any) -> Any:
 
 
 def different(left: Any, right: Any) -> Any:
-    capture = current_capture()
-    if capture is None:
-        return left is not right
-    return hooks.intercept(lambda first, second: not capture.same(first, second), left, right)
+    return same(left, right) ^ True

@@ -106,7 +106,11 @@ def _stored_item(mapping: dict[Any, Any], key: Any) -> Any:
 
 
 def _has_keys(keys: tuple[Any, ...], mapping: Any) -> bool:
-    return guards.same_constant(tuple(_base(mapping).keys(mapping)), keys)
+    return guards.same_constant(_keys(mapping), keys)
+
+
+def _keys(mapping: Any) -> tuple[Any, ...]:
+    return tuple(_base(mapping).keys(mapping) if isinstance(mapping, dict) else mapping)
 
 
 def _base(mapping: object) -> Any:
@@ -140,11 +144,10 @@ class DictTable(Table):
     def read_all(self) -> dict[Any, Any]:
         if not self.complete:
             self.complete = True
+            keys = _keys(self.real)
             if type(self.real) is dict:
-                keys = tuple(self.real)
                 self.capture.guard(guards.KEYS, self.source, keys, always=True)
             else:
-                keys = tuple(self.real if self._plain else _base(self.real).keys(self.real))
                 holds = functools.partial(_has_keys, keys)
                 self.capture.guard(guards.THAT, self.source, holds, always=True)
             old = {key: self.original(key) for key in keys}

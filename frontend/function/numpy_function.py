@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.active import current_capture, untraced
+from graphkiln.frontend.capture.stand_ins import OuterMethod
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap, wrap
@@ -50,6 +52,7 @@ def numpy_function(
         copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
         results: Sequence[Any] = results_of(func, copies)
     else:
+        _check_sees_no_stale_state(capture, func, label)
         operands: list[Traced] = []
         unpack = capture.callbacks.pack((func, arguments), operands)
         results = _traced_call(
@@ -57,6 +60,18 @@ def numpy_function(
         )
     tensors = list(map(wrap, results))
     return tensors if several else next(iter(tensors), None)
+
+
+def _check_sees_no_stale_state(capture: Capture, function: Any, name: str) -> None:
+    """Stores on the caller's objects are made when the call ends, too late for Python code."""
+    if library.is_singleton(function) or type(function) is OuterMethod:
+        return
+    for table in capture.tables.values():
+        for key in table.changed():
+            raise TraceError(
+                f"{name} is called after a store to {table.name(key)}, which it would not see",
+                "Move the store after the call, and pass the value in `inp` if it is needed.",
+            )
 
 
 def _checked(name: str, results: Any, declared: Sequence[Any]) -> list[Array]:

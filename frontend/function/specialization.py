@@ -19,8 +19,8 @@ from graphkiln.frontend.capture.inputs import Input
 from graphkiln.frontend.capture.overlap import find_overlaps
 from graphkiln.frontend.capture.sources import Loader, Parameters, Source
 from graphkiln.frontend.capture.variability import Site
-from graphkiln.frontend.errors import mirrored
-from graphkiln.frontend.function import complex_calls
+from graphkiln.frontend.errors import TraceError, mirrored
+from graphkiln.frontend.function import complex_calls, tracebacks
 from graphkiln.frontend.split_complex import split_complex
 from graphkiln.ir.core import Location, Module, Value
 from graphkiln.ir.signature import Failure
@@ -89,6 +89,9 @@ class Specialization:
         """In words, why this trace does not serve a call. None if it does."""
         if tuple(parameters) != self.parameters:
             return f"the parameters are {', '.join(parameters)}, not {', '.join(self.parameters)}"
+        is_open = any(type(size) is not int for x in self.inputs for size in x.declared)
+        if is_open and template is None and TraceError in self.errors.values():
+            return "that trace would refuse some sizes"
         for guard in self.guards:
             if problem := guard.violation(parameters):
                 return problem
@@ -139,9 +142,6 @@ def _raise_failure(
     errors: Mapping[str, Callable[[str], BaseException]], failure: Failure, details: tuple[Any, ...]
 ) -> NoReturn:
     make, message = errors[failure.error], failure.message.format(*details)
-    if isinstance(make, type):
-        raise mirrored(make, message, location=failure.location)
-    error = make(message)
-    if failure.location:
-        error.add_note(f"Raised at {failure.location}")
-    raise error
+    where = failure.location
+    error = mirrored(make, message, location=where) if isinstance(make, type) else make(message)
+    raise tracebacks.raised_at(error, where)

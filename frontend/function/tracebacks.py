@@ -1,15 +1,25 @@
-"""Makes the errors of tracing read as errors in the user's program."""
+"""Makes errors read as errors in the user's program."""
 
 from __future__ import annotations
 
+import sys
+from itertools import pairwise
 from types import TracebackType
 
 from graphkiln.frontend.errors import TraceError
 from graphkiln.ir.core import Location
 
+_NO_COLUMNS = -1
+
 
 def _is_ours(entry: TracebackType) -> bool:
     return str(entry.tb_frame.f_globals.get("__name__")).startswith("graphkiln.")
+
+
+def _is_generated(entry: TracebackType) -> bool:
+    """Whether it is in an arm or a loop's body, which conversion makes functions of."""
+    name = entry.tb_frame.f_code.co_name
+    return name.endswith("__") and not name.startswith("__")
 
 
 def _location(entry: TracebackType) -> Location:
@@ -28,23 +38,41 @@ def for_users(error: Exception) -> Exception:
         entries.append(entry)
         entry = entry.tb_next
     kept = [entry for entry in entries if not _is_ours(entry)]
+    if kept and _is_installed(_location(kept[-1]).file):
+        _blame_the_caller(error, kept)
     if not isinstance(error, TraceError):
         kept += entries[entries.index(kept[-1]) + 1 :] if kept else entries
-    elif error.location and _is_installed(error.location.file):
-        _blame_the_caller(error, kept)
-    traceback = None
+    traceback, inner = None, None
     for entry in reversed(kept):
-        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        frame = entry.tb_frame
+        if _is_generated(entry):
+            # The function that it was cut out of is shown at this line instead.
+            inner = inner or entry.tb_lineno
+        elif inner:
+            traceback, inner = TracebackType(traceback, frame, _NO_COLUMNS, inner), None
+        else:
+            traceback = TracebackType(traceback, frame, entry.tb_lasti, entry.tb_lineno)
     return error.with_traceback(traceback)
 
 
-def _blame_the_caller(error: TraceError, entries: list[TracebackType]) -> None:
+def raised_at(error: BaseException, location: Location | None) -> BaseException:
+    """`error` from compiled code, with a frame for the line that the code came from."""
+    if location is None:
+        return error
+    code = compile("frame()", location.file, "eval").replace(co_name="<compiled>")
+    frame = eval(code, {"frame": sys._getframe})
+    return error.with_traceback(TracebackType(None, frame, _NO_COLUMNS, location.line))
+
+
+def _blame_the_caller(error: Exception, entries: list[TracebackType]) -> None:
     """The user can change the line that calls a library, and not the library."""
-    for position, entry in enumerate(entries[1:]):
-        caller, callee = _location(entries[position]), _location(entry)
-        if _is_installed(callee.file) and not _is_installed(caller.file):
-            name = entry.tb_frame.f_code.co_qualname
-            error.cause += f" (inside {name}, at {error.location})"
-            error.way_out = f"Call {name} through gk.numpy_function, or outside the function."
-            error.location = caller
+    for caller, callee in pairwise(entries):
+        if _is_installed(_location(callee).file) and not _is_installed(_location(caller).file):
+            name = callee.tb_frame.f_code.co_qualname
+            way_out = f"Call {name} through gk.numpy_function, or outside the decorated function."
+            if isinstance(error, TraceError):
+                error.cause += f" (inside {name}, at {error.location})"
+                error.location, error.way_out = _location(caller), way_out
+            else:
+                error.add_note(f"If this happens only under gk.function: {way_out}")
             return

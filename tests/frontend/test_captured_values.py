@@ -15,6 +15,7 @@ import sys
 import threading
 import types
 import typing
+import weakref
 
 import numpy as np
 import pytest
@@ -553,6 +554,12 @@ def test_identity(jit):
 
 
 @agrees
+def test_identity_of_run_time_bools(jit):
+    f = jit(lambda x: (bool(x[0]) is True, bool(x[1]) is not False, x.all() is np.True_))
+    return [f(X), f(X - 1), f(X - 2)]
+
+
+@agrees
 def test_objects_as_keys(jit):
     first, second = Base(), Base()
     scales = {first: 2.0, second: 3.0}
@@ -580,8 +587,14 @@ def test_tensors(jit):
 
 
 SOURCELESS = """
-import functools
+import enum
 import numpy as np
+
+class Mode(enum.Enum):
+    LOUD = 1
+
+    def apply(self, x):
+        return x * GAIN if self == Mode.LOUD else x
 
 class Layer:
     rate = 2.0
@@ -603,7 +616,7 @@ def helper(x):
     return x.astype(np.float32) * GAIN
 
 def f(x, ids):
-    out = np.zeros(3, dtype=float)
+    out = Mode.LOUD.apply(np.ones(3, dtype=float))
     out[0] = float(x[1]) + len(OPTIONS) + Layer.rate
     extra = Shifted(x)(x) + np.add.reduce(x) + isinstance(layer, Layer) + (type(layer) == Shifted)
     return layer(helper(x)) + TABLE[ids].T.sum(1) + TABLE.sum() + OPTIONS["shift"] + out + extra
@@ -630,3 +643,59 @@ def test_without_autograph():
     assert_same(f(X), X * 2 + 66)
     with rebound(GAIN=3.0, TABLE=TABLE * 2):
         assert_same(f(X), X * 3 + 132)
+
+
+class Boxed(typing.Generic[typing.AnyStr]):
+    def __init__(self, value):
+        self.value = value * GAIN
+
+    def __array__(self, dtype=None, copy=None):
+        return self.value
+
+
+@agrees
+def test_library_helpers_on_outer_objects(jit):
+    settings, boxed, options = Settings(1.0), Boxed(X), {"a": 1.0}
+    reference, view = weakref.ref(settings), types.MappingProxyType(options)
+    chained = collections.ChainMap({}, options)
+
+    @jit
+    def f(x):
+        match settings:
+            case Settings(scale=scale):
+                x = x * scale * reference().scale
+        names = [field.name for field in dataclasses.fields(settings)]
+        copies = dataclasses.asdict(settings), copy.deepcopy(settings), settings == Settings(1.0)
+        return np.sum(boxed) + Boxed[str](x).value * view["a"] * chained["a"], names, copies
+
+    first = f(X)
+    settings.scale = options["a"] = boxed.value[0] = 4.0
+    return first, f(X)
+
+
+@agrees
+def test_classes_defined_inside(jit):
+    @jit
+    def f(x):
+        @dataclasses.dataclass
+        class Local:
+            value: float
+            rate = GAIN
+
+            def scaled(self):
+                return self.value * self.rate * GAIN
+
+        return Local(x).scaled() + collections.namedtuple("Row", "a b")(x, 1).a
+
+    first = f(X)
+    with rebound(GAIN=3.0):
+        return first, f(X)
+
+
+@agrees
+def test_index_tricks(jit):
+    order = [2, 1, 0]
+    f = jit(lambda x: (np.r_[x[order], GAIN], x[np.s_[1:]], np.mgrid[0:3, 0:2][0].T * x))
+    first = f(X)
+    order.reverse()
+    return first, f(X)

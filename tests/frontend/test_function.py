@@ -183,14 +183,36 @@ def test_run_time_failure_names_the_line():
     assert f(X, np.int64(2)) == 3
 
 
+def user_frames(caught):
+    frames = traceback.extract_tb(caught.tb)
+    return [(frame.name, frame.line) for frame in frames if frame.filename == __file__][1:]
+
+
 def test_traceback_shows_the_users_source():
     def inner(options):
-        return options["missing"]
+        for _ in range(2):
+            if not options:
+                return options["missing"]
+
+    def outer(x):
+        return inner({})
 
     with pytest.raises(KeyError) as caught:
-        gk.function(lambda x: inner({}))(X)
-    *_, outer, last = (x for x in traceback.extract_tb(caught.tb) if x.filename == __file__)
-    assert (outer.name, last.name, last.line) == ("<lambda>", "inner", 'return options["missing"]')
+        gk.function(outer)(X)
+    expected = [("outer", "return inner({})"), ("inner", 'return options["missing"]')]
+    assert user_frames(caught) == expected
+
+
+def test_traceback_of_a_run_time_raise():
+    @gk.function
+    def f(x):
+        if x[0] > 0:
+            raise KeyError("positive")
+
+    with pytest.raises(KeyError) as caught:
+        f(X)
+    assert caught.value.args == ("positive",)
+    assert user_frames(caught) == [("<compiled>", 'raise KeyError("positive")')]
 
 
 class Scaler:

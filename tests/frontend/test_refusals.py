@@ -6,6 +6,7 @@ import itertools
 import os
 import pathlib
 import queue
+import runpy
 import time
 import uuid
 
@@ -87,12 +88,48 @@ def test_branch_without_autograph():
 
 @pytest.mark.parametrize(
     ("body", "words"),
-    [("x if x[0] else -x", "needs the function's source"), ("x is f", "`is`"), ("time()", "time")],
+    [
+        ("x if x[0] else -x", "needs the function's source"),
+        ("x is f", "`is`"),
+        ("f.__class__", "`__class__`"),
+        ("time()", "time"),
+    ],
 )
 def test_without_source(body, words):
     exec(f"from time import time\ndef f(x):\n    return {body}", scope := {})
     with pytest.raises(gk.TraceError, match=f"(?s)<string>:3: .*{words}"):
         gk.function(scope["f"])(X)
+
+
+def test_callback_that_would_miss_a_store():
+    state = {"scale": 1}
+
+    def f(x):
+        state["scale"] = 2
+        return gk.numpy_function(lambda v: v * state["scale"], [x], np.float64)  # refused
+
+    with refused(r"after a store to state\['scale'\]"):
+        gk.function(f)(X)
+
+
+def test_traced_value_appended_in_a_branch():
+    history = []
+
+    def f(x):
+        if x[0] > 0:
+            history.append(x)  # refused
+
+    with refused("outer list history inside a branch"):
+        gk.function(f)(X)
+    assert history == []
+
+
+def test_refusal_inside_a_library_names_the_users_line(tmp_path):
+    (path := tmp_path / "site-packages" / "clock.py").parent.mkdir()
+    path.write_text("import time\ndef stamp(x):\n    return x * time.time()\n")
+    stamp = runpy.run_path(str(path))["stamp"]
+    with refused(r"time.time cannot .*inside stamp, at .*clock.py:3"):
+        gk.function(lambda x: stamp(x))(X)  # refused
 
 
 def test_endless_recursion():

@@ -335,3 +335,97 @@ def test_numpy_function_errors():
         f(-X)
     with pytest.raises(ValueError, match=r"returned the shape \(2,\)"):
         f(X * 2)
+
+
+@agrees
+def test_stores_inside_branches_and_loops(jit):
+    record = types.SimpleNamespace(best=np.float64(0), count=0, improved=False)
+    totals, passes, steps = {"sum": 0.0}, [0.0, 0.0], 0
+
+    def count():
+        record.count += 1
+
+    @jit
+    def f(x):
+        nonlocal steps
+        record.improved = False
+        if x.sum() > record.best:
+            record.best, record.improved = x.sum(), True
+            count()
+        while x[0] < 10:
+            x = x * 2
+            totals["sum"] += x[0]
+            passes[1] += 1
+            steps += 1
+
+    history = []
+    for k in (1, 0.5, 2, 30, 3, 40):
+        f(X * k)
+        history.append((dict(vars(record)), dict(totals), list(passes), steps))
+    return history
+
+
+@agrees
+def test_draws_inside_a_loop(jit):
+    rng = np.random.default_rng(0)
+
+    @jit
+    def walk(x):
+        for _ in range(200):
+            proposal = x + rng.normal(size=3)
+            if rng.random() < 0.5:
+                x = proposal
+        return x
+
+    return walk(X), walk(X)
+
+
+class Dense:
+    weight = None
+
+    def __call__(self, x):
+        if self.weight is None:
+            self.weight = np.eye(3)
+        self.input = x
+        return x @ self.weight
+
+    def step(self, rate):
+        self.weight -= rate * np.outer(self.input, self.input)
+
+
+class Sequential(list):
+    def __call__(self, x):
+        for layer in self:
+            x = layer(x)
+        return x
+
+
+@agrees
+def test_model_that_keeps_state(jit):
+    model = Sequential([Dense(), Dense()])
+
+    @jit
+    def train(x, rate):
+        result = model(x)
+        for layer in model:
+            layer.step(rate)
+        return result
+
+    results = [train(X, 0.01 * k) for k in range(6)]
+    model.append(Dense())
+    return results, train(X, 0.1), [layer.weight for layer in model], model[0].input is X
+
+
+@agrees
+def test_swapped_buffers_on_an_object(jit):
+    state = types.SimpleNamespace(old=X.copy(), new=X * 2)
+    buffers = state.old, state.new
+
+    @jit
+    def step():
+        state.new[:] = state.old + 1
+        state.old, state.new = state.new, state.old
+
+    for _ in range(3):
+        step()
+    return buffers, state.new is buffers[0]
