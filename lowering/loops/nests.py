@@ -21,6 +21,7 @@ from graphkiln.ir.sizes import Size, coefficient, symbol
 from graphkiln.ir.types import BOOL, I8, I64, INDEX, register_type
 from graphkiln.lowering.loops.accumulate import Accumulator, Position, State, accumulator
 from graphkiln.lowering.loops.lanes import SCALAR, Lanes, load_lanes, store_lanes
+from graphkiln.lowering.loops.overlap import needed_for_effects, work_to_do_early
 from graphkiln.lowering.loops.schedule import Vectors
 from graphkiln.lowering.work import work_in
 
@@ -162,16 +163,40 @@ class NestEmitter:
             and not self.unroll
         ):
             # The last pass overlaps the one before, so that the body is compiled only once.
-            last = extent - wide.width
-            self._repeat(op, self._span(op), wide.width, lambda at, _: body(at.min(last), wide))
+            self._vector_passes(op, self._span(op), wide, self.b.index(extent - wide.width))
             return
         whole, (start, stop) = self._split(op)
-        self._repeat(op, whole, wide.width, lambda at, _: body(at, wide))
+        self._vector_passes(op, whole, wide)
         if start.known is None:
             self.b.loop(start, stop, count, lambda at: body(at, Lanes(index, count, stop - at)))
         else:
             for at in range(int(start.known), extent, count):
                 body(self.b.index(at), Lanes(index, min(count, extent - at)))
+
+    def _vector_passes(self, op: Op, span: Span, lanes: Lanes, last: Num | None = None) -> None:
+        """Passes that would start beyond `last` start there."""
+        body = op.regions[0].ops
+        early, passed_on = ([], []) if self.unroll else work_to_do_early(body)
+
+        def prepare(at: Num) -> State:
+            self.symbols[lanes.loop] = at.min(span.stop - lanes.width if last is None else last)
+            self.run(early, lanes)
+            return [self.values[value].spread(lanes.width) for value in passed_on]
+
+        def one_pass(at: Num, prepared: State) -> State:
+            following = prepare(at + lanes.width) if early else ()
+            self.symbols[lanes.loop] = at if last is None else at.min(last)
+            self.values.update(zip(passed_on, prepared, strict=True))
+            self.run(needed_for_effects(body, passed_on), lanes)
+            return following
+
+        def all_passes() -> None:
+            self._repeat(op, span, lanes.width, one_pass, prepare(span.start) if early else ())
+
+        if early:
+            self.b.branch(span.start < span.stop, all_passes)
+        else:
+            all_passes()
 
     def _rows(self, op: Op, first: Num) -> State:
         """Run several passes of `op` side by side, through the one reduction in its body."""

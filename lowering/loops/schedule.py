@@ -12,6 +12,7 @@ from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
 from graphkiln.ir.sizes import coefficient, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BOOL
+from graphkiln.lowering.loops.overlap import is_long_chain
 
 LOOPS = (kernel.for_, kernel.reduce)
 
@@ -118,7 +119,8 @@ def _interleave(loop: Op, lanes: int) -> int:
     if any(coefficient(op.attrs.get("at", 0), index) not in (0, 1) for op in inner):
         return 1
     accumulates = any(op.kind is kernel.reduce for op in loop.walk())
-    factor = 4 if accumulates and cost <= _CHEAP_BODY else 2
+    slow = sum(map(is_long_chain, inner))
+    factor = 4 if (cost <= _CHEAP_BODY if accumulates else slow == 1) else 2
     if any(x.dtype == BOOL for op in inner for x in op.results) and lanes * factor > 64:
         factor = 1
     extent = loop.attrs["extent"]
