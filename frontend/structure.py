@@ -77,17 +77,25 @@ LEAF = Structure()
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
-    """The leaves of `tree`, depth first, and how to rebuild it from others."""
+    """The leaves of `tree`, depth first, and how to rebuild it from others.
+
+    A reference back to a node around it is a leaf.
+    """
     leaves: list[Any] = []
+    return leaves, _visit(tree, is_leaf, leaves, set())
 
-    def visit(node: Any) -> Structure:
-        parts = None if is_leaf and is_leaf(node) else children(node)
-        if parts is None:
-            leaves.append(node)
-            return LEAF
-        return Structure(node.__class__, tuple(parts), tuple(map(visit, parts.values())))
 
-    return leaves, visit(tree)
+def _visit(
+    node: Any, is_leaf: Callable[[Any], bool] | None, leaves: list[Any], around: set[int]
+) -> Structure:
+    parts = None if id(node) in around or (is_leaf and is_leaf(node)) else children(node)
+    if parts is None:
+        leaves.append(node)
+        return LEAF
+    around.add(id(node))
+    inner = tuple([_visit(part, is_leaf, leaves, around) for part in parts.values()])
+    around.remove(id(node))
+    return Structure(node.__class__, tuple(parts), inner)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -10,9 +10,9 @@ def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[str]:
     """The text of the file, notebook cell or `python -c` command of `code`. It stays cached."""
     if code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
         return sys.orig_argv[sys.orig_argv.index("-c") + 1].splitlines(keepends=True)
-    if code.co_filename.startswith("<frozen "):
-        return linecache.getlines(namespace.get("__file__", ""))
     lines = linecache.getlines(code.co_filename, namespace)
     # Newer Pythons keep what was typed at the prompt apart from files.
-    typed = getattr(linecache, "_getlines_from_code", None)
-    return typed(code) if typed and not lines else lines
+    if not lines and hasattr(linecache, "_getlines_from_code"):
+        lines = linecache._getlines_from_code(code)
+    # Code that is frozen, unpickled or moved does not name its file, but its module may.
+    return lines or linecache.getlines(namespace.get("__file__") or "")

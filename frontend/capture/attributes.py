@@ -100,7 +100,13 @@ class Attributes:
         if issubclass(type(real), type):
             return self._class_table(real)
         step = source.part if isinstance(real, ModuleType) else source.attribute
-        return self._capture.table(DictTable, vars(real), step("__dict__"), f"{source}.")
+        table = self._capture.table(DictTable, vars(real), step("__dict__"), f"{source}.")
+        table.inherited = functools.partial(self._class_data, type(real))
+        return table
+
+    def _class_data(self, cls: type, name: str) -> Any:
+        is_descriptor = hasattr(type(find(cls, name)), "__get__")
+        return MISSING if is_descriptor else self.class_attribute(cls, name)
 
     def _slot_table(self, subject: Subject) -> Table:
         assert subject.source is not None

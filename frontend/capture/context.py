@@ -90,6 +90,18 @@ class Capture:
         self._by_source: dict[Source, Any] = {}
         self._by_identity: dict[int, tuple[Any, Source]] = {}
 
+    def close(self) -> None:
+        """Break the cycles that would keep the caller's objects alive until the next collection."""
+        for held, _, _ in self.origins.values():
+            if is_stand_in(held):
+                subject = subject_of(held)
+                subject.receiver, subject.contents = subject.real, None
+        for table in self.tables.values():
+            table.close()
+        self.parameters, self.settings = {}, self.settings._replace(template=None)
+        self.inputs.entries, self.collections, self.tables, self.origins = [], [], {}, {}
+        self.own_objects, self._by_source, self._by_identity = {}, {}, {}
+
     def guard(self, check: Check, source: Source, expected: Any, *, always: bool = False) -> None:
         """A fixed object needs a guard only on what can change in it, which `always` says."""
         if always or not source.is_fixed:

@@ -54,8 +54,11 @@ def bind_native(descriptor: Any, subject: Subject) -> Callable[..., Any]:
             receiver if instance is None else MethodType(receiver, instance)
         )
     native: Callable[..., Any] = descriptor.__get__(real)
-    if source is None or _only_displays(real, name):
+    if source is None or _is_console_output(real, name):
         return native
+    if name in ("__repr__", "__str__"):
+        text = call(descriptor, source, name=f"the text of {source}")
+        return lambda: native() if capture.trace.displaying else capture.value(native(), text)
     if base in (int, float, complex, str, bytes, frozenset) or library.is_singleton(real):
         capture.guard(guards.IS, source, real)
         return lambda *args, **kwargs: native(*map(opened, args), **kwargs)
@@ -64,9 +67,9 @@ def bind_native(descriptor: Any, subject: Subject) -> Callable[..., Any]:
     return functools.partial(refuse_call, f"{source}.{name}, of a {type(real).__name__},")
 
 
-def _only_displays(real: Any, name: str) -> bool:
+def _is_console_output(real: Any, name: str) -> bool:
     is_console = any(real is x for x in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__))
-    return name in ("__repr__", "__str__") or (is_console and name in ("write", "flush"))
+    return is_console and name in ("write", "flush")
 
 
 def _call_cached(subject: Subject, /, *args: Any, **kwargs: Any) -> Any:
@@ -106,6 +109,7 @@ _OF_OBJECT: dict[str, Callable[..., Any]] = {
     "__ne__": _unequal,
     "__hash__": _hash,
     "__init__": lambda *_, **__: None,
+    "__repr__": lambda subject: object.__repr__(subject.real),
     "__str__": lambda subject: repr(subject.receiver),
     "__format__": lambda subject, spec: format(str(subject.receiver), spec),
     **dict.fromkeys(("__lt__", "__le__", "__gt__", "__ge__"), lambda *_: NotImplemented),

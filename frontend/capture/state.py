@@ -126,6 +126,8 @@ def changes(before: Snapshot) -> list[tuple[Place, Any, Any]]:
             for key in then | now:
                 old = then[key] if key in then else holder.original(key)
                 if (new := holder.get(key)) is not old:
+                    if old is MISSING and isinstance(holder, Table):
+                        old = holder.inherited(key)
                     found.append((Place(holder, key), old, new))
     return found
 

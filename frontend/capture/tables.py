@@ -36,6 +36,8 @@ class Table:
         self.values: dict[Any, Any] = {}
         # Whether traced code holds `values` itself, as it does an argument.
         self.private = False
+        # For an instance's attributes: the class's, which show where the instance has none.
+        self.inherited: Callable[[Any], Any] = lambda _: MISSING
         # Tables of one group could be for one object in another call.
         self.group = (type(self), type(real), prefix == "")
 
@@ -66,6 +68,11 @@ class Table:
             self.values.pop(key, None)
         else:
             self.values[key] = value
+
+    def close(self) -> None:
+        self.real = None
+        self.found.clear()
+        self.values.clear()
 
     def changed(self) -> dict[Any, Any]:
         found, values = self.found, self.values

@@ -49,7 +49,7 @@ def _with_last_axis(axes: Axes | None) -> Axes | None:
 
 def _checked_pairs(kind: type, given: Any) -> Array:
     """Raising makes the plan a mismatch. The binding then checks the floats' dtype and shape."""
-    if type(given) is not kind or not np.iscomplexobj(given):
+    if not (np.iscomplexobj(given) and type(given) is kind):
         raise TypeError(f"not a complex {kind.__name__}")
     return _as_pairs(given)
 

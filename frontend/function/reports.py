@@ -33,19 +33,19 @@ def _input_text(input_: Input) -> str:
     return f"TensorSpec(shape={shape}, dtype={input_.type.dtype})"
 
 
-def _value_text(value: Any) -> str:
+def _value_text(value: Any, depth: int = 0) -> str:
     parts = structure.children(value)
     if parts is None:
         value = unwrap(template_of(value))
         if isinstance(value, TensorSpec):
             return f"TensorSpec(shape={value.shape}, dtype={value.dtype})"
         return reprlib.repr(value) if library.is_value(value) or value is None else describe(value)
-    if len(parts) > 8:
+    if len(parts) > 8 or depth > 2:
         return f"a {type(value).__name__} of {len(parts)}"
     if type(value) in (tuple, list):
-        items = ", ".join(map(_value_text, parts.values()))
+        items = ", ".join(_value_text(part, depth + 1) for part in parts.values())
         return f"({items})" if type(value) is tuple else f"[{items}]"
-    items = ", ".join(f"{key}={_value_text(part)}" for key, part in parts.items())
+    items = ", ".join(f"{key}={_value_text(part, depth + 1)}" for key, part in parts.items())
     return f"{type(value).__name__}({items})"
 
 

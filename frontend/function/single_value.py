@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.capture.inputs import fits_a_register
-from graphkiln.frontend.control.results import Deferred, _pick
+from graphkiln.frontend.control.results import Deferred, pick
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, as_traced, cast
@@ -21,7 +21,7 @@ from graphkiln.ir.types import INT64, DType
 
 def as_single_value(result: Any) -> Any:
     """A traced value that equals the deferred `result` in every call, or else `result` itself."""
-    if not isinstance(result, Deferred) or result.build is not _pick:
+    if not isinstance(result, Deferred) or result.build is not pick:
         return result
     tag, *options = (unwrap(as_single_value(part)) for part in result.parts)
     if not all(isinstance(x, Traced) or fits_a_register(x) for x in options):

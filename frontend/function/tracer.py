@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,7 +98,7 @@ def _attempt(request: Request, variability: Variability) -> Outcome | None:
         variability.varying.clear()
         trace = Trace()
         capture = Capture(trace, request.parameters, settings, variability)
-        with trace, capturing(capture):
+        with closing(capture), trace, capturing(capture):
             try:
                 result, error = _run(request, capture)
                 if variability.varying and TraceError in trace.errors.values():
@@ -147,7 +148,8 @@ def _run(request: Request, capture: Capture) -> tuple[Any, Exception | None]:
             raise
         hooks.finish(None)
         is_written = any(entry.written for entry in capture.inputs.entries)
-        if not (is_written or capture.callbacks.functions or capture.stores()):
+        has_effects = any(op.has_effect for op in capture.trace.root.block.ops)
+        if not (is_written or has_effects or capture.stores()):
             raise
         return None, error
 

@@ -400,6 +400,13 @@ def test_reflection(jit):
         return first, f(X)
 
 
+@agrees
+def test_text_of_an_object(jit):
+    holder = types.SimpleNamespace(a=1)
+    f = jit(lambda: f"{holder}")
+    return [f() for holder.a in (1, 2)]
+
+
 class Mode(enum.Enum):
     HALF = 0.5
     DOUBLE = 2.0

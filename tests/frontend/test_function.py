@@ -71,6 +71,13 @@ def test_structures_in_and_out(jit):
 
 
 @agrees
+def test_argument_that_refers_to_itself(jit):
+    parent = Box([X])
+    parent.content.append(Box(parent))
+    return jit(lambda box: box.content[1].content.content[0] * 2)(parent)
+
+
+@agrees
 def test_result_types(jit):
     f = jit(lambda x, s, z: (x.sum(), x[0] > 0, s * 2, z * 2, z[...], len(x), float(x[0]), x.dtype))
     return [f(X, np.float32(2), np.array(3)) for _ in range(3)]
@@ -253,6 +260,18 @@ def test_methods_share_traces_and_keep_nothing_alive():
     del scaler
     gc.collect()
     assert not any(reference() is not None for reference in references)
+
+
+def test_tracing_leaves_no_cycle_around_the_arguments():
+    scaler, x = Scaler(X.copy()), X.copy()
+    references = [weakref.ref(value) for value in (scaler, scaler.weight, x)]
+    gc.disable()
+    try:
+        gk.function(lambda scaler, parts: scaler.apply(parts["x"][0]))(scaler, {"x": [x]})
+        del scaler, x
+        assert [reference() is None for reference in references] == [True] * 3
+    finally:
+        gc.enable()
 
 
 def test_a_dropped_function_is_collected():

@@ -95,6 +95,13 @@ def test_reloaded_file(tmp_path):
         assert constants(load(tmp_path / "reloaded.py", f"f = lambda x: x + {k}\n")["f"]) == [k]
 
 
+def test_code_that_has_lost_its_file_name(tmp_path):
+    scope = load(tmp_path / "moved.py", "f = lambda x: x + 8\n")
+    scope["__file__"], f = str(tmp_path / "moved.py"), scope["f"]
+    f.__code__ = f.__code__.replace(co_filename="<dynamic-code>")
+    assert constants(f) == [8]
+
+
 def test_notebook_cell(monkeypatch):
     name, cell = "<ipython-input-7-abc>", "k = 3\nf = lambda x: x + 4\n"
     monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(True), name))
