@@ -54,6 +54,11 @@ def test_a_singular_matrix_raises_at_the_users_line_but_has_a_determinant(order)
     )
 
 
+def test_consecutive_integers_are_singular_to_the_last_bit():
+    with pytest.raises(LinAlgError):
+        gk.function(lambda a: np.linalg.inv(a))(np.arange(1, 10).reshape(3, 3))
+
+
 def test_a_determinant_survives_pivots_whose_product_overflows():
     a = np.diag([1e200, 1e200, 1e-200, -1e-200])
     assert_same(gk.function(lambda a: np.linalg.det(a))(a), np.linalg.det(a), rtol=1e-12)
@@ -71,6 +76,29 @@ def test_tiny_matrices_need_no_loop_and_no_computed_index(function):
     assert not [name for name in ("while", "bind", "gather", "scatter") if f"graph.{name}" in graph]
 
 
-def test_a_norm_that_needs_singular_values_is_refused():
-    with pytest.raises(gk.TraceError, match="singular values"):
-        gk.function(lambda a: np.linalg.norm(a, 2))(np.eye(3))
+def test_least_squares_of_any_rank_and_scale():
+    specs = [gk.TensorSpec([None, None], "f8"), gk.TensorSpec([None], "f8")]
+    compiled = gk.function(lambda a, b: np.linalg.lstsq(a, b)[:3], input_signature=specs)
+    rng = np.random.default_rng(0)
+    for height, rank, width in [
+        (9, 3, 3),
+        (9, 2, 5),
+        (4, 4, 30),
+        (7, 1, 7),
+        (3, 0, 2),
+        (60, 41, 41),
+    ]:
+        left, right = np.linalg.qr(rng.normal(size=(2, 60, 60))).Q
+        a = left[:height, :rank] @ right[:rank, :width]
+        for scale in (1, 1e-200, 1e200):
+            b = rng.normal(size=height)
+            expected = np.linalg.lstsq(a * scale, b)[:3]
+            actual = compiled(a * scale, b)
+            assert_same(actual[0], expected[0], atol=1e-12 * abs(expected[0]).max())
+            assert_same(actual[1:], expected[1:], rtol=1e-12)
+
+
+@pytest.mark.parametrize("function", [np.linalg.svd, np.linalg.eigh])
+def test_vectors_whose_signs_are_arbitrary_are_refused(function):
+    with pytest.raises(gk.TraceError, match=r"gk\.numpy_function"):
+        gk.function(lambda a: function(a))(np.eye(3))

@@ -1,4 +1,4 @@
-"""Derivatives and integrals of samples, and polynomials."""
+"""Derivatives and integrals of samples."""
 
 from __future__ import annotations
 
@@ -8,16 +8,12 @@ import numpy as np
 
 from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.numpy_ops.arguments import as_axes, as_axis, as_operand, promoted
-from graphkiln.frontend.numpy_ops.broadcasting import broadcast_shapes, resized
+from graphkiln.frontend.numpy_ops.broadcasting import resized
 from graphkiln.frontend.numpy_ops.registry import implements, in_numpy
-from graphkiln.frontend.numpy_ops.routines.common import along, as_numpy, empty, require, zeros
-from graphkiln.frontend.numpy_ops.routines.loops import each
+from graphkiln.frontend.numpy_ops.routines.common import along, as_numpy
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import as_array, from_size
-from graphkiln.ir.types import FLOAT64, INT64
-
-# Up to this many coefficients, Horner's rule is written out and so becomes one kernel.
-_MOST_UNROLLED_TERMS = 24
+from graphkiln.frontend.values import as_array
+from graphkiln.ir.types import FLOAT64
 
 
 def _inexact(x: Any) -> Any:
@@ -122,33 +118,4 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
     is_small = abs(jumps) < (period / 2 if discont is None else discont)
     result, later = x.astype(dtype), along(k, slice(1, None))
     result[later] = x[later] + np.where(is_small, 0, wrapped - jumps).cumsum(k)
-    return result
-
-
-@implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
-    coefficients, points = as_numpy(p), as_numpy(x)
-    if not coefficients.ndim:
-        raise mirrored(TypeError, "iteration over a 0-d array")
-    if coefficients.dims[0] == 0:
-        return np.zeros_like(points)
-    shape = broadcast_shapes([points.dims, coefficients.dims[1:]])
-    result = zeros(tuple(map(from_size, shape)), promoted([points, coefficients]))
-
-    def horner(k: Any) -> None:
-        result[...] = result * points + coefficients[k]
-
-    each(coefficients.shape[0], horner, result, unroll=_MOST_UNROLLED_TERMS)
-    return result[()]
-
-
-@implements(np.vander)
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
-    points = as_numpy(x)
-    require(points.ndim == 1, ValueError, "x must be a one-dimensional array or sequence.")
-    dtype = np.promote_types(points.dtype, INT64)
-    result = empty((points.size, points.size if N is None else N), dtype)
-    powers = result if increasing else result[:, ::-1]
-    powers[:, :1], powers[:, 1:] = 1, points[:, None]
-    powers[:, 1:] = powers[:, 1:].cumprod(1)
     return result

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.errors import mirrored
-from graphkiln.frontend.numpy_ops.arguments import as_axis, check_cast, delivered
+from graphkiln.frontend.numpy_ops.arguments import (
+    as_axis,
+    as_operand,
+    check_cast,
+    delivered,
+    promoted,
+)
 from graphkiln.frontend.numpy_ops.broadcasting import resized
 from graphkiln.frontend.numpy_ops.ranges import linspace
 from graphkiln.frontend.numpy_ops.reductions import COMBINERS, accumulator_dtype
@@ -129,8 +135,7 @@ def bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) ->
     if _are_edges(bins):
         return _given_edges(bins)
     edges = _equal_edges(x, bins, range)
-    ends = [end if end.__class__ in (int, float) else as_array(end).dtype for end in range or ()]
-    dtype = np.result_type(x.dtype, *(end if isinstance(end, np.dtype) else 0 for end in ends))
+    dtype = promoted([x, *map(as_operand, () if range is None else range)])
     edges = edges.astype(dtype if dtype.kind == "f" else FLOAT64)
     require(edges[:-1] < edges[1:], ValueError, "Too many bins for data range.")
     return edges

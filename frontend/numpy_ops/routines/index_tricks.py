@@ -69,7 +69,14 @@ def _concatenated(maker: Any, key: Any) -> Any:
             item = linspace(start, stop, count) if _is_count(step) else arange(start, stop, step)
         operands.append(as_operand(item))
     parts = [as_numpy(operand, promoted(operands), ndmin=1) for operand in operands]
-    return np.column_stack(parts) if maker.axis else np.concatenate(parts)
+    if maker is np.c_:
+        parts = [part[:, None] if part.ndim == 1 else part for part in parts]
+    return np.concatenate(parts, maker.axis)
+
+
+@implements(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*call(np.indices, (shape, dtype), {}), **kwargs)
 
 
 @implements(np.ix_)

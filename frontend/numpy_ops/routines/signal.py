@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkiln.frontend.errors import mirrored, mirroring
 from graphkiln.frontend.numpy_ops.positions import cut
-from graphkiln.frontend.numpy_ops.registry import implements
+from graphkiln.frontend.numpy_ops.registry import implements, unsupported
 from graphkiln.frontend.numpy_ops.routines.common import arange, as_numpy, empty, zeros
 from graphkiln.frontend.numpy_ops.routines.loops import each
 from graphkiln.frontend.numpy_ops.routines.searching import as_vector
@@ -112,6 +112,8 @@ def i0(x: Any) -> Any:
 
 def _window(length: Any, height: Callable[[Any], Any]) -> Any:
     """`height` takes positions from -1 to 1."""
+    if as_numpy(length).dtype.kind == "f":
+        raise unsupported("a window whose length is a float", "Convert the length with int().")
     count = as_index(length)
     return np.where(count == 1, 1.0, height(arange(1 - count, count, 2) / (count - 1)))
 

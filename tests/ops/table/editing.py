@@ -62,7 +62,9 @@ ROWS = [
         subscript(np.r_),
         [special("n"), MATRIX],
         lambda f, x, y: (np.r_[x, 1, x[::2]], np.r_[0:3, x, 0:1:3j], np.c_[x, y], np.r_[y, y]),
+        lambda f, x, y: np.c_[y[None], y[None]],
     ),
+    row(np.fromfunction, [MATRIX], lambda f, x: f(lambda i, j: x + i * j, x.shape, dtype=x.dtype)),
     row(np.ix_, [between(0, 9, "n"), mask("m")]),
     row(
         [np.tril_indices, np.triu_indices],

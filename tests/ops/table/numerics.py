@@ -1,13 +1,14 @@
 import numpy as np
 from ops.harness import row
-from ops.operands import BOOL, COMPLEX, FLOATS, INTEGERS, NUMBERS, between, exact, spiked
+from ops.operands import BOOL, COMPLEX, FLOATS, NUMBERS, between, exact, spiked
 from ops.table.elementwise import named
 
 ROUNDED = {"epsilons": 8, "signed_zero": False}
 # For sums of many terms, whose error goes by the size of the terms and not of the result.
 SUMMED = {"epsilons": 256, "signed_zero": False}
 INEXACT = ("f4", "f8", *COMPLEX)
-SIGNALS = (*BOOL, *INTEGERS, *INEXACT)
+# All integers become float64 before these routines begin.
+SIGNALS = (*BOOL, "i2", *INEXACT)
 LENGTH = [exact("w")]
 
 
@@ -55,6 +56,7 @@ ROWS = [
         lambda f, x, steps: f(x, 2, steps.cumsum(), edge_order=2),
         lambda f, x, steps: f(x, steps.cumsum(), axis=-1),
         lambda f, x, steps: f(x, 1, 2, 3),
+        dtypes=(*NUMBERS, *COMPLEX),
         **ROUNDED,
     ),
     row(
@@ -76,6 +78,15 @@ ROWS = [
         lambda f, p, x: (f(p, x), f([2, 0, 1], x), f(np.append(p, 1), 0.5)),
         **ROUNDED,
     ),
+    row(np.polyder, [exact("k")], lambda f, p: (f(p), f(p, 2)), signed_zero=False),
+    row(
+        np.polyfit,
+        [exact("w"), exact("w", 2)],
+        lambda f, x, y: f(x + 3, y, 2, w=x * x + 1),
+        lambda f, x, y: f(x, y[:0], 1),
+        dtypes=("i4", "f4", "f8"),
+        **SUMMED,
+    ),
     row(np.vander, [exact("n")], lambda f, x: (f(x, 3), f(x, increasing=True)), **ROUNDED),
     row(
         np.cov,
@@ -92,7 +103,7 @@ ROWS = [
         lambda f, x, stack: (f(regular(x)), f(regular(stack))),
         lambda f, x, stack: f(0 * x),
         lambda f, x, stack: f(stack[:, 1:]),
-        dtypes=(*NUMBERS, *COMPLEX),
+        dtypes=("i2", "f2", *INEXACT),
         **SUMMED,
     ),
     row(
@@ -101,7 +112,7 @@ ROWS = [
         lambda f, a, b, tiny: (f(regular(a), b), f(regular(tiny), tiny[0])),
         lambda f, a, b, tiny: f(0 * tiny, tiny),
         lambda f, a, b, tiny: f(tiny, tiny[1:]),
-        dtypes=(*NUMBERS, *COMPLEX),
+        dtypes=("i2", "f2", *INEXACT),
         **ROUNDED,
     ),
     row(
@@ -134,6 +145,33 @@ ROWS = [
         [exact("n", 2, "m")],
         lambda f, x: (f(x), f(x, ord=1, keepdims=True)),
         **ROUNDED,
+    ),
+    row(
+        np.linalg.matrix_norm,
+        [exact(2, "n", "k")],
+        lambda f, x: f(x, ord=2),
+        lambda f, x: (f(x, ord=-2), f(x, ord="nuc", keepdims=True)),
+        dtypes=INEXACT,
+        **SUMMED,
+    ),
+    row(in_linalg("svdvals pinv matrix_rank"), [exact("n", "m")], dtypes=SIGNALS, **SUMMED),
+    row(np.linalg.cond, [exact(2, 3, "m")], dtypes=INEXACT, **SUMMED),
+    row(
+        np.linalg.svd,
+        [exact("m", 2)],
+        lambda f, x: f(x, compute_uv=False),
+        dtypes=INEXACT,
+        **SUMMED,
+    ),
+    row(np.linalg.eigvalsh, [exact("n", "n")], lambda f, x: f(x, "U"), dtypes=INEXACT, **SUMMED),
+    row(np.linalg.lstsq, [exact("m", "k"), exact("m", 2)], dtypes=INEXACT, **SUMMED),
+    row(
+        np.linalg.qr,
+        [exact("m", "n")],
+        lambda f, x: f(x + 0.3),
+        lambda f, x: f(x[:3] + 0.3, "complete"),
+        dtypes=INEXACT,
+        **SUMMED,
     ),
     row(
         np.linalg.multi_dot,

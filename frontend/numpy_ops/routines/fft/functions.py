@@ -12,7 +12,7 @@ from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import as_axis, as_sequence, delivered
 from graphkiln.frontend.numpy_ops.positions import cut
 from graphkiln.frontend.numpy_ops.registry import implements
-from graphkiln.frontend.numpy_ops.routines.common import arange, as_numpy, require, zeros
+from graphkiln.frontend.numpy_ops.routines.common import arange, as_numpy, require
 from graphkiln.frontend.numpy_ops.routines.fft.transform import transform
 from graphkiln.frontend.numpy_ops.selection import roll
 from graphkiln.frontend.trace import active_trace
@@ -29,15 +29,21 @@ def _fitted(x: Any, length: Size, dtype: DType) -> Any:
     if x.dims[0] == length:
         return x.astype(dtype)
     kept = active_trace().facts.minimum(x.dims[0], length)
-    result = zeros((from_size(length), *x.shape[1:]), dtype)
+    result: Any = np.zeros_like(x, dtype, shape=(from_size(length), *x.shape[1:]))
     cut(result, 0, 0, kept)[...] = cut(x, 0, 0, kept)
     return result
 
 
 def _transformed(x: Any, sign: int) -> Any:
     """Along the first axis."""
-    columns = TracedArray.of(reshaped(x.read(), (x.dims[0], product(x.dims[1:]))))
-    return x if 0 in x.dims else TracedArray.of(reshaped(transform(columns, sign).read(), x.dims))
+    if 0 in x.dims:
+        return x
+    if x.ndim == 2:
+        return transform(x, backward=sign == _BACKWARD)
+    # The axis that is transformed is most often the last in memory, and then this copies nothing.
+    rows: Any = TracedArray.of(reshaped(x.T.read(), (product(x.dims[1:]), x.dims[0])))
+    result: Any = TracedArray.of(reshaped(_transformed(rows.T, sign).T.read(), x.dims[::-1]))
+    return result.T
 
 
 def _drop_imaginary_ends(half: Any, length: Size) -> None:
@@ -87,8 +93,8 @@ def _register(name: str, method: Callable[..., Any], sign: int) -> Callable[...,
         if n is None:
             n = 2 * (x.shape[k] - 1) if method is _to_real else x.shape[k]
         length = as_size(as_index(n) - 1, "Invalid number of FFT data points specified.") + 1
-        result = method(np.moveaxis(x, k, 0), length, sign, np.result_type(x.dtype, 1j))
-        result = np.moveaxis(_scaled(result, length, sign, norm, real), 0, k)
+        result = method(np.moveaxis(x, k, -1).T, length, sign, np.result_type(x.dtype, 1j))
+        result = np.moveaxis(_scaled(result, length, sign, norm, real).T, -1, k)
         result = result.astype(real) if method is _to_real else result
         return delivered(
             layout.c_ordered_if(result.read(), layout.is_c_ordered(x)), out, "same_kind"

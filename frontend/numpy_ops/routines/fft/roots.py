@@ -6,33 +6,39 @@ import math
 
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term
+from graphkiln.frontend.values.terms import positions, spread
 from graphkiln.ir.graph import elementwise
 from graphkiln.ir.sizes import Size
-from graphkiln.ir.types import FLOAT64, INT64, DType
+from graphkiln.ir.types import FLOAT64, DType
 
 # A larger table takes longer to compile as data than to compute in each call.
-_LARGEST_CONSTANT = 16384
+_LARGEST_CONSTANT = 32768
 
 
-def roots_of_unity(steps: Term, period: Size, sign: int, dtype: DType) -> tuple[Term, Term]:
-    """The cosine and the sine of `sign * steps / period` turns."""
-    # Whole quarter turns are taken off exactly, which leaves at most an eighth.
-    quarters, whole = steps.cast(FLOAT64) * (4 * sign), Term.of_size(period).cast(FLOAT64)
-    nearest = (quarters / whole).apply(elementwise.rint)
-    angle = (quarters - nearest * whole) / whole * (math.pi / 2)
-    cosine, sine = angle.apply(elementwise.cos), angle.apply(elementwise.sin)
-    quadrant = nearest.cast(INT64)
-    is_odd, is_opposite = (quadrant & 1).differs(0), (quadrant & 2).differs(0)
-    cosine, sine = is_odd.where(-sine, cosine), is_odd.where(cosine, sine)
-    return is_opposite.where(-cosine, cosine).cast(dtype), is_opposite.where(-sine, sine).cast(
-        dtype
-    )
+def index_grid(*shape: Size) -> list[Term]:
+    """Each element's index along each axis, as floats, whose products vectorise well."""
+    return [
+        Term(spread(positions((size,), 0).cast(FLOAT64).value, shape, (axis,)))
+        for axis, size in enumerate(shape)
+    ]
 
 
-def tabulated(table: Term) -> Term:
-    """`table`, as a constant if it is one and is small."""
+def root_parts(steps: Term, period: Size, quarters: Term, dtype: DType) -> Term:
+    """The real part of `exp(-2j * pi * steps / period) * (-1j) ** quarters`, for whole numbers.
+
+    So `quarters` is 0 for the real part of a root, and 1 for its imaginary part.
+    """
+    whole = Term.of_size(period).cast(FLOAT64)
+    # Taking whole half turns off the angle is exact, and leaves the sine well conditioned.
+    halves = (1 - quarters) * whole * 0.5 - steps * 2
+    nearest = (halves / whole).apply(elementwise.rint)
+    sine = ((halves - nearest * whole) / whole * math.pi).apply(elementwise.sin)
+    is_even = (nearest * 0.5).apply(elementwise.floor).equals(nearest * 0.5)
+    return _tabulated(is_even.where(sine, -sine).cast(dtype))
+
+
+def _tabulated(table: Term) -> Term:
     trace, count = active_trace(), table.value.type.size
-    known = (
-        trace.known(table.value) if isinstance(count, int) and count <= _LARGEST_CONSTANT else None
-    )
+    is_small = isinstance(count, int) and count <= _LARGEST_CONSTANT
+    known = trace.known(table.value) if is_small else None
     return table if known is None else Term(trace.constant(known))

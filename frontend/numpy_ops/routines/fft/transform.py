@@ -3,6 +3,8 @@
 A length with small factors takes one Stockham stage for each. A stage's butterflies are one matrix
 product, so every radix runs in the same tuned code, even one that is chosen at run time. Any other
 length becomes a convolution of a length with small factors, by Bluestein's identity.
+
+Complex numbers are held as real ones with a first axis of two, so that one kernel makes both parts.
 """
 
 from __future__ import annotations
@@ -13,98 +15,96 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.numpy_ops.positions import cut
-from graphkiln.frontend.numpy_ops.routines.common import zeros
-from graphkiln.frontend.numpy_ops.routines.fft.roots import roots_of_unity, tabulated
-from graphkiln.frontend.numpy_ops.routines.loops import bit_length, either
+from graphkiln.frontend.numpy_ops.routines.common import as_numpy, zeros
+from graphkiln.frontend.numpy_ops.routines.fft.roots import index_grid, root_parts
+from graphkiln.frontend.numpy_ops.routines.loops import bit_length, each, either
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import Term, TracedArray, as_array, from_size
+from graphkiln.frontend.values import Term, TracedArray, as_size, from_size
+from graphkiln.frontend.values.convert import as_ndarray
 from graphkiln.frontend.values.loops import iterate
-from graphkiln.frontend.values.terms import positions, reshaped, spread, transposed
+from graphkiln.frontend.values.terms import positions, reshaped, spread
 from graphkiln.ir.graph import elementwise, indexing, reductions
-from graphkiln.ir.sizes import Size
-from graphkiln.ir.types import FLOAT64, DType
+from graphkiln.ir.sizes import Shape, Size, ceildiv
+from graphkiln.ir.types import FLOAT64
 
 # In order of preference. The last one divides every length, and means that no other does.
 _RADICES = np.array([*range(16, 1, -1), *range(17, 128, 2), 1])
+# A block of columns goes through all the stages while it is in the cache, and still fills vectors.
+_BLOCK_ELEMENTS, _LANES = 2048, 8
+
+
+def _array(term: Term, shape: Shape | None = None) -> Any:
+    return TracedArray.of(term.value if shape is None else reshaped(term.value, shape))
+
+
+def _as_size(number: Term) -> Size:
+    known = active_trace().known(number.value)
+    return active_trace().bind(number.value) if known is None else int(known)
+
+
+def _times(x: Any, y: Any) -> Any:
+    return x * y[0] + x[::-1] * (y[1] * as_numpy([-1, 1], x.dtype).reshape(2, *[1] * (x.ndim - 1)))
 
 
 def _radix(length: Term) -> Term:
     radices = Term(active_trace().constant(_RADICES))
-    quotients = length.cast(FLOAT64) / radices.cast(FLOAT64)
+    quotients = length.cast(FLOAT64) / active_trace().constant(_RADICES, FLOAT64)
     divides = quotients.equals(quotients.apply(elementwise.floor)).cast(FLOAT64)
     return radices.apply(indexing.gather, divides.apply(reductions.argmax, axis=0))
 
 
-def _as_size(number: Term) -> Size:
-    trace = active_trace()
-    size = trace.size_of(number.value)
-    return trace.bind(number.value) if size is None else size
-
-
-def _butterflies(radix: Size, sign: int, dtype: DType) -> Term:
-    """The transform of length `radix`, as a real matrix on the real and imaginary parts."""
-    shape = (2, radix, 2, radix)
-    part, k, source_part, p = (positions(shape, axis) for axis in range(4))
-    # Each block is the one beside it, turned by a quarter.
-    steps = k * p * (4 * sign) + (source_part - part) * radix
-    cosine, _ = roots_of_unity(steps, 4 * radix, 1, dtype)
-    return Term(reshaped(tabulated(cosine).value, (2 * radix, 2 * radix)))
-
-
-def _stage(parts: Term, radix: Size, length: Size, columns: Size, sign: int) -> Term:
+def _stage(x: Term, radix: Size, length: Size, columns: Size) -> Any:
     """Turn columns of `radix * length` elements into `radix` times as many of `length`."""
-    rows = reshaped(parts.value, (2 * radix, length * columns))
-    mixed = _butterflies(radix, sign, parts.dtype).apply(reductions.matmul, rows)
+    part, k, source_part, p = index_grid(2, radix, 2, radix)
+    butterflies = root_parts(k * p, radix, part - source_part, x.dtype)
+    mixed = _array(butterflies, (2 * radix, 2 * radix)) @ _array(x, (2 * radix, length * columns))
     if length == 1:
         return mixed
-    shape, grid = (2, radix, length, columns), (radix, length)
-    steps = positions(grid, 0) * positions(grid, 1)
-    cosine, sine = (
-        Term(spread(tabulated(table).value, shape, (1, 2)))
-        for table in roots_of_unity(steps, radix * length, sign, parts.dtype)
-    )
-    own = TracedArray.of(reshaped(mixed.value, shape))
-    other, signs = cut(own, 0, 1, 2, -1), active_trace().constant([-1, 1], parts.dtype)
-    turned = cosine * own.read() + sine * spread(signs, shape, (0,)) * other.read()
-    return Term(transposed(turned.value, (0, 2, 1, 3)))
+    part, k, j = index_grid(2, radix, length)
+    twiddles = _array(root_parts(k * j, radix * length, part, x.dtype))
+    turned = _times(_array(Term(mixed.read()), (2, radix, length, columns)), twiddles[..., None])
+    return turned.swapaxes(1, 2)
 
 
-def _by_stages(x: Any, sign: int) -> Any:
-    (length, columns), parts = x.dims, Term(as_array([x.real, x.imag]).read())
-    flat = (2 * length * columns,)
+def _by_stages(x: Any) -> Any:
+    _, length, columns = x.dims
 
-    def step(remaining: Term, done: Term, parts: Term) -> Sequence[Term]:
+    def flat(array: Any) -> Term:
+        return Term(reshaped(array.read(), (2 * length * columns,)))
+
+    def step(remaining: Term, count: Term, elements: Term) -> Sequence[Term]:
         radix = _radix(remaining)
         remaining //= radix
-        parts = _stage(parts, _as_size(radix), _as_size(remaining), _as_size(done) * columns, sign)
-        return remaining > 1, remaining, done * radix, Term(reshaped(parts.value, flat))
+        staged = _stage(elements, *map(_as_size, (radix, remaining, count)))
+        return remaining > 1, remaining, count * radix, flat(staged)
 
-    state: Sequence[Term] = Term.of_size(length), Term.of_size(1), Term(reshaped(parts.value, flat))
+    state: Sequence[Term] = Term.of_size(length), Term.of_size(columns), flat(x)
     if isinstance(length, int):
         while _as_size(state[0]) != 1:
             state = step(*state)[1:]
     else:
         state = iterate(state[0] > 1, step, *state)
-    real, imaginary = TracedArray.of(reshaped(state[2].value, (2, length, columns)))
-    return TracedArray.of(Term.from_parts(Term(real.read()), Term(imaginary.read())).value)
+    return _array(state[2], x.dims)
 
 
-def _by_convolution(x: Any, sign: int) -> Any:
-    (length, columns), facts = x.dims, active_trace().facts
+def _by_convolution(x: Any) -> Any:
+    _, length, columns = x.dims
     # At least `2 * length - 1`, and a power of two times a factor of at most 16.
     shift = (bit_length(2 * length - 1) - 4).max(0)
     padded = _as_size(((Term.of_size(2 * length - 2) >> shift) + 1) << shift)
-    facts.assume(padded - 2 * length + 1)
     index = positions((length,), 0)
-    roots = roots_of_unity(index * index % (2 * length), 2 * length, sign, x.real.dtype)
-    chirp: Any = TracedArray.of(Term.from_parts(*map(tabulated, roots)).value)
-    # The filter is transformed as one more column.
-    both, n = zeros((from_size(padded), from_size(columns + 1)), x.dtype), x.shape[0]
-    both[:n, :-1], both[:n, -1] = x * chirp[:, None], chirp.conj()
-    both[::-1, -1][: n - 1] = chirp[1:].conj()
-    spectra = _by_stages(both, -1)
-    convolved = _by_stages(spectra[:, :-1] * spectra[:, -1:], 1)
-    return cut(convolved, 0, 0, length) * (chirp * (1 / from_size(padded)))[:, None]
+    squares = Term(spread((index * index % (2 * length)).cast(FLOAT64).value, (2, length)))
+    chirp = _array(root_parts(squares, 2 * length, index_grid(2, length)[0], x.dtype))[..., None]
+    # The filter is the chirp's conjugate, mirrored about zero, and goes along as one more column.
+    conjugate = chirp * as_numpy([[[1]], [[-1]]], x.dtype)
+    both = zeros((2, from_size(padded), from_size(columns + 1)), x.dtype)
+    cut(both, 1, 0, length)[..., :-1] = _times(x, chirp)
+    cut(both, 1, 0, length)[..., -1:] = conjugate
+    cut(both, 1, padded - 1, length - 1, -1)[..., -1:] = conjugate[:, 1:]
+    spectra = _by_stages(both)
+    # Exchanging the two parts before and after turns the transform into its inverse.
+    convolved = _by_stages(_times(spectra[..., :-1], spectra[..., -1:])[::-1])[::-1]
+    return _times(cut(convolved, 1, 0, length), chirp) / from_size(padded)
 
 
 def _has_small_factors(length: Size) -> bool | Term:
@@ -114,19 +114,31 @@ def _has_small_factors(length: Size) -> bool | Term:
 
     if not isinstance(length, int):
         return iterate(Term.of_size(length) > 1, divide, Term.of_size(length))[0].equals(1)
-    while (radix := next(int(r) for r in _RADICES if length % r == 0)) > 1:
+    while (radix := _as_size(_radix(Term.of_size(length)))) != 1:
         length //= radix
     return length == 1
 
 
-def transform(x: Any, sign: int) -> Any:
-    """The sums over j of `x[j] * exp(sign * 2j * pi * j * k / len(x))`, for a complex matrix."""
-    is_direct = _has_small_factors(x.dims[0])
+def _forward(x: Any, is_direct: bool | Term) -> Any:
     if isinstance(is_direct, bool):
-        return (_by_stages if is_direct else _by_convolution)(x, sign)
-    result = either(
-        is_direct,
-        lambda: Term(_by_stages(x, sign).read()),
-        lambda: Term(_by_convolution(x, sign).read()),
-    )
-    return TracedArray.of(result.value)
+        return _by_stages(x) if is_direct else _by_convolution(x)
+    arms = (lambda: Term(_by_stages(x).read())), (lambda: Term(_by_convolution(x).read()))
+    return _array(either(is_direct, *arms))
+
+
+def transform(z: Any, *, backward: bool) -> Any:
+    """The sums over j of `z[j] * exp(-2j * pi * j * k / len(z))`, or with `+2j` if `backward`."""
+    (length, columns), facts = z.dims, active_trace().facts
+    is_direct, turn = _has_small_factors(length), slice(None, None, -1 if backward else 1)
+    widest = max(_BLOCK_ELEMENTS // length, _LANES) if isinstance(length, int) else 2 * _LANES
+    width, result = facts.minimum(columns, widest), np.empty_like(z)
+
+    def transform_block(number: Any) -> None:
+        # The last block overlaps the one before.
+        start = facts.minimum(as_size(number) * widest, columns - width)
+        source, target = (as_numpy(cut(array, 1, start, width)) for array in (z, result))
+        parts = _forward(as_numpy([source.real, source.imag][turn]), is_direct)[turn]
+        target.write(Term.from_parts(*(Term(part.read()) for part in parts)).value)
+
+    each(from_size(ceildiv(columns, widest)), transform_block, as_ndarray(result))
+    return result

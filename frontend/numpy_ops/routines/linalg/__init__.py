@@ -1,3 +1,3 @@
 """`np.linalg`."""
 
-from graphkiln.frontend.numpy_ops.routines.linalg import functions, norms  # noqa: F401
+from graphkiln.frontend.numpy_ops.routines.linalg import functions, householder, norms, spectra  # noqa: F401

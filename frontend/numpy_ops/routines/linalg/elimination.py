@@ -26,27 +26,38 @@ def _size(x: Any) -> Any:
     return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
 
 
-def _divisor(pivot: Any, *, must_be_regular: bool) -> Any:
+def _reciprocal(pivot: Any, *, must_be_regular: bool) -> Any:
     if must_be_regular:
         require(pivot != 0, LinAlgError, "Singular matrix")
-        return pivot
+        return 1 / pivot
     # The column below a zero pivot is zero too, and there is nothing to eliminate.
-    return np.where(pivot == 0, 1, pivot)
+    return 1 / np.where(pivot == 0, 1, pivot)
 
 
 def _eliminate_scalars(rows: list[list[Any]], *, must_be_regular: bool) -> Any:
-    """Like `_eliminate`, with rows exchanged by selects, so that no index is computed."""
+    """Like `_eliminate`, with rows exchanged by selects, so that no index is computed.
+
+    It rounds in OpenBLAS's order, Crout's, so that the same matrices meet a pivot of exactly zero.
+    """
+
+    def reduce_element(row: list[Any], j: int, k: int) -> None:
+        if products := [row[m] * rows[m][j] for m in range(k)]:
+            row[j] = row[j] - sum(products[1:], products[0])
+
     is_odd = as_numpy(False)
     for k, top in enumerate(rows):
+        reduce_element(top, k, k)
         for row in rows[k + 1 :]:
+            reduce_element(row, k, k)
             is_larger = _size(row[k]) > _size(top[k])
             is_odd = is_odd ^ is_larger
-            for j, (x, y) in list(enumerate(zip(top, row, strict=True)))[k:]:
+            for j, (x, y) in enumerate(zip(top, row, strict=True)):
                 top[j], row[j] = np.where(is_larger, y, x), np.where(is_larger, x, y)
-        divisor = _divisor(top[k], must_be_regular=must_be_regular)
+        for j in range(k + 1, len(top)):
+            reduce_element(top, j, k)
+        scale = _reciprocal(top[k], must_be_regular=must_be_regular)
         for row in rows[k + 1 :]:
-            factor = row[k] / divisor
-            row[k + 1 :] = [y - factor * x for x, y in zip(top[k + 1 :], row[k + 1 :], strict=True)]
+            row[k] = row[k] * scale
     return is_odd
 
 
@@ -65,7 +76,7 @@ def _eliminate(rows: Any, *, must_be_regular: bool) -> Any:
         top[k:] = rows[best, k:]
         rows[best, k:] = rows[k, k:]
         rows[k, k:] = top[k:]
-        factors[k + 1 :] = rows[k + 1 :, k] / _divisor(top[k], must_be_regular=must_be_regular)
+        factors[k + 1 :] = rows[k + 1 :, k] * _reciprocal(top[k], must_be_regular=must_be_regular)
         rows[k + 1 :, k + 1 :] -= factors[k + 1 :, None] * top[k + 1 :]
 
     each(order, clear_column, rows, top, factors, is_odd)

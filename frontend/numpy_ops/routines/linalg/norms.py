@@ -8,8 +8,9 @@ import numpy as np
 
 from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.numpy_ops.arguments import as_axes
-from graphkiln.frontend.numpy_ops.registry import implements, unsupported
-from graphkiln.frontend.numpy_ops.routines.common import as_numpy
+from graphkiln.frontend.numpy_ops.registry import implements
+from graphkiln.frontend.numpy_ops.routines.common import as_numpy, squared
+from graphkiln.frontend.numpy_ops.routines.linalg.spectra import svdvals
 from graphkiln.frontend.values import Traced
 from graphkiln.ir.types import FLOAT64
 
@@ -35,8 +36,7 @@ def _vector_norm(x: Any, order: Any, axes: Axes) -> Any:
     if isinstance(order, str):
         raise mirrored(ValueError, f"Invalid norm order '{order}' for vectors")
     if order is None or order == 2:
-        squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-        return np.sqrt(squares.sum(axes, keepdims=True))
+        return np.sqrt(squared(x).sum(axes, keepdims=True))
     sizes = abs(x)
     if order == np.inf:
         return _largest(sizes, axes)
@@ -52,7 +52,11 @@ def _matrix_norm(x: Any, order: Any, axes: Axes) -> Any:
     if order in (None, "fro", "f"):
         return _vector_norm(x, 2, axes)
     if order in (2, -2, "nuc"):
-        raise unsupported(f"the matrix norm {order!r}, which needs singular values,")
+        values = svdvals(np.moveaxis(x, axes, (-2, -1)))[..., None]
+        if order == "nuc":
+            return np.moveaxis(values.sum(-2, keepdims=True), (-2, -1), axes)
+        extreme = _largest(values, (-2,)) if order > 0 else values.min(-2, keepdims=True)
+        return np.moveaxis(extreme, (-2, -1), axes)
     if order not in (1, -1, np.inf, -np.inf):
         raise mirrored(ValueError, "Invalid norm order for matrices.")
     summed, compared = axes if abs(order) == 1 else axes[::-1]
