@@ -32,6 +32,7 @@ from graphkiln.frontend.capture.stand_ins import (
     subject_of,
 )
 from graphkiln.frontend.capture.tables import MISSING, ClassTable, DictTable, SlotTable, Table
+from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ class Attributes:
     def owner(self, value: Any) -> Any:
         """What to ask for the attributes of `value`."""
         cls = type(value)
+        if cls is hooks.Choice:
+            return hooks.ChoiceAttributes(value)
         if self.is_users_class(value if issubclass(cls, type) else cls):
             return stand_in(self.subject(value))
         return value

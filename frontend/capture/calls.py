@@ -27,6 +27,7 @@ from graphkiln.frontend.capture.stand_ins import (
     OuterMethod,
     Subject,
     is_stand_in,
+    opened,
     opened_deeply,
     stand_in,
     subject_of,
@@ -51,6 +52,7 @@ _TAKE_STAND_INS = (
     "operator",
     "types",
 )
+_CHANGE_LISTS = ("bisect", "heapq")
 _INSPECTORS = (type, hasattr, getattr)
 # The functions that NumPy hands to a Tensor among their arguments.
 _DISPATCHING = (np.ufunc, type(np.sum))
@@ -143,6 +145,8 @@ class Calls:
             return functools.partial(_call_numpy, function, None)
         if package in _TAKE_STAND_INS or library.is_dataclass_method(function):
             return function  # type: ignore[no-any-return]
+        if package in _CHANGE_LISTS:
+            return lambda items, *args, **kwargs: function(opened(items), *args, **kwargs)
         return functools.partial(_call_opened, function)
 
     def _length(self, value: Any) -> Any:

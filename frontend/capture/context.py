@@ -68,6 +68,8 @@ def _is_referent(reference: weakref.ref[Any], value: object) -> bool:
 
 
 class Capture:
+    """`value` turns each object that the trace reaches into what traced code may hold."""
+
     def __init__(
         self, trace: Trace, parameters: Parameters, settings: Settings, variability: Variability
     ) -> None:
@@ -150,13 +152,9 @@ class Capture:
         self.guard(guards.TYPE, source, cls)
         if cls is Tensor:
             return wrap(self.value(unwrap(real), source.attribute("_value", source.name)))
-        if issubclass(cls, tuple):
+        if issubclass(cls, tuple) and _is_record(real):
             items = captured_items(self, real, source, tuple)
-            return (
-                self.calls.adopt(tuple.__new__(cls, items))
-                if _is_record(real)
-                else (self._object(real, source))
-            )
+            return self.calls.adopt(tuple.__new__(cls, items))
         if issubclass(cls, Wrapper) or self._is_numpy_decorated(real):
             name = "python_function" if issubclass(cls, Wrapper) else "__wrapped__"
             return self.value(getattr(real, name), source.part(name))
@@ -202,9 +200,13 @@ class Capture:
             return self.value(np.asarray(real), call(np.asarray, source))
         if cls not in (np.ndarray, TensorSpec):
             cause = f"{source} is a {cls.__name__}, which changes the meaning of NumPy's operations"
-            return self._unusable(cause, "Convert it with np.asarray before the call.")
+            return self._unusable(
+                real, source, cause, "Convert it with np.asarray before the call."
+            )
         if native(real.dtype) not in DTYPES:
             return self._unusable(
+                real,
+                source,
                 f"{source} has the dtype {real.dtype}, which cannot be compiled",
                 f"Use one of {', '.join(sorted(map(str, DTYPES)))}.",
             )
@@ -215,9 +217,10 @@ class Capture:
                 return self._window(overlap, source)
         return self.inputs.array(real, source, real if cls is TensorSpec else self._spec(source))
 
-    def _unusable(self, cause: str, way_out: str) -> Unusable:
+    def _unusable(self, real: Any, source: Source, cause: str, way_out: str) -> Unusable:
         if self.inputs.of_arguments:
             raise TraceError(cause, way_out)
+        self.guard(guards.TYPE, source, type(real))
         return Unusable(cause, way_out)
 
     def _spec(self, source: Source) -> TensorSpec | None:
@@ -335,8 +338,9 @@ class Capture:
                 # A write is seen only through the paths that led to this object while tracing.
                 alike = [x.source for x in holders if x.group == holder.group]
                 guard = Guard(guards.THAT, tuple(alike), guards.all_distinct)
-                if len(alike) > 1 and not all(x.is_fixed for x in alike):
-                    self.guards += [] if guard in self.guards else [guard]
+                may_meet = len(alike) > 1 and not all(x.is_fixed for x in alike)
+                if may_meet and guard not in self.guards:
+                    self.guards.append(guard)
         return stores
 
 

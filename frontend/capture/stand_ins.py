@@ -137,7 +137,7 @@ def opened(value: Any) -> Any:
     if not is_stand_in(value):
         return value
     subject = subject_of(value)
-    if subject.contents is not None:
+    if subject.contents is not None and not callable(value):
         return subject.contents.opened()
     return subject.real if library.is_singleton(subject.real) else value
 

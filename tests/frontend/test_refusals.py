@@ -72,6 +72,14 @@ def test_unused_captured_value_is_not_refused():
     assert_same(gk.function(lambda x, show=False: words if show else x + 1)(X), X + 1)
 
 
+def test_unusable_value_is_still_watched():
+    words = WORDS
+    f = gk.function(lambda: words is None)
+    assert f() is False
+    words = None
+    assert f() is True
+
+
 def test_overlap_of_different_dtypes():
     def f(a, b):
         a += b
