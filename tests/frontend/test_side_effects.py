@@ -247,6 +247,20 @@ def test_effects_before_an_exception(jit):
     return x, state.calls
 
 
+def test_failed_call_says_what_it_did_not_store():
+    history = []
+
+    @gk.function
+    def f(x, i):
+        history.append(x.sum())
+        return x[i]
+
+    with pytest.raises(IndexError) as caught:
+        f(X, np.int64(3))
+    assert "stored nothing in history" in caught.value.__notes__[0]
+    assert history == []
+
+
 def test_read_only_argument():
     @gk.function
     def f(x):
