@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln.frontend.errors import mirrored, mirroring
+from graphkiln.frontend.errors import mirroring
 from graphkiln.frontend.numpy_ops.positions import cut
 from graphkiln.frontend.numpy_ops.registry import implements, unsupported
 from graphkiln.frontend.numpy_ops.routines.common import arange, as_numpy, empty, zeros
@@ -21,7 +21,7 @@ from graphkiln.ir.types import FLOAT16, FLOAT32, FLOAT64
 # Up to this many taps a filter is one kernel. A longer one takes several passes over its result.
 _MOST_UNROLLED_TAPS, _TAPS_PER_PASS = 32, 8
 _FEWEST_FILTERED = 4
-# The trapezoid rule with this many points gives `i0` to rounding, up to where it overflows.
+# The trapezoid rule with this many points gives the Bessel function to rounding, until it overflows.
 _BESSEL_POINTS = 128
 
 
@@ -98,16 +98,12 @@ implements(np.convolve)(lambda a, v, mode="full": _slide(a, v, mode, correlates=
 implements(np.correlate)(lambda a, v, mode="valid": _slide(a, v, mode, correlates=True))
 
 
-@implements(np.i0)
-def i0(x: Any) -> Any:
+def _bessel_i0(x: Any) -> Any:
     """The mean of `exp(x cos t)` over a half turn, for which equal steps converge very fast."""
-    given = as_numpy(x)
-    if given.dtype.kind == "c":
-        raise mirrored(TypeError, "i0 not supported for complex values")
     angles = (np.arange(_BESSEL_POINTS) + 0.5) * (np.pi / _BESSEL_POINTS)
-    size = abs(given.astype(FLOAT64))
+    size = abs(as_numpy(x, FLOAT64))
     scaled = np.exp(size[..., None] * as_numpy(-2 * np.sin(angles / 2) ** 2)).mean(-1)
-    return as_numpy(np.exp(size) * scaled, given.dtype if given.dtype.kind == "f" else FLOAT64)
+    return np.exp(size) * scaled
 
 
 def _window(length: Any, height: Callable[[Any], Any]) -> Any:
@@ -129,5 +125,5 @@ _register_window(
     np.blackman, lambda t: 0.42 + 0.5 * np.cos(np.pi * t) + 0.08 * np.cos(2 * np.pi * t)
 )
 implements(np.kaiser)(
-    lambda M, beta: _window(M, lambda t: i0(beta * np.sqrt(1 - t**2)) / i0(as_numpy(beta, FLOAT64)))
+    lambda M, beta: _window(M, lambda t: _bessel_i0(beta * np.sqrt(1 - t**2)) / _bessel_i0(beta))
 )

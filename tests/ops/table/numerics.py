@@ -48,7 +48,6 @@ ROWS = [
         **ROUNDED,
     ),
     row(np.kaiser, LENGTH, lambda f, x: f(len(x), 8.6), dtypes=("f8",), epsilons=32),
-    row(np.i0, [between(-80, 80, "w", dtype=None)], dtypes=("i2", "f4", "f8"), epsilons=8),
     row(
         np.gradient,
         [exact("n", 6), between(1, 4, 6)],
