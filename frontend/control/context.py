@@ -41,7 +41,10 @@ class Context:
         # Whether the loop with each body was last rolled, and how many copies of it are being made.
         self.rolled: dict[Hashable, bool] = {}
         self.unrolled = 1
+        # How many passes have run in Python and computed nothing traced.
         self.passes = 0
+        # How many of the loops around this point have another way to be traced if it is refused.
+        self.attempts = 0
         trace.watchers.append(self._before_write)
 
     def _before_write(self, storage: Storage) -> None:

@@ -24,7 +24,7 @@ from graphkiln.ir.types import BOOL, TensorType, scalar_type
 RESULT = "the result"
 
 # Each followed link costs a flag, and a long chain of joins would have very many.
-_MOST_FOLLOWED_LINKS = 8
+_MOST_FOLLOWED_LINKS = 20
 
 
 class Alias(NamedTuple):
@@ -94,7 +94,7 @@ class Crossing:
             with _naming(key):
                 pack(form, values[key], packer)
         packed = Packed(packer, {})
-        self._find_aliases(packed, path and path.region)
+        self._find_aliases(packed, path.region if path else None)
         self._aliases.update(dict.fromkeys(packed.aliases))
         if path is not None:
             self.storages.update(dict.fromkeys(path.written))
@@ -122,7 +122,7 @@ class Crossing:
         for link in self.context.behind.get(storage, ()):
             if link.same is None or _is_outside(link.other, region):
                 # One link that is not followed says all that any number of them would.
-                self._behind[storage, link.same and link] = link
+                self._behind[storage, None if link.same is None else link] = link
                 continue
             heirs = (
                 Alias(position, storage, link.mine, followed=True)

@@ -1,43 +1,31 @@
-"""Carries out calls, operators and subscripts whose operands are choices or growing lists."""
+"""Carries out an operation on choices, as a branch for each of their options."""
 
 from __future__ import annotations
 
-import copy
 import operator
-from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
-from types import BuiltinMethodType
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.context import UNBOUND
-from graphkiln.frontend.control.forms import as_dtype
-from graphkiln.frontend.control.loop import both
-from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import (
     NumPyValue,
     Traced,
-    TracedArray,
     TracedNumber,
-    TracedScalar,
-    from_size,
 )
 from graphkiln.frontend.values import truth as array_truth
 from graphkiln.ir.core import Value
 
 _MOST_CHOICES = 6
-_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _POWERS = (operator.pow, operator.ipow, round)
-# These neither look at their arguments' types nor inside a list.
-_INDIFFERENT = (print, id, copy.copy)
-_KEEP_RUNS = ("append", "extend", "copy", "clear")
 
 
 def is_undecided() -> bool:
@@ -87,22 +75,22 @@ def narrowed(value: Any) -> Any:
     return value
 
 
-def _choices(value: Any, in_lists: bool) -> Iterator[Choice]:
+def choices_in(value: Any, in_lists: bool) -> Iterator[Choice]:
     cls = type(value)
     if cls is Choice:
         yield value
     elif cls is slice:
-        yield from _choices((value.start, value.stop, value.step), in_lists)
+        yield from choices_in((value.start, value.stop, value.step), in_lists)
     elif cls is tuple or (in_lists and cls is list):
         for item in value:
-            yield from _choices(item, in_lists)
+            yield from choices_in(item, in_lists)
 
 
 def replaced(value: Any, replace: Callable[[Choice], Any], in_lists: bool) -> Any:
     cls = type(value)
     if cls is Choice:
         return replace(value)
-    if next(_choices(value, in_lists), None) is None:
+    if next(choices_in(value, in_lists), None) is None:
         return value
     parts = (value.start, value.stop, value.step) if cls is slice else value
     parts = [replaced(part, replace, in_lists) for part in parts]
@@ -111,7 +99,7 @@ def replaced(value: Any, replace: Callable[[Choice], Any], in_lists: bool) -> An
 
 def distribute(use: Callable[..., Any], operands: tuple[Any, ...], in_lists: bool) -> Any:
     """`use(*operands)` for each combination of the choices among them."""
-    found = {id(choice): choice for choice in _choices(operands, in_lists)}
+    found = {id(choice): choice for choice in choices_in(operands, in_lists)}
     if not found:
         return use(*operands)
     first, *_ = found.values()
@@ -128,7 +116,7 @@ def distribute(use: Callable[..., Any], operands: tuple[Any, ...], in_lists: boo
     return split(first, with_option, (use, operands))
 
 
-def _positional(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def positional(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`function` as one that takes the values of `kwargs` after `args`."""
     if not kwargs:
         return function
@@ -143,7 +131,7 @@ def intercept(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` with each choice among the arguments replaced by its options in turn."""
     if not is_undecided():
         return function(*args, **kwargs)
-    return distribute(_positional(function, args, kwargs), (*args, *kwargs.values()), False)
+    return distribute(positional(function, args, kwargs), (*args, *kwargs.values()), False)
 
 
 def operate(function: Callable[..., Any], *operands: Any) -> Any:
@@ -178,6 +166,22 @@ def attribute(choice: Choice, name: str) -> Any:
     return split(choice, read)
 
 
+class ChoiceAttributes:
+    """The attributes of a choice's options, with none of its own in the way."""
+
+    __slots__ = ("_choice",)
+
+    def __init__(self, choice: Choice) -> None:
+        object.__setattr__(self, "_choice", choice)
+
+    def __getattribute__(self, name: str) -> Any:
+        return attribute(object.__getattribute__(self, "_choice"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        choice = object.__getattribute__(self, "_choice")
+        split(choice, lambda option: setattr(_capture().owner(option), name, value), [value])
+
+
 class _Method:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -193,150 +197,10 @@ def truth(value: Any) -> bool | Value:
     if type(value) is Choice:
         value = split(value, as_bool) if value.common is None else value.common
     elif is_growing(value):
-        return active_trace().at_most(1, growing.length_of(value))
+        return active_trace().at_most(1, length_of(value))
     return array_truth(value)
 
 
 def as_bool(value: Any) -> Any:
     outcome = truth(value)
     return TracedNumber(outcome) if isinstance(outcome, Value) else outcome
-
-
-def _default_dtype(number: Any) -> Any:
-    """The dtype that a number has as an item of an array, or None if it is no number."""
-    if isinstance(number, Traced):
-        return None if type(number) is TracedArray else number.type.dtype
-    return np.result_type(type(number)) if isinstance(number, int | float | np.generic) else None
-
-
-def with_lists_settled(use: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
-    """`use(*operands)`, where NumPy is about to make arrays of the lists among them."""
-    for position, operand in enumerate(operands):
-
-        def use_instead(other: Any, position: int = position) -> Any:
-            return with_lists_settled(use, (*operands[:position], other, *operands[position + 1 :]))
-
-        if is_growing(operand):
-            return growing.with_array(operand, use_instead)
-        if type(operand) is list and (settle := _as_one_dtype(operand)):
-            return settle(use_instead)
-    return distribute(use, operands, True)
-
-
-def _as_one_dtype(items: list[Any]) -> Callable[[Callable[[Any], Any]], Any] | None:
-    """Spares a list of numbers a branch for each choice in it: only the widest type counts."""
-    choices = list(_choices(items, True))
-    options = [[*map(_default_dtype, x.possible().values())] for x in choices]
-    certain = [_default_dtype(x) for x in _flat(items) if type(x) is not Choice]
-    dtypes = [*certain, *(dtype for each in options for dtype in each)]
-    if not choices or any(dtype is None for dtype in dtypes):
-        return None
-    widest = np.result_type(*dtypes)
-    narrower = {dtype for dtype in dtypes if dtype != widest}
-
-    def as_scalars(use: Callable[[Any], Any], dtype: Any) -> Any:
-        return use(replaced(items, lambda x: TracedScalar(as_dtype(x, dtype)), True))
-
-    if any(all(dtype == widest for dtype in each) for each in (*options, *zip(certain))):
-        return lambda use: as_scalars(use, widest)
-    if len(narrower) > 1 or any(len(each) > 2 for each in options):
-        return None
-    trace = active_trace()
-    narrow = (
-        trace.equal(choice.tag, tag)
-        for choice, each in zip(choices, options, strict=True)
-        for tag, dtype in zip(choice.possible(), each, strict=True)
-        if dtype != widest and any(other == widest for other in each)
-    )
-    return lambda use: branch(
-        reduce(both, narrow, True),
-        lambda: as_scalars(use, *narrower),
-        lambda: as_scalars(use, widest),
-    )
-
-
-def _flat(items: Any) -> Iterator[Any]:
-    for item in items:
-        yield from _flat(item) if type(item) in (list, tuple) else (item,)
-
-
-def _makes_arrays(function: Any) -> bool:
-    owner = getattr(function, "__self__", None)
-    module = getattr(function, "__module__", None) or type(function).__module__
-    return type(owner) is np.ufunc or module.startswith(("numpy", "graphkiln"))
-
-
-def _join_arrays(
-    function: Any, routed: Any, items: list[Any], axis: Any = 0, **options: Any
-) -> Any:
-    """`np.stack` or one of its kind, on a growing list."""
-
-    def join(stack: Any) -> Any:
-        if type(stack) is list:
-            return routed(stack)
-        if function is np.stack:
-            return np.moveaxis(stack, 0, axis).copy()
-        along = axis
-        if function is not np.concatenate:
-            rank, along = (
-                _LEAST_RANKS[function],
-                0 if function is np.vstack else int(stack.ndim > 2),
-            )
-            padding = (1,) * (rank + 1 - stack.ndim)
-            stack = stack.reshape(stack.shape[:1] + padding + stack.shape[1:])
-        if stack.ndim == 1:
-            raise ValueError("zero-dimensional arrays cannot be concatenated")
-        along = np.lib.array_utils.normalize_axis_index(along, stack.ndim - 1)
-        count, *sizes = stack.shape
-        sizes[along] *= count
-        return np.moveaxis(stack, 0, along).copy().reshape(sizes)
-
-    if options or axis is None:
-        return routed(growing.spelled_out(items), axis=axis, **options)
-    return growing.with_array(items, join)
-
-
-_LEAST_RANKS: dict[Any, int] = {np.vstack: 2, np.hstack: 1}
-_JOINERS = (np.stack, np.concatenate, *_LEAST_RANKS)
-
-
-def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    items, name = method.__self__, method.__name__
-    if is_growing(items) and name not in _KEEP_RUNS:
-        if name == "pop":
-            return growing.pop(items, *args)
-        items[:] = growing.spelled_out(items)
-    if name == "extend":
-        return intercept(method, *(args if type(items) is list else map(growing.spelled_out, args)))
-    return method(*args, **kwargs)
-
-
-def guarded_call(function: Any, routed: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call `routed`, which is what a trace has for the library's `function`."""
-    if not is_undecided() or any(function is each for each in _INDIFFERENT):
-        return routed(*args, **kwargs)
-    if type(function) is BuiltinMethodType and type(function.__self__) in (list, dict, deque):
-        return _call_on_container(function, *args, **kwargs)
-    if args and is_growing(args[0]):
-        if function is bool:
-            return as_bool(args[0])
-        if any(function is each for each in _JOINERS):
-            return _join_arrays(function, routed, *args, **kwargs)
-    if function is len or function is type or function is isinstance:
-        return distribute(partial(_unless_growing, function, routed), args, False)
-    if (
-        len(args) == 1
-        and type(args[0]) is Choice
-        and function is float
-        and args[0].common is not None
-    ):
-        return routed(args[0].common)
-    use, operands = _positional(routed, args, kwargs), (*args, *kwargs.values())
-    if _makes_arrays(function):
-        return with_lists_settled(use, operands)
-    return distribute(lambda *each: use(*map(growing.spelled_out, each)), operands, False)
-
-
-def _unless_growing(function: Any, routed: Any, *args: Any) -> Any:
-    is_length = function is len and is_growing(args[0])
-    return from_size(growing.length_of(args[0])) if is_length else routed(*args)

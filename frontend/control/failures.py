@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import traceback
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,19 @@ class Reraise:
         arguments = [parts.pop(position) for position in range(len(self._arguments))]
         # The constructor has had its turn, and may not take the arguments that it passed on.
         error = self.kind.__new__(self.kind, *arguments)
+        if self.kind.__module__ == "builtins":
+            error = self.kind(*arguments)
         error.args, error.__cause__ = tuple(arguments), self._cause
         vars(error).update(parts)
         return error
+
+
+@lru_cache(maxsize=256)
+def _with_message(kind: type[BaseException]) -> Reraise:
+    """For the exceptions whose one argument is the message, which all share a name in the graph."""
+    blank = kind.__new__(kind)
+    blank.args = ("",)
+    return Reraise(blank, [(0, str)])
 
 
 class _Message:
@@ -114,10 +125,10 @@ def raise_at_run_time(error: BaseException) -> None:
     maker: Any = type(error)
     if isinstance(error, MirroredError):
         maker, template = error.kind, message.of_text(error.cause)
-    elif maker.__module__ == "builtins" and [*map(type, error.args)] == [str] and not vars(error):
-        template = message.of_text(error.args[0])
+    elif [*map(type, error.args)] == [str] and not vars(error) and not error.__cause__:
+        maker, template = _with_message(maker), message.of_text(error.args[0])
     else:
-        parts: dict[str | int, Any] = {**dict(enumerate(error.args)), **vars(error)}
+        parts: dict[Any, Any] = {**dict(enumerate(error.args)), **vars(error)}
         fields = {
             key: message.of_argument(x) for key, x in parts.items() if _changes_between_calls(x)
         }

@@ -21,18 +21,18 @@ from graphkiln.frontend.control.leaves import (
     general_form,
 )
 from graphkiln.frontend.control.snapshot import Snapshot, contents_of, is_rebuildable_class
-from graphkiln.frontend.control.undecided import Choice, Run, is_growing
+from graphkiln.frontend.control.undecided import Choice, Run, is_growing, length_of
 from graphkiln.frontend.structure import assemble
 from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.frontend.values import Term, Traced, TracedNumber, TracedScalar, as_traced, cast
 from graphkiln.frontend.values.convert import unwrapped
 from graphkiln.ir.core import Value
-from graphkiln.ir.sizes import Symbolic, symbols_of
+from graphkiln.ir.sizes import Size, Symbolic, symbols_of
 from graphkiln.ir.types import INT64, DType
 
 Symbols = frozenset[str] | set[str]
 
-_MOST_OPTIONS = 8
+MOST_OPTIONS = 8
 _DEEPEST = 16
 
 
@@ -47,7 +47,7 @@ class _Nothing(Form):
         return DEAD
 
 
-NOTHING = _Nothing()
+NOTHING: Form = _Nothing()
 
 
 def unify(form: Form, other: Form) -> Form:
@@ -64,7 +64,7 @@ def unify(form: Form, other: Form) -> Form:
             del options[family]
             options[kin] = options[kin].merged(Describer(None, None).structure(option.value, 0))
     merged = [*options.values()]
-    if len(merged) > _MOST_OPTIONS:
+    if len(merged) > MOST_OPTIONS:
         raise UnjoinableError("takes too many different Python values")
     if len(merged) > 1:
         merged = [_safe_when_not_chosen(option) for option in merged]
@@ -104,7 +104,7 @@ def _is_tuple(cls: type) -> bool:
     return cls is tuple or (issubclass(cls, tuple) and not hasattr(cls, "n_fields"))
 
 
-def _structure_family(value: Any) -> Hashable:
+def _structure_family(value: Any) -> Any:
     cls = type(value)
     if cls is list:
         return list
@@ -125,7 +125,7 @@ class Record(Form):
         return list if self.cls is list else (self.cls, tuple(self.parts))
 
     def merged(self, other: Any) -> Form:
-        if isinstance(other, Growing) or len(other.parts) != len(self.parts):
+        if not isinstance(other, Record) or len(other.parts) != len(self.parts):
             return Growing.of(self.parts.values()).merged(other)
         parts = {key: unify(part, other.parts[key]) for key, part in self.parts.items()}
         unchanged = all(parts[key] is part for key, part in self.parts.items())
@@ -243,18 +243,19 @@ def as_dtype(number: Any, dtype: DType) -> Value:
 
 
 class Growing(Form):
-    """A list of any length, as that length and a column for each leaf of the form `item`."""
+    """A list as its length and a column for each leaf of `item`. `length` is None if it varies."""
 
-    __slots__ = ("item",)
+    __slots__ = ("item", "length")
 
-    def __init__(self, item: Form) -> None:
+    def __init__(self, item: Form, length: Size | None = None) -> None:
         self.item = item
+        self.length = length
         if any(None in leaf.dims for leaf in item.leaves()):
             raise UnjoinableError("changes its length, and has items of different shapes")
 
     @staticmethod
-    def of(items: Iterable[Form]) -> Growing:
-        return Growing(reduce(unify, (item.stackable() for item in items), NOTHING))
+    def of(items: Iterable[Form], length: Size | None = None) -> Growing:
+        return Growing(reduce(unify, (item.stackable() for item in items), NOTHING), length)
 
     @property
     def family(self) -> Hashable:
@@ -263,10 +264,18 @@ class Growing(Form):
     def merged(self, other: Any) -> Form:
         growing = other if isinstance(other, Growing) else Growing.of(other.parts.values())
         item = unify(self.item, growing.item)
-        return self if item is self.item else Growing(item)
+        length = self.length if self.length == growing.length else None
+        if isinstance(self, Stack) != isinstance(growing, Stack):
+            raise UnjoinableError("changes its length, and has lists of different lengths in it")
+        unchanged = item is self.item and length == self.length
+        return self if unchanged else type(self)(item, length)
+
+    def stackable(self) -> Form:
+        return Stack(self.item, self.length)
 
     def is_portable(self, symbols: Symbols) -> bool:
-        return self.item.is_portable(symbols)
+        lengths = () if self.length is None else (self.length,)
+        return self.item.is_portable(symbols) and symbols_of(lengths) <= symbols
 
     def leaves(self) -> list[Leaf]:
         return [SIZE_LEAF, *(Leaf((None, *dims), dtype) for dims, dtype in self.item.leaves())]
@@ -302,11 +311,33 @@ class Growing(Form):
         return items
 
 
+class Stack(Growing):
+    """A list that is itself an item of a growing list, and so has no room to spare."""
+
+    __slots__ = ()
+    length: Size
+
+    def leaves(self) -> list[Leaf]:
+        return [Leaf((self.length, *dims), dtype) for dims, dtype in self.item.leaves()]
+
+    def pack(self, value: Any, packer: Packer) -> None:
+        packer.originals.append((self, value))
+        for column in self.gathered(value, packer).columns:
+            packer.array(column.viewed(columns.rows(column.read(), 0, self.length)))
+
+    def unpack(self, unpacker: Unpacker) -> Any:
+        run = Run(self.item, [unpacker.array() for _ in self.item.leaves()], self.length)
+        unpacker.copies[id(self)] = items = [run]
+        return items
+
+
 def _converted(old: Form, values: Sequence[Value], new: Form) -> list[Value]:
     """The columns of items of the form `old`, as those of the wider form `new`."""
     if isinstance(old, Record) and isinstance(new, Record):
         parts = zip(by_part(old, values), new.parts.values(), strict=True)
         return [value for (part, own), wider in parts for value in _converted(part, own, wider)]
+    if isinstance(old, Stack) and isinstance(new, Stack):
+        return _converted(old.item, values, new.item)
     families = [option.family for option in options_of(new)]
     if not isinstance(new, Union):
         return [cast(value, leaf.dtype) for value, leaf in zip(values, new.leaves(), strict=True)]
@@ -378,6 +409,10 @@ class Describer:
             raise UnjoinableError("is nested too deeply")
         if is_growing(value):
             items = {id(x): x for x in value}.values()
-            return Growing.of(x.form if type(x) is Run else self.form(x, depth + 1) for x in items)
+            forms = (x.form if type(x) is Run else self.form(x, depth + 1) for x in items)
+            length = length_of(value)
+            return Growing.of(
+                forms, length if self.inner.isdisjoint(symbols_of([length])) else None
+            )
         parts = {key: self.form(entry, depth + 1) for key, entry in _entries(value).items()}
         return Record(type(value), parts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from graphkiln.frontend.control.forms import (
     Describer,
     Growing,
     Record,
+    Stack,
     Union,
     UnjoinableError,
     by_option,
@@ -25,7 +26,7 @@ from graphkiln.frontend.control.forms import (
 from graphkiln.frontend.control.leaves import Elements, Form, Packer, Scalar, Unpacker
 from graphkiln.frontend.control.loop import both
 from graphkiln.frontend.control.snapshot import Copies
-from graphkiln.frontend.control.undecided import Choice, Run, is_growing, unknown_length
+from graphkiln.frontend.control.undecided import Choice, Run, is_growing, length_of, unknown_length
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.tensor.tensor import wrap
 from graphkiln.frontend.trace import active_trace
@@ -33,7 +34,7 @@ from graphkiln.frontend.values import Term, TracedArray, as_index, as_size, cast
 from graphkiln.frontend.values.base import ops
 from graphkiln.frontend.values.terms import spread
 from graphkiln.ir.core import Value
-from graphkiln.ir.sizes import Size, total
+from graphkiln.ir.sizes import Size
 from graphkiln.ir.types import DType
 
 _LONGEST_SPELLED_OUT = 10_000
@@ -41,10 +42,6 @@ _ITEM_WRITTEN = (
     "this writes to an array that was taken from a list that a compiled branch or loop changed",
     "Write to a .copy() of it, or keep the arrays in one larger array.",
 )
-
-
-def length_of(items: list[Any]) -> Size:
-    return total(item.length if type(item) is Run else 1 for item in items)
 
 
 def is_numeric(items: Sequence[Any]) -> bool:
@@ -58,6 +55,8 @@ def gathered(items: list[Any], *joining: Any) -> Run:
     describer = Describer(None, None)
 
     def form_of(item: Any) -> Form:
+        if is_growing(item):
+            return Growing.of(map(form_of, item), length_of(item))
         if type(item) is list:
             return Record(list, dict(enumerate(map(form_of, item))))
         return item.form if type(item) is Run else describer.form(item)
@@ -122,14 +121,50 @@ def set_item(items: list[Any], index: Any, value: Any) -> None:
 
 
 def pop(items: list[Any], index: Any = -1, /) -> Any:
-    if type(index) is not int or index not in (0, -1):
-        raise unknown_length("popped in the middle")
-    if type(items[index]) is not Run:
+    if type(index) is int and index in (0, -1) and type(items[index]) is not Run:
         return items.pop(index)
+    active_trace().check_order(1, length_of(items), IndexError, "pop from empty list")
     run = gathered(items)
-    active_trace().check_order(1, run.length, IndexError, "pop from empty list")
-    items[:] = [Run(run.form, run.columns, run.length - 1)] if index else get_item([run], np.s_[1:])
-    return _item(run, run.length - 1 if index else 0)
+    position = _position(index, run.length, "pop index out of range")
+    before = Run(run.form, run.columns, position)
+    after = [] if position == run.length - 1 else get_item([run], np.s_[from_size(position + 1) :])
+    items[:] = [before, *after]
+    return _item(run, position)
+
+
+def reverse(items: list[Any]) -> None:
+    items[:] = get_item(items, np.s_[::-1])
+
+
+def insert(items: list[Any], index: Any, item: Any, /) -> None:
+    items[:] = [*get_item(items, np.s_[:index]), item, *get_item(items, np.s_[index:])]
+
+
+def in_order(items: list[Any], keys: list[Any], reverse: bool) -> list[Any]:
+    """`items` sorted by `keys`, which must be numbers. Equal ones keep their order."""
+    run, key_run = gathered(items), gathered(keys)
+    scalars = [option for option, _ in by_option(key_run.form, key_run.columns)]
+    if not all(isinstance(form, Scalar) and form.dtype.kind != "c" for form in scalars):
+        raise unknown_length("sorted by something other than real numbers")
+    values = [columns.read_rows(column.read(), 0, key_run.length) for column in key_run.columns]
+    numbers = TracedArray.of(_stacked(key_run.form, values, np.result_type(*_dtypes(key_run.form))))
+    problem = "where Python's sort leaves a NaN cannot be compiled; use np.sort"
+    active_trace().check(truth(np.all(numbers == numbers)), TraceError, problem)
+    order = np.argsort(numbers[::-1] if reverse else numbers, kind="stable")
+    order = from_size(run.length - 1) - order[::-1] if reverse else order
+    parts = [column[order].read() for column in run.columns]
+    return [Run(run.form, columns.held(parts, run.columns), run.length)]
+
+
+def choose_item(items: Sequence[Any], index: Any) -> Any:
+    """`items[index]`, as a branch for each item."""
+    position, trace = _position(index, len(items), "list index out of range"), active_trace()
+
+    def among(first: int) -> Any:
+        is_first = first == len(items) - 1 or trace.at_most(position, first)
+        return branch(is_first, lambda: items[first], partial(among, first + 1), [items])
+
+    return among(0)
 
 
 def spelled_out(items: Any) -> Any:
@@ -173,8 +208,10 @@ def with_array(items: list[Any], use: Callable[[Any], Any], *, may_be_empty: boo
 
 def _avoids(form: Form, values: Sequence[Value], dtype: DType) -> bool | Value:
     """For each item, whether it has no number of `dtype`."""
+    if isinstance(form, Stack):
+        return _avoids(form.item, values, dtype)
     if isinstance(form, Record):
-        return reduce(both, (_avoids(x, own, dtype) for x, own in by_part(form, values)), True)
+        return both(*(_avoids(part, own, dtype) for part, own in by_part(form, values)))
     if not isinstance(form, Union):
         return dtype not in _dtypes(form)
     each = [_avoids(option, own, dtype) for option, own in by_option(form, values)]
@@ -185,6 +222,8 @@ def _avoids(form: Form, values: Sequence[Value], dtype: DType) -> bool | Value:
 
 
 def _has_union(form: Form) -> bool:
+    if isinstance(form, Stack):
+        return _has_union(form.item)
     parts = form.parts.values() if isinstance(form, Record) else ()
     return isinstance(form, Union) or any(map(_has_union, parts))
 
@@ -193,6 +232,8 @@ def _dtypes(form: Form) -> list[DType]:
     """The dtype of each number or array in an item, whichever option it is."""
     if isinstance(form, Scalar | Elements):
         return [form.leaves()[0].dtype]
+    if isinstance(form, Stack) and active_trace().facts.proves(form.length - 1):
+        return _dtypes(form.item)
     if isinstance(form, Union):
         return [dtype for option in form.options for dtype in _dtypes(option)]
     if isinstance(form, Record) and form.parts and issubclass(form.cls, tuple | list):
@@ -200,14 +241,19 @@ def _dtypes(form: Form) -> list[DType]:
     raise unknown_length("made into an array, though it holds more than numbers")
 
 
-def _stacked(form: Form, values: Sequence[Value], dtype: DType) -> Value:
+def _stacked(form: Form, values: Sequence[Value], dtype: DType, axis: int = 1) -> Value:
+    """The items as one array. The columns `values` have `axis` axes besides those of one item."""
+    if isinstance(form, Stack):
+        return _stacked(form.item, values, dtype, axis + 1)
     if isinstance(form, Record):
-        parts = [_stacked(part, own, dtype) for part, own in by_part(form, values)]
-        stack: TracedArray = ops().call(np.stack, ([*map(TracedArray.of, parts)], 1), {})
+        parts = [_stacked(part, own, dtype, axis) for part, own in by_part(form, values)]
+        stack: TracedArray = ops().call(np.stack, ([*map(TracedArray.of, parts)], axis), {})
         return stack.read()
     if not isinstance(form, Union) or form.common:
         return cast(values[-1], dtype)
-    options = [_stacked(option, own, dtype) for option, own in by_option(form, values)]
+    options = [_stacked(option, own, dtype, axis) for option, own in by_option(form, values)]
     if len({option.shape for option in options}) > 1:
         raise unknown_length("made into an array, though the shapes of its items vary")
-    return selected(Term(spread(values[0], options[0].shape, (0,))), dict(enumerate(options)))
+    return selected(
+        Term(spread(values[0], options[0].shape, range(axis))), dict(enumerate(options))
+    )

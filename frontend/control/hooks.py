@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from graphkiln.frontend.control.dispatch import guarded_call, intercept
+from graphkiln.frontend.control.calls import guarded_call
+from graphkiln.frontend.control.dispatch import ChoiceAttributes, intercept
 from graphkiln.frontend.control.failures import raise_at_run_time
 from graphkiln.frontend.control.results import Deferred, finish
 from graphkiln.frontend.control.subscripts import Subscripts
@@ -14,6 +15,7 @@ from graphkiln.frontend.control.undecided import Choice
 
 __all__ = [
     "Choice",
+    "ChoiceAttributes",
     "Deferred",
     "finish",
     "guard_call",

@@ -151,7 +151,7 @@ def is_constant(value: Any) -> bool:
     return cls in (bool, int, float, complex, str, bytes, range, frozenset) or value is None
 
 
-def constant_key(value: Any) -> Hashable:
+def constant_key(value: Any) -> object:
     if issubclass(type(value), float | complex | np.inexact):
         # This tells the two zeros apart, and makes a NaN equal to itself.
         return type(value), np.asarray(value).tobytes()

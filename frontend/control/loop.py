@@ -6,7 +6,7 @@ The body is traced until what it carries has settled. Only the last attempt is k
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from graphkiln.frontend.control import aliases
@@ -35,7 +35,7 @@ _MOST_ATTEMPTS = 24
 class _Pass(NamedTuple):
     again: bool | Value
     carried: Any
-    index: Any  # type: ignore[assignment]
+    index: Any
     # The symbols that the carried sizes have at its start.
     sizes: dict[int, Size]
 
@@ -76,10 +76,10 @@ def loop(
             context.settled.clear()
 
 
-def both(left: bool | Value, right: bool | Value) -> bool | Value:
-    if not isinstance(left, Value):
-        return left and right
-    return (Term(left) & right).value if isinstance(right, Value) else right and left
+def both(*conditions: bool | Value) -> bool | Value:
+    """Whether all of them hold."""
+    traced = [Term(condition) for condition in conditions if isinstance(condition, Value)]
+    return all(conditions) and (not traced or reduce(Term.__and__, traced).value)
 
 
 class _Loop:
@@ -217,13 +217,13 @@ class _Loop:
         return site, len(self.snapshot.initial), len(self.snapshot.storages), *map(_outline, values)
 
     def _summary(self) -> _Settled:
-        places = {
+        places: dict[Hashable, int] = {
             place: k for k, place in enumerate(self.snapshot.initial) if type(place) is Variable
         }
         storages = {storage: k for k, storage in enumerate(self.snapshot.storages)}
         forms = self.crossing.forms.items()
         return _Settled(
-            {places.get(key, key): form for key, form in forms if key in places or key is RESULT},  # type: ignore[call-overload]
+            {places.get(key, key): form for key, form in forms if key in places or key is RESULT},
             [storages.get(storage, storage) for storage in self.crossing.storages],
         )
 
@@ -238,7 +238,7 @@ class _Loop:
         for known, form in settled.forms.items():
             key = places[known] if isinstance(known, int) else known
             if form.is_portable(symbols):
-                self.initial.setdefault(key, self.snapshot.initial.get(key))  # type: ignore[call-overload]
+                self.initial.setdefault(key, self.snapshot.initial.get(key))
                 self.crossing.widen({key: self.initial[key]}, None)
                 self.crossing.cover(key, form)
         for each in settled.storages:
@@ -247,7 +247,7 @@ class _Loop:
                 self.crossing.storages[storage] = None
 
 
-def _outline(value: Any) -> Hashable:
+def _outline(value: Any) -> object:
     """The type of `value`, without the symbols and objects that differ between attempts."""
     if type(value) is Choice:
         return tuple(map(_outline, value.options))

@@ -12,7 +12,7 @@ import numpy as np
 from graphkiln.frontend.control import aliases, columns, growing
 from graphkiln.frontend.control.context import UNBOUND, current_context
 from graphkiln.frontend.control.dispatch import split
-from graphkiln.frontend.control.forms import Record, Union, by_option, by_part
+from graphkiln.frontend.control.forms import Record, Stack, Union, by_option, by_part
 from graphkiln.frontend.control.leaves import Elements, Form, Same, Scalar, is_constant
 from graphkiln.frontend.control.undecided import Choice, is_growing, unknown_length
 from graphkiln.frontend.structure import assemble, children
@@ -63,10 +63,12 @@ def _of_choice(choice: Choice, around: set[int]) -> Any:
     options = choice.possible()
     if any(option is UNBOUND for option in options.values()):
         return _decided(split(choice, lambda option: option), around)
-    if len(options) == 1:
-        return _decided(*options.values(), around)
-    parts = (_decided(options.get(tag), around) for tag in range(len(choice.options)))
-    return Deferred(_pick, (from_size(choice.tag), *parts))
+    decided = {tag: _decided(option, around) for tag, option in options.items()}
+    first = next(iter(decided.values()))
+    if len(decided) == 1:
+        return first
+    parts = (decided.get(tag, first) for tag in range(len(choice.options)))
+    return Deferred(pick, (from_size(choice.tag), *parts))
 
 
 def _of_array(array: TracedArray) -> Any:
@@ -75,11 +77,11 @@ def _of_array(array: TracedArray) -> Any:
     for storage, view, same in aliases.overlaps(array):
         if storage.external and storage is not array.storage and same is not None:
             theirs = TracedArray(storage, view)
-            result = Deferred(_pick, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
+            result = Deferred(pick, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
     return result
 
 
-def _pick(tag: int, *options: Any) -> Any:
+def pick(tag: int, *options: Any) -> Any:
     return options[tag]
 
 
@@ -100,14 +102,18 @@ def _maker(form: Form) -> Callable[[Sequence[Any]], Any]:
     positions = range(len(form.leaves()))
     if isinstance(form, Union):
         options = [(_maker(option), own) for option, own in by_option(form, positions)]
-        return lambda leaves: _made(*options[leaves[0]], leaves)
+        return lambda leaves: _made(options[leaves[0]], leaves)
+    if isinstance(form, Stack) and positions:
+        make = _maker(form.item)
+        return lambda leaves: _list(make, len(leaves[0]), *leaves)
     if not isinstance(form, Record):
         raise unknown_length("returned, though it holds more than numbers and arrays")
     makers = [(_maker(part), own) for part, own in by_part(form, positions)]
     parts = dict(zip(form.parts, makers, strict=True))
     cls = form.cls
-    return lambda leaves: assemble(cls, {key: _made(*part, leaves) for key, part in parts.items()})
+    return lambda leaves: assemble(cls, {key: _made(part, leaves) for key, part in parts.items()})
 
 
-def _made(make: Callable[[Sequence[Any]], Any], own: Sequence[int], leaves: Sequence[Any]) -> Any:
+def _made(part: tuple[Callable[[Sequence[Any]], Any], Sequence[int]], leaves: Sequence[Any]) -> Any:
+    make, own = part
     return make([leaves[position] for position in own])

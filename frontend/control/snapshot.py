@@ -7,11 +7,12 @@ import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
-from functools import lru_cache, partial
+from functools import partial
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 from graphkiln.frontend.control.context import DEAD, UNBOUND
+from graphkiln.frontend.control.leaves import is_constant
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.values import Storage, Traced, TracedArray
@@ -65,7 +66,8 @@ class Contents:
         self.owner = owner
 
     def get(self) -> Any:
-        return contents_of(self.owner)
+        contents = contents_of(self.owner)
+        return dict(sorted(contents.items())) if is_users_class(type(self.owner)) else contents
 
     def set(self, value: Any) -> None:
         owner = self.owner
@@ -79,7 +81,7 @@ class Contents:
             owner.extend(value)
         elif isinstance(owner, dict | set):
             owner.clear()
-            (dict.update if type(owner) is dict else _update)(owner, value)
+            _update(owner, value)
         else:
             for name in contents_of(owner).keys() - value.keys():
                 object.__delattr__(owner, name)
@@ -99,7 +101,6 @@ def _update(owner: Any, value: Any) -> None:
             owner[key] = item
 
 
-@lru_cache(maxsize=256)
 def is_users_class(cls: type) -> bool:
     """Whether the attributes of an instance are all its state, and are the program's to change."""
     if cls is SimpleNamespace or issubclass(cls, Tracked):
@@ -108,7 +109,6 @@ def is_users_class(cls: type) -> bool:
     return plain and str(cls.__module__).partition(".")[0] not in _LIBRARIES
 
 
-@lru_cache(maxsize=256)
 def is_mutable_class(cls: type) -> bool:
     return issubclass(cls, (*_SEQUENCES, dict, set)) or is_users_class(cls)
 
@@ -213,7 +213,8 @@ class Snapshot:
                 if cls is TracedArray:
                     self.storages[value.storage] = None
             elif is_mutable_class(cls):
-                self.initial[Contents(value)] = contents = contents_of(value)
+                place = Contents(value)
+                self.initial[place] = contents = place.get()
                 pending += contents.values() if type(contents) is dict else contents
             elif cls is FunctionType:
                 if _is_program_code(value):
@@ -233,7 +234,11 @@ class Snapshot:
                     "traced values",
                     "Put its items in an array first, and keep an index.",
                 )
-        return dict(self._changes())
+        changes = dict(self._changes())
+        for place, new in changes.items():
+            if type(place) is Contents and is_users_class(type(place.owner)):
+                self.initial[place] = _with_inherited(type(place.owner), self.initial[place], new)
+        return changes
 
     def _changes(self) -> Iterator[tuple[Place, Any]]:
         for place, old in self.initial.items():
@@ -261,6 +266,14 @@ class Snapshot:
             place.set(self.initial[place])
 
 
+def _with_inherited(cls: type, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The attributes `old`, with the class's values for those that only `new` has."""
+    from graphkiln.frontend.capture.runtime import owner
+
+    added = [name for name in new.keys() - old.keys() if is_constant(getattr(cls, name, cls))]
+    return dict(sorted((old | {name: getattr(owner(cls), name) for name in added}).items()))
+
+
 def _is_program_code(function: FunctionType) -> bool:
     converted = any(name in ("gk__", "flow__") for name in function.__code__.co_freevars)
     return converted or str(function.__module__).partition(".")[0] not in _LIBRARIES
@@ -272,7 +285,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if issubclass(cls, tuple):
         return tuple(value)
     if cls is Choice:
-        return value.options
+        return tuple(value.options)
     if cls is MethodType:
         return value.__self__, value.__func__
     if cls is BuiltinMethodType:
@@ -291,7 +304,8 @@ def _progress(iterator: Any) -> object:
     try:
         _, arguments, *state = iterator.__reduce__()
     except TypeError:
-        return repr(iterator)
+        # There is no telling, so it counts as advanced.
+        return object()
     parts = (*arguments, *state)
     return [
         _progress(part) if hasattr(type(part), "__next__") else part

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.control import growing
+from graphkiln.frontend.control.calls import with_lists_settled
+from graphkiln.frontend.control.context import current_context
 from graphkiln.frontend.control.dispatch import (
     distribute,
     is_undecided,
     replaced,
     split,
-    with_lists_settled,
 )
+from graphkiln.frontend.control.forms import MOST_OPTIONS
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.values import Traced, TracedArray
 from graphkiln.frontend.values.base import ops
@@ -57,8 +59,12 @@ def _get(route: Callable[[Any], Any], container: Any, key: Any) -> Any:
         return with_lists_settled(operator.getitem, (container, key)) if is_list else container[key]
     if is_growing(container):
         return growing.get_item(container, key)
-    if _is_unknown(key) and isinstance(container, list | tuple) and growing.is_numeric(container):
-        return growing.get_item(list(container), key)
+    if _is_unknown(key) and isinstance(container, list | tuple):
+        if growing.is_numeric(container):
+            return growing.get_item(list(container), key)
+        # Where a loop can be unrolled instead, that serves a list of layers far better.
+        if len(container) <= MOST_OPTIONS and not current_context().attempts:
+            return growing.choose_item(list(container), key)
     return route(container)[key]
 
 

@@ -12,7 +12,7 @@ from graphkiln.frontend.errors import ConcreteValueError, TraceError
 from graphkiln.frontend.facts import Facts
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedScalar, Undecided
-from graphkiln.ir.sizes import Size, Symbolic
+from graphkiln.ir.sizes import Size, Symbolic, total
 
 if TYPE_CHECKING:
     from graphkiln.frontend.control.leaves import Form
@@ -168,6 +168,10 @@ for _name in (*_UNARY, *_COMPARISONS, *_ARITHMETIC, *(f"r{name}" for name in _AR
 def is_growing(value: Any) -> bool:
     """Whether `value` is a list whose items are not all there while tracing."""
     return type(value) is list and Run in map(type, value)
+
+
+def length_of(items: Sequence[Any]) -> Size:
+    return total(item.length if type(item) is Run else 1 for item in items)
 
 
 def unknown_length(use: str) -> TraceError:

@@ -3,6 +3,7 @@
 # ruff: noqa: F841
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -117,16 +118,17 @@ def test_name_deleted_in_one_arm(x):
 @agrees(UP, DOWN)
 def test_containers_and_attributes_are_joined(x):
     class Box:
-        pass
+        size = 1
 
     box, items, table = Box(), [1, 2], {"k": x * 1}
     box.count, other = 0, items
     if x[0] > 0:
         box.count += 1
+        box.size += 2
         items[0] = x[1]
     else:
         table["k"] = x[1:] * 3
-    return box.count, other, table
+    return box.count, box.size, other, table
 
 
 @agrees(UP, DOWN)
@@ -183,6 +185,19 @@ def test_condition_of_several_elements_is_an_error(x):
     if x > 0:
         return 1
     return 0
+
+
+@agrees(UP, DOWN, np.array([1.0, 1.0, 5.0]))
+def test_tuples_compare_item_by_item(x):
+    return (x[0], x[1]) < (1, 2), (x[0], 2) == (1.0, x[1]), [x[2]] != [3], x[x > 0].shape == (3,)
+
+
+@agrees(UP, DOWN)
+def test_attribute_of_either_object_is_set(x):
+    first, second = SimpleNamespace(w=1.0, tag="a"), SimpleNamespace(w=x * 2, tag="b")
+    chosen = first if x[0] > 0 else second
+    chosen.w = chosen.w + x
+    return first.w, second.w, chosen.tag
 
 
 def test_both_arms_are_in_the_graph():

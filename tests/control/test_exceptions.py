@@ -26,10 +26,6 @@ def formatted(x):
         raise ValueError(f"{{x}} starts with {x[0]:.2f} and ends with {x[-1]}")
 
 
-def asserted(x):
-    assert x[0] > 0, f"got {x[0]}"
-
-
 def bare(x):
     if x[0] < 0:
         raise StopIteration
@@ -45,7 +41,7 @@ def missing_key(x):
     return {"a": 1}["b"] if x[0] < 0 else None
 
 
-@pytest.mark.parametrize("function", [formatted, asserted, bare, custom, missing_key])
+@pytest.mark.parametrize("function", [formatted, bare, custom, missing_key])
 def test_exception_keeps_its_type_and_arguments(function):
     compiled = gk.function(function)
     assert compiled(UP) is None
@@ -55,6 +51,17 @@ def test_exception_keeps_its_type_and_arguments(function):
             each(DOWN)
         errors.append((type(caught.value), caught.value.args, getattr(caught.value, "limit", None)))
     assert errors[0] == errors[1]
+
+
+def test_assert_keeps_its_message():
+    def checked(x):
+        assert x[0] > 0, f"got {x[0]}"
+
+    compiled = gk.function(checked)
+    assert compiled(UP) is None
+    with pytest.raises(AssertionError) as caught:
+        compiled(DOWN)
+    assert caught.value.args == ("got -1.0",)
 
 
 @agrees(UP, DOWN)

@@ -264,6 +264,37 @@ def test_extremes_with_keys(x):
     return max(range(len(x)), key=lambda i: x[i]), min((v for v in x if v > 2), default=None)
 
 
+@agrees(LONG)
+def test_nested_comprehensions_make_a_matrix(x):
+    rows = [[x[i] * x[j] if i != j else 0 for j in range(12)] for i in range(10)]
+    return np.array(rows), rows[3][4], rows, np.array([rows[0], rows[1]])
+
+
+@agrees(*COUNTS)
+def test_list_is_reordered(n):
+    items = [LONG[0]]
+    for i in range(n):
+        items.insert(i // 2, LONG[i % 3])
+    items.reverse()
+    ranked = sorted(items, reverse=True)
+    items.sort()
+    return items.pop(len(items) // 2), items, ranked
+
+
+@agrees(LONG, np.zeros(20))
+def test_sorted_is_stable(x):
+    medians = [sorted([x[i - 1], x[i], 0])[1] for i in range(1, len(x))]
+    return medians, sorted([(0, x[2]), (1, x[5]), (2, x[2])], key=lambda p: p[1], reverse=True)
+
+
+@agrees(*[(UP, n) for n in COUNTS])
+def test_short_list_of_objects_takes_a_traced_index(x, n):
+    buffers = [x * 1, x * 2]
+    for i in range(n):
+        buffers[i % 2][:] += [np.sin, np.cos][i % 2](buffers[1 - i % 2])
+    return buffers
+
+
 def test_loop_over_an_unknown_length_is_traced_once():
     def total(x):
         result = 0.0
@@ -314,10 +345,10 @@ def test_indices_of_counted_loops_need_no_checks():
     assert "graph.check" not in graph_text(sweep, gk.TensorSpec([None, None], np.float64))
 
 
-@refused("as a Python int", UP, np.int64(2))
+@refused("axis", UP, np.int64(2))
 def test_python_index_in_a_loop_of_unknown_length_is_refused(x, n):
     for i in range(n):
-        x = [np.sin, np.cos][i](x)  # refused
+        x = np.sum(x, axis=i, keepdims=True)  # refused
     return x
 
 
@@ -333,7 +364,7 @@ def test_ragged_list_is_refused(n):
 def test_unpacking_a_list_of_unknown_length_is_refused(n):
     items = [i for i in range(n)]
     a, b, c = items  # refused
-    return a
+    return a + b + c
 
 
 @refused("while a loop runs over it", np.int64(3))

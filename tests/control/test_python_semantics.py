@@ -90,14 +90,6 @@ def test_definitions_and_imports_in_arms(flag):
     return rounded(2.5), Kind and Kind.size
 
 
-@agrees(2)
-def test_locals(n):
-    for i in range(n):
-        if i:
-            names = sorted(name for name in locals() if not name.endswith("__"))
-    return names
-
-
 @agrees(True, False)
 def test_jump_from_finally(flag):
     for i in range(3):

@@ -15,9 +15,9 @@ from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.dispatch import call, intercept, split, truth
 from graphkiln.frontend.control.snapshot import Tracked
-from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.control.undecided import Choice, Run, is_growing
 from graphkiln.frontend.trace import current_trace
-from graphkiln.frontend.values import TracedArray, contains_traced
+from graphkiln.frontend.values import Traced, TracedArray, contains_traced
 from graphkiln.frontend.values.base import ops
 from graphkiln.ir.sizes import Symbolic
 
@@ -174,7 +174,7 @@ def _folding(real: Callable[..., Any]) -> Callable[..., Any]:
         is_extreme = real is min or real is max
         iterable, rest = (args, ()) if is_extreme and len(args) > 1 else (args[0], args[1:])
         if real is list and is_growing(iterable):
-            return iterable.copy()
+            return list(iterable)
         if _needs_loop(real, iterable) or (is_extreme and "key" in kwargs):
             return _drained(_all_of(iterable), _SINKS[real](*rest, **kwargs))
         return intercept(ops().implementation(real) or real, *args, **kwargs)
@@ -182,4 +182,17 @@ def _folding(real: Callable[..., Any]) -> Callable[..., Any]:
     return override
 
 
-OVERRIDES = {real: _folding(real) for real in _SINKS}
+def _is_unknown(key: Any) -> bool:
+    return type(key) in (Choice, Run) or (isinstance(key, Traced) and key.known() is None)
+
+
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    items = _folding(list)(iterable)
+    keys = items if key is None else [call(key, item) for item in growing.spelled_out(items)]
+    if not any(map(_is_unknown, keys)):
+        order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+        return [items[position] for position in order]
+    return growing.in_order(items, keys, reverse)
+
+
+OVERRIDES = {sorted: _sorted, **{real: _folding(real) for real in _SINKS}}

@@ -75,8 +75,11 @@ class ExpressionConverter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         operands = [node.left, *node.comparators]
         kinds = [type(op) for op in node.ops]
-        chained = len(kinds) > 1 or any(isinstance(x, ast.List) for x in operands)
-        if chained and _ORDERINGS.keys() >= set(kinds) and self._can_defer(*node.comparators):
+        if (
+            _may_decide(node)
+            and _ORDERINGS.keys() >= set(kinds)
+            and self._can_defer(*node.comparators)
+        ):
             first, *rest = map(self.visit, operands)
             symbols = constant(tuple(_ORDERINGS[kind] for kind in kinds))
             return call(node, "compare", symbols, first, *map(lambda_, rest))
@@ -138,6 +141,13 @@ class ExpressionConverter(ast.NodeTransformer):
                 step = call(test, "if_stmt", self.condition(test), lambda_(step))
             step = call(node, "for_stmt", self.visit(clause.iter), _receiver(clause.target, step))
         return lambda_(step, _SINK)
+
+
+def _may_decide(node: ast.Compare) -> bool:
+    """Python asks for the truth of the links of a chain, and of comparisons between items."""
+    operands = {type(operand) for operand in (node.left, *node.comparators)}
+    tests_equality = isinstance(node.ops[0], ast.Eq | ast.NotEq) and ast.Constant not in operands
+    return len(node.ops) > 1 or tests_equality or ast.Tuple in operands
 
 
 def _is_plain_target(target: ast.expr) -> bool:

@@ -29,11 +29,10 @@ from graphkiln.frontend.control.paths import Path
 from graphkiln.frontend.control.snapshot import Snapshot
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.errors import TraceError, is_refusal
-from graphkiln.frontend.facts import SYMBOL_LIMIT
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import sources
-from graphkiln.ir.sizes import Size
+from graphkiln.ir.sizes import SYMBOL_LIMIT, Size
 
 # A loop this short is unrolled, while the unrolled loops around it make few copies of it, and its
 # passes come to few ops.
@@ -97,12 +96,16 @@ def _op_count(ops: Iterable[Any]) -> int:
 
 def _attempt(roots: list[Any], action: Callable[[], Exit]) -> Exit | TraceError:
     """What `action` gives, or else its refusal, after which it is as if it had not run."""
+    context = current_context()
+    context.attempts += 1
     try:
         path = Path(Snapshot(roots), action)
     except TraceError as refusal:
         if not is_refusal(refusal) or isinstance(refusal, TooDeepError):
             raise
         return refusal
+    finally:
+        context.attempts -= 1
     kept: Exit = path.keep()
     return kept
 

@@ -67,7 +67,7 @@ def or_(value: Any, *rest: Lazy) -> Any:
 
 
 def compare(symbols: tuple[str, ...], left: Any, *operands: Lazy) -> Any:
-    """A chain such as `a < b <= c`, or a comparison with a list."""
+    """A chain such as `a < b <= c`, or a comparison that may be of tuples or lists."""
     right = operands[0]()
     outcome = _compared(symbols[0], left, right)
     if len(symbols) == 1:
@@ -80,7 +80,28 @@ def _compared(symbol: str, left: Any, right: Any) -> Any:
     for items, other in ((left, right), (right, left)):
         if is_growing(items) and type(other) is list and not other and symbol in ("==", "!="):
             return not_(items) if symbol == "==" else as_bool(items)
-    return _COMPARISONS[symbol](growing.spelled_out(left), growing.spelled_out(right))
+    left, right = growing.spelled_out(left), growing.spelled_out(right)
+    for cls in (tuple, list):
+        if isinstance(left, cls) and isinstance(right, cls) and _is_unknown([*left, *right]):
+            return _by_items(symbol, [*left], [*right])
+    return _COMPARISONS[symbol](left, right)
+
+
+def _is_unknown(items: list[Any]) -> bool:
+    return contains_traced(items) or Choice in map(type, items)
+
+
+def _by_items(symbol: str, left: list[Any], right: list[Any]) -> Any:
+    """Compare two sequences by the first items that differ."""
+    if symbol in ("==", "!="):
+        equal = len(left) == len(right)
+        for pair in zip(left, right, strict=False):
+            equal = and_(equal, partial(_matches, *pair))
+        return equal if symbol == "==" else not_(equal)
+    if not left or not right:
+        return _COMPARISONS[symbol](len(left), len(right))
+    later = partial(_by_items, symbol, left[1:], right[1:])
+    return if_exp(_matches(left[0], right[0]), later, partial(_compared, symbol, left[0], right[0]))
 
 
 def _is_option(choice: Choice, value: object) -> bool | Value:
@@ -110,10 +131,7 @@ def is_in(item: Any, container: Any) -> Any:
 
 
 def _matches(item: Any, other: Any) -> Any:
-    if isinstance(item, tuple) and isinstance(other, tuple):
-        parts = (_matches(*pair) for pair in zip(item, other, strict=False))
-        return reduce(operator.and_, parts, len(item) == len(other))
-    return item is other or as_bool(item == other)
+    return item is other or as_bool(_compared("==", item, other))
 
 
 def bound(read: Lazy) -> Any:

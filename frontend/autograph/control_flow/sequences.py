@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.dispatch import intercept, narrowed, truth
-from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
 from graphkiln.frontend.errors import ConcreteValueError, TraceError
-from graphkiln.frontend.facts import SYMBOL_LIMIT
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import (
     Term,
@@ -26,7 +25,7 @@ from graphkiln.frontend.values import (
     from_size,
 )
 from graphkiln.frontend.values.convert import unwrapped
-from graphkiln.ir.sizes import Size, Symbolic, ceildiv, product
+from graphkiln.ir.sizes import SYMBOL_LIMIT, Size, Symbolic, ceildiv, product
 
 # A shorter list is unrolled, which keeps its items Python values.
 _SHORTEST_TABLE = 33
@@ -41,6 +40,12 @@ class Items:
         self.length = length
         self.at = at
         self.compilable = compilable
+
+    @property
+    def finite_length(self) -> Size:
+        if self.length is None:
+            raise TypeError("the iterator has no end")
+        return self.length
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.length, Symbolic):
@@ -77,10 +82,10 @@ def _is_table(items: Any) -> bool:
 
 
 def _list_items(items: Any) -> Items:
-    length = growing.length_of(items)
+    length = length_of(items)
 
     def at(position: Size) -> Any:
-        if growing.length_of(items) != length:
+        if length_of(items) != length:
             raise changed_while_iterated()
         return growing.get_item(items, from_size(position))
 
@@ -134,7 +139,7 @@ class TracedRange:
         return iter(self.items)
 
     def __len__(self) -> int:
-        return operator.index(from_size(self.items.length or 0))
+        return operator.index(from_size(self.items.finite_length))
 
     def __getattr__(self, name: str) -> Any:
         return self._needs_bounds() if hasattr(range, name) else object.__getattribute__(self, name)
@@ -216,7 +221,7 @@ def _sized_items(iterable: Any) -> Items | None:
     if (
         items is None
         and type(iterable) is not Choice
-        and isinstance(iterable, Sized)
+        and isinstance(iterable, Collection)
         and not isinstance(iterable, Traced)
     ):
         return Items(len(iterable), lambda k: list(iterable)[operator.index(from_size(k))], False)
@@ -263,15 +268,13 @@ def _zipped(parts: list[Items], strict: bool = False) -> Items:
 
 
 def _reversed(parts: list[Items]) -> Items:
-    length, at = parts[0].length, parts[0].at
-    if length is None:
-        raise TypeError("an endless iterator is not reversible")
+    length, at = parts[0].finite_length, parts[0].at
     return Items(length, lambda k: at(length - 1 - k))
 
 
 def _product(parts: list[Items], repeat: int = 1) -> Items:
     parts = parts * repeat
-    lengths = [part.length or 0 for part in parts]
+    lengths = [part.finite_length for part in parts]
 
     def at(position: Size) -> tuple[Any, ...]:
         found, facts = [], active_trace().facts

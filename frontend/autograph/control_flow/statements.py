@@ -109,7 +109,7 @@ class _FunctionConverter:
 
     def _statement(self, node: ast.stmt, usage: Usage) -> Statements:
         """Convert a statement whose jumps, if it has any, stay Python's own."""
-        movable = usage.is_movable and not usage.jumps and "reads frame" not in self.usage.traits
+        movable = usage.is_movable and not usage.jumps
         match node:
             case ast.If() | ast.For() | ast.While() if movable:
                 setup, outcome = self._construct(node)

@@ -9,9 +9,6 @@ from typing import Any
 # Builtins that run a generator expression at once, and whose work a graph loop can do.
 CONSUMERS = frozenset({"sum", "any", "all", "min", "max", "list", "tuple"})
 
-# Builtins that look at their caller's variables, and would not find them in a nested function.
-_FRAME_READERS = frozenset({"locals", "vars", "eval", "exec", "dir"})
-
 _JUMPS = {ast.Return: "return", ast.Break: "break", ast.Continue: "continue"}
 _NAMED = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 _DEFERRED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
@@ -35,13 +32,13 @@ class Usage:
         self.captured: set[str] = set()
         self.declared: dict[str, type[ast.Global | ast.Nonlocal]] = {}
         self.jumps: set[str] = set()
-        # Among "suspends", "reads frame", "walrus" and "closure".
+        # Among "suspends", "walrus" and "closure".
         self.traits: set[str] = set()
 
     @property
     def is_movable(self) -> bool:
         """Whether the code means the same in a nested function that declares what it assigns."""
-        return "suspends" not in self.traits and "reads frame" not in self.traits
+        return "suspends" not in self.traits
 
     def include(self, other: Usage) -> None:
         self.reads |= other.reads
@@ -144,10 +141,6 @@ def _add_own(node: Any, usage: Usage) -> None:
     kind = type(node)
     if kind in _JUMPS:
         usage.jumps.add(_JUMPS[kind])
-    elif kind is ast.Call:
-        name = getattr(node.func, "id", None)
-        if name in _FRAME_READERS and len(node.args) == (name in ("eval", "exec")):
-            usage.traits.add("reads frame")
     elif kind is ast.AugAssign and isinstance(node.target, ast.Name):
         usage.reads.add(node.target.id)
     elif kind in (ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFor, ast.AsyncWith) or (

@@ -1,0 +1,192 @@
+"""Calls of library functions whose arguments are choices or growing lists."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import BuiltinMethodType
+from typing import Any
+
+import numpy as np
+
+from graphkiln.frontend.control import growing
+from graphkiln.frontend.control.branch import branch
+from graphkiln.frontend.control.dispatch import (
+    as_bool,
+    call,
+    choices_in,
+    distribute,
+    intercept,
+    is_undecided,
+    positional,
+    replaced,
+)
+from graphkiln.frontend.control.forms import as_dtype
+from graphkiln.frontend.control.loop import both
+from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
+from graphkiln.frontend.trace import active_trace
+from graphkiln.frontend.values import (
+    Traced,
+    TracedArray,
+    TracedScalar,
+    contains_traced,
+    from_size,
+)
+
+# These neither look at their arguments' types nor inside a list.
+_INDIFFERENT = (print, id, copy.copy)
+_KEEP_RUNS = ("append", "extend", "copy", "clear")
+_LIST_METHODS: dict[str, Callable[..., Any]] = {
+    "pop": growing.pop,
+    "insert": growing.insert,
+    "reverse": growing.reverse,
+}
+
+
+def _default_dtype(number: Any) -> Any:
+    """The dtype that a number has as an item of an array, or None if it is no number."""
+    if isinstance(number, Traced):
+        return None if type(number) is TracedArray else number.type.dtype
+    return np.result_type(type(number)) if isinstance(number, int | float | np.generic) else None
+
+
+def with_lists_settled(use: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    """`use(*operands)`, where NumPy is about to make arrays of the lists among them."""
+    for position, operand in enumerate(operands):
+
+        def use_instead(other: Any, position: int = position) -> Any:
+            return with_lists_settled(use, (*operands[:position], other, *operands[position + 1 :]))
+
+        if is_growing(operand):
+            return growing.with_array(operand, use_instead)
+        if type(operand) in (list, tuple) and any(map(is_growing, operand)):
+            return with_lists_settled(lambda *rows: use_instead(list(rows)), tuple(operand))
+        if type(operand) is list and (settle := _as_one_dtype(operand)):
+            return settle(use_instead)
+    return distribute(use, operands, True)
+
+
+def _as_one_dtype(items: list[Any]) -> Callable[[Callable[[Any], Any]], Any] | None:
+    """Spares a list of numbers a branch for each choice in it: only the widest type counts."""
+    choices = list(choices_in(items, True))
+    options = [[*map(_default_dtype, x.possible().values())] for x in choices]
+    certain = [_default_dtype(x) for x in _flat(items) if type(x) is not Choice]
+    dtypes = [*certain, *(dtype for each in options for dtype in each)]
+    if not choices or any(dtype is None for dtype in dtypes):
+        return None
+    widest = np.result_type(*dtypes)
+    narrower = {dtype for dtype in dtypes if dtype != widest}
+
+    def as_scalars(use: Callable[[Any], Any], dtype: Any) -> Any:
+        return use(replaced(items, lambda x: TracedScalar(as_dtype(x, dtype)), True))
+
+    if any(all(dtype == widest for dtype in each) for each in (*options, *zip(certain))):
+        return lambda use: as_scalars(use, widest)
+    if len(narrower) > 1 or any(len(each) > 2 for each in options):
+        return None
+    trace = active_trace()
+    narrow = (
+        trace.equal(choice.tag, tag)
+        for choice, each in zip(choices, options, strict=True)
+        for tag, dtype in zip(choice.possible(), each, strict=True)
+        if dtype != widest and any(other == widest for other in each)
+    )
+    return lambda use: branch(
+        both(*narrow),
+        lambda: as_scalars(use, *narrower),
+        lambda: as_scalars(use, widest),
+    )
+
+
+def _flat(items: Any) -> Iterator[Any]:
+    for item in items:
+        yield from _flat(item) if type(item) in (list, tuple) else (item,)
+
+
+def _makes_arrays(function: Any) -> bool:
+    owner = getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None) or type(function).__module__
+    return type(owner) is np.ufunc or module.startswith(("numpy", "graphkiln"))
+
+
+def _join_arrays(
+    function: Any, routed: Any, items: list[Any], axis: Any = 0, **options: Any
+) -> Any:
+    """`np.stack` or one of its kind, on a growing list."""
+
+    def join(stack: Any) -> Any:
+        if type(stack) is list:
+            return routed(stack)
+        if function is np.stack:
+            return np.moveaxis(stack, 0, axis).copy()
+        along = axis
+        if function is not np.concatenate:
+            rank, along = (
+                _LEAST_RANKS[function],
+                0 if function is np.vstack else int(stack.ndim > 2),
+            )
+            padding = (1,) * (rank + 1 - stack.ndim)
+            stack = stack.reshape(stack.shape[:1] + padding + stack.shape[1:])
+        if stack.ndim == 1:
+            raise ValueError("zero-dimensional arrays cannot be concatenated")
+        along = np.lib.array_utils.normalize_axis_index(along, stack.ndim - 1)
+        count, *sizes = stack.shape
+        sizes[along] *= count
+        return np.moveaxis(stack, 0, along).copy().reshape(sizes)
+
+    if options or axis is None:
+        return routed(growing.spelled_out(items), axis=axis, **options)
+    return growing.with_array(items, join)
+
+
+_LEAST_RANKS: dict[Any, int] = {np.vstack: 2, np.hstack: 1}
+_JOINERS = (np.stack, np.concatenate, *_LEAST_RANKS)
+
+
+def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A container keeps a choice as it is, and most of a list's methods work around a run."""
+    items, name = method.__self__, method.__name__
+    if type(items) is not list:
+        return method(*args, **kwargs)
+    if name == "sort" and not args:
+        items[:] = call(sorted, items, **kwargs)
+        return None
+    is_traced = is_growing(items) or (contains_traced(args[:1]) and growing.is_numeric(items))
+    if is_traced and name in _LIST_METHODS:
+        return _LIST_METHODS[name](items, *args)
+    if is_growing(items) and name not in _KEEP_RUNS:
+        items[:] = growing.spelled_out(items)
+    return intercept(method, *args) if name == "extend" else method(*args, **kwargs)
+
+
+def guarded_call(function: Any, routed: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `routed`, which is what a trace has for the library's `function`."""
+    if type(function) is BuiltinMethodType and type(function.__self__) in (list, dict, deque):
+        return _call_on_container(function, *args, **kwargs)
+    if not is_undecided() or any(function is each for each in _INDIFFERENT):
+        return routed(*args, **kwargs)
+    if args and is_growing(args[0]):
+        if function is bool:
+            return as_bool(args[0])
+        if any(function is each for each in _JOINERS):
+            return _join_arrays(function, routed, *args, **kwargs)
+    if function is len or function is type or function is isinstance:
+        return distribute(partial(_unless_growing, function, routed), args, False)
+    if (
+        len(args) == 1
+        and type(args[0]) is Choice
+        and function is float
+        and args[0].common is not None
+    ):
+        return routed(args[0].common)
+    use, operands = positional(routed, args, kwargs), (*args, *kwargs.values())
+    if _makes_arrays(function):
+        return with_lists_settled(use, operands)
+    return distribute(lambda *each: use(*map(growing.spelled_out, each)), operands, False)
+
+
+def _unless_growing(function: Any, routed: Any, *args: Any) -> Any:
+    is_length = function is len and is_growing(args[0])
+    return from_size(length_of(args[0])) if is_length else routed(*args)

@@ -1,0 +1,22 @@
+"""Random programs give what they give undecorated."""
+
+import runpy
+
+import pytest
+
+import graphkiln as gk
+from support import random_programs
+from support.compare import assert_same
+from support.flow import outcome
+
+SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(100, 300))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_program(seed, tmp_path):
+    path = tmp_path / "program.py"
+    path.write_text(random_programs.source(seed))
+    function = runpy.run_path(str(path))["f"]
+    compiled = gk.function(function)
+    for arguments in map(random_programs.arguments, range(6)):
+        assert_same(outcome(compiled, arguments), outcome(function, arguments))
