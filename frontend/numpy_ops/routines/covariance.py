@@ -24,7 +24,9 @@ def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
     for position, x in enumerate(given):
         # NumPy takes a single row for one variable whatever `rowvar` says, or did so before 2.2.
         keeps_one_row = position > 0 or np.lib.NumpyVersion(np.__version__) < "2.2.0"
-        turns = not rowvar and x.ndim == 2 and not (keeps_one_row and x.shape[0] == 1)
+        turns = not rowvar and x.ndim == 2 and not (keeps_one_row and x.dims[0] == 1)
+        if turns and keeps_one_row:
+            require(x.shape[0] != 1, TraceError, "an unknown number of observations cannot be 1")
         parts.append(as_numpy(x.T if turns else x, dtype, ndmin=2))
     return np.concatenate(parts) if parts[1:] else parts[0]
 

@@ -21,7 +21,7 @@ from graphkiln.ir.types import FLOAT16, FLOAT32, FLOAT64
 # Up to this many taps a filter is one kernel. A longer one takes several passes over its result.
 _MOST_UNROLLED_TAPS, _TAPS_PER_PASS = 32, 8
 _FEWEST_FILTERED = 4
-# The trapezoid rule with this many points gives the Bessel function to rounding, until it overflows.
+# This many points give the Bessel function to rounding, up to where it overflows.
 _BESSEL_POINTS = 128
 
 

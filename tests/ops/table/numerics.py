@@ -90,7 +90,12 @@ ROWS = [
     row(
         np.cov,
         [exact(3, "m"), between(1, 4, "m")],
-        lambda f, x, w: (f(x), f(x[0]), f(x[0], x[1], bias=True), f(x.T, rowvar=False, ddof=2)),
+        lambda f, x, w: (
+            f(x),
+            f(x[0]),
+            f(x[0], x[1], bias=True),
+            f(x.T[[0, -1, 0]], None, False, ddof=2),
+        ),
         lambda f, x, w: (f(x, fweights=w), f(x, fweights=w, aweights=w / 4)),
         lambda f, x, w: f(x, aweights=-w),
         **SUMMED,

@@ -9,7 +9,8 @@ Complex numbers are held as real ones with a first axis of two, so that one kern
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,12 @@ def _radix(length: Term) -> Term:
     return radices.apply(indexing.gather, divides.apply(reductions.argmax, axis=0))
 
 
+def _known_radices(length: int) -> Iterator[int]:
+    while (radix := int(_RADICES[np.argmax(length % _RADICES == 0)])) > 1:
+        yield radix
+        length //= radix
+
+
 def _stage(x: Term, radix: Size, length: Size, columns: Size) -> Any:
     """Turn columns of `radix * length` elements into `radix` times as many of `length`."""
     part, k, source_part, p = index_grid(2, radix, 2, radix)
@@ -78,13 +85,14 @@ def _by_stages(x: Any) -> Any:
         staged = _stage(elements, *map(_as_size, (radix, remaining, count)))
         return remaining > 1, remaining, count * radix, flat(staged)
 
-    state: Sequence[Term] = Term.of_size(length), Term.of_size(columns), flat(x)
-    if isinstance(length, int):
-        while _as_size(state[0]) != 1:
-            state = step(*state)[1:]
-    else:
-        state = iterate(state[0] > 1, step, *state)
-    return _array(state[2], x.dims)
+    if not isinstance(length, int):
+        state = Term.of_size(length), Term.of_size(columns), flat(x)
+        return _array(iterate(state[0] > 1, step, *state)[2], x.dims)
+    elements, remaining, count = flat(x), length, columns
+    for radix in _known_radices(length):
+        remaining //= radix
+        elements, count = flat(_stage(elements, radix, remaining, count)), count * radix
+    return _array(elements, x.dims)
 
 
 def _by_convolution(x: Any) -> Any:
@@ -114,9 +122,7 @@ def _has_small_factors(length: Size) -> bool | Term:
 
     if not isinstance(length, int):
         return iterate(Term.of_size(length) > 1, divide, Term.of_size(length))[0].equals(1)
-    while (radix := _as_size(_radix(Term.of_size(length)))) != 1:
-        length //= radix
-    return length == 1
+    return math.prod(_known_radices(length)) == length
 
 
 def _forward(x: Any, is_direct: bool | Term) -> Any:

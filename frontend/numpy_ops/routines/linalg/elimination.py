@@ -73,9 +73,9 @@ def _eliminate(rows: Any, *, must_be_regular: bool) -> Any:
     def clear_column(k: Any) -> None:
         best = k + np.argmax(_size(rows[k:, k]))
         is_odd[...] ^= best != k
-        top[k:] = rows[best, k:]
-        rows[best, k:] = rows[k, k:]
-        rows[k, k:] = top[k:]
+        top[...] = rows[best]
+        rows[best] = rows[k]
+        rows[k] = top
         factors[k + 1 :] = rows[k + 1 :, k] * _reciprocal(top[k], must_be_regular=must_be_regular)
         rows[k + 1 :, k + 1 :] -= factors[k + 1 :, None] * top[k + 1 :]
 
