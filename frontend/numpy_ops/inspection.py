@@ -79,7 +79,9 @@ for _function in (
 def _part(val: Any, name: str) -> Any:
     x: Any = as_traced(val)
     if not isinstance(x, TracedArray):
-        value = getattr(Term((+x if x.__class__ is bool else x).read()), name).value
+        # The parts of a Python bool are ints.
+        term = Term(x.read()).cast(INT64 if isinstance(val, bool) else x.type.dtype)
+        value = getattr(term, name).value
         return TracedNumber(value) if isinstance(x, TracedNumber) else TracedScalar(value)
     if x.dtype.kind == "c":
         return x.viewed(x.index_map._replace(part=name))
@@ -101,7 +103,7 @@ def conjugate(x: Any) -> Any:
 
 @implements(method="number.conjugate")
 def _conjugate_number(x: Any) -> Any:
-    return TracedNumber(Term(x.read()).conjugate().value) if x.__class__ is complex else +x
+    return TracedNumber(Term(x.read()).conjugate().value) if x.type.dtype.kind == "c" else +x
 
 
 def python_number(value: Value) -> TracedNumber:

@@ -183,7 +183,9 @@ overrides(divmod)(lambda x, y, /: divmod(x, y))
 def sum_(iterable: Any, /, start: Any = 0) -> Any:
     if not isinstance(iterable, TracedArray) or not iterable.dims or iterable.dims[0] == 0:
         return sum(iterable, start)
-    return start + reduce(np.add, iterable, 0, promoted([iterable, as_operand(start)]))
+    total = start + reduce(np.add, iterable, 0, promoted([iterable, as_operand(start)]))
+    # The sum of nothing is `start` itself, whatever the dtype and the shape of the rows.
+    return _choose(from_size(iterable.dims[0]) > 0, total, start)
 
 
 def _choose(condition: Any, chosen: Any, otherwise: Any) -> Any:

@@ -24,12 +24,17 @@ class Row(NamedTuple):
     calls: tuple
     dtypes: tuple
     tolerance: dict
+    sampled: int | None
 
 
-def row(ops, operands, *calls, dtypes=ALL, **tolerance):
-    """`tolerance` is passed to `assert_same`, except that `epsilons` is relative to the dtype."""
+def row(ops, operands, *calls, dtypes=ALL, sampled=None, **tolerance):
+    """`tolerance` is passed to `assert_same`, except that `epsilons` is relative to the dtype.
+
+    With `sampled`, the default run has only that many of the ops.
+    """
     ops = tuple(ops) if isinstance(ops, list) else (ops,)
-    return Row(ops, tuple(operands), calls or (lambda f, *args: f(*args),), dtypes, tolerance)
+    calls = calls or (lambda f, *args: f(*args),)
+    return Row(ops, tuple(operands), calls, dtypes, tolerance, sampled)
 
 
 def also_on_complex(rows):

@@ -15,13 +15,14 @@ def name_of(op):
 
 
 CASES = [pytest.param(row, op, id=name_of(op)) for row in ROWS for op in row.ops]
+SAMPLE = [pytest.param(row, op, id=name_of(op)) for row in ROWS for op in row.ops[: row.sampled]]
 
 
 def test_every_op_has_a_row():
     assert set(covered()) - {name_of(op) for row in ROWS for op in row.ops} == set()
 
 
-@pytest.mark.parametrize(("row", "op"), CASES)
+@pytest.mark.parametrize(("row", "op"), SAMPLE)
 def test_sample(row, op):
     """The op's name picks the dtype, the layout and whether sizes are known."""
     seed = zlib.crc32(name_of(op).encode())

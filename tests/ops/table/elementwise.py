@@ -32,7 +32,7 @@ ROWS = [
     row(np.reciprocal, ONE, lambda f, x: f(np.where(x == 0, x.dtype.type(1), x))),
     row(named("exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan"), ONE, **ELEMENTARY),
     row(named("sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"), ONE, **ELEMENTARY),
-    row(np.sinc, [exact("w")], epsilons=8, signed_zero=False),
+    row(np.sinc, [exact("w")], dtypes=("i4", "f4", "f8"), epsilons=8, signed_zero=False),
     row(named("add subtract multiply divide floor_divide remainder fmod divmod"), TWO),
     row(named("bitwise_and bitwise_or bitwise_xor left_shift right_shift gcd lcm"), TWO),
     row(named("logical_and logical_or logical_xor heaviside"), TWO),

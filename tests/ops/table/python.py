@@ -45,8 +45,8 @@ ROWS = [
     row(pow, [between(0, 10**6)], lambda f, x: f(x.item(), 65537, 1000003), dtypes=("i8",)),
     row(
         sum,
-        [exact(3, "m"), exact(5)],
-        lambda f, x, v: (f(x), f(v, 0.5), f([v[0], v[1]])),
+        [exact("n", "m"), exact("k")],
+        lambda f, x, v: (f(x), f(v, 0.5), f([v.sum(), 1])),
         signed_zero=False,
     ),
     row(

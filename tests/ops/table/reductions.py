@@ -131,9 +131,13 @@ ROWS = [
     row(
         np.einsum,
         [exact(2, "n", "k"), exact("k", "m"), exact("k", "k")],
-        lambda f, x, y, s: (f("bnk,km->bnm", x, y), f("...k,km", x, y), f("bnk,bjk->jbn", x, x)),
+        lambda f, x, y, s: (
+            f("bnk,km->bnm", x, y),
+            f("...k,km", x, y, optimize=True),
+            f("bnk,bjk->jbn", x, x),
+        ),
         lambda f, x, y, s: (f("ii", s), f("ii->i", s), f("ba", y), f("bnk->k", x)),
-        lambda f, x, y, s: f("bik,kk,km,jm->bij", x, s, y, y, dtype="f8", optimize=True),
+        lambda f, x, y, s: f("bik,kk,km,jm->bij", x, s, y, y, dtype="f8"),
         lambda f, x, y, s: (f("bnk,bnk", x, x), f("km,k->km", y, s.sum(0, s.dtype))),
         lambda f, x, y, s: f(x[:1], [..., 0, 1], x, [..., 2, 1], [..., 2, 0]),
         lambda f, x, y, s: f("ijk,ij", y, y),

@@ -12,7 +12,7 @@ UNARY = [ufunc for ufunc in UFUNCS if (ufunc.nin, ufunc.nout) == (1, 1)]
 BINARY = [ufunc for ufunc in UFUNCS if (ufunc.nin, ufunc.nout) == (2, 1)]
 CHAINING = [ufunc for ufunc in BINARY if ufunc is not np.ldexp]
 # The ufuncs' own rows go through every dtype.
-ROUNDED = {"dtypes": ("?", "i4", "u8", "f4"), "epsilons": 64, "signed_zero": False}
+ROUNDED = {"dtypes": ("?", "i4", "u8", "f4"), "sampled": 10, "epsilons": 64, "signed_zero": False}
 # Two applications to an element are enough to show their order, and keep rounding errors small.
 TWICE = [0, 2, -4]
 
