@@ -14,6 +14,7 @@ import numpy as np
 
 from graphkiln.frontend import numpy_ops
 from graphkiln.frontend.autograph.control_flow.runtime import OVERRIDES
+from graphkiln.frontend.autograph.control_flow.sequences import TracedRange
 from graphkiln.frontend.capture import library, objects
 from graphkiln.frontend.capture.attributes import NATIVE_METHODS
 from graphkiln.frontend.capture.display import display
@@ -38,6 +39,7 @@ from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.tensor.tensor import Tensor
 from graphkiln.frontend.trace import current_trace
+from graphkiln.frontend.values import from_size
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
@@ -153,6 +155,8 @@ class Calls:
         """Unlike `len`, this may give a number that is not known until run time."""
         if is_stand_in(value) and hasattr(type(value), "__len__"):
             return self._capture.attributes.special(subject_of(value), "__len__")()
+        if type(value) is TracedRange:
+            return from_size(value.items.finite_length)
         return numpy_ops.call(len, (value,), {})
 
     def _call_unbound(self, descriptor: Any, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:

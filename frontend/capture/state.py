@@ -9,44 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.containers import Collection
-from graphkiln.frontend.capture.objects import fields_of
-from graphkiln.frontend.capture.stand_ins import real_of
+from graphkiln.frontend.capture.objects import adopt
+from graphkiln.frontend.capture.stand_ins import is_stand_in, real_of, subject_of
 from graphkiln.frontend.capture.tables import MISSING, CellTable, Table
 
-__all__ = ["MISSING", "Place", "changes", "held", "snapshot"]
+__all__ = ["MISSING", "Place", "adopted", "changes", "held", "own_object", "snapshot"]
 
 _WHOLE = object()
-
-
-class _Fields:
-    """The attributes of an object that the trace made, and holds through a stand-in."""
-
-    def __init__(self, instance: Any) -> None:
-        self.instance = real_of(instance)
-
-    def __hash__(self) -> int:
-        return id(self.instance)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Fields) and other.instance is self.instance
-
-    def name(self, key: str) -> str:
-        return f"{type(self.instance).__name__}.{key}"
-
-    def changed(self) -> dict[Any, Any]:
-        return fields_of(self.instance)
-
-    def original(self, key: str) -> Any:
-        return MISSING
-
-    def get(self, key: str) -> Any:
-        return self.changed().get(key, MISSING)
-
-    def set(self, key: str, value: Any) -> None:
-        if value is not MISSING:
-            object.__setattr__(self.instance, key, value)
-        elif key in self.changed():
-            object.__delattr__(self.instance, key)
 
 
 class _Positions(NamedTuple):
@@ -70,7 +39,7 @@ class _Positions(NamedTuple):
 
 
 class Place(NamedTuple):
-    holder: Table | _Fields | _Positions
+    holder: Table | _Positions
     key: Any
 
     @property
@@ -99,20 +68,12 @@ def snapshot() -> Snapshot:
     capture = current_capture()
     if capture is None:
         return {}
-    holders: list[Table | _Fields] = [
-        *capture.tables.values(),
-        *map(_Fields, capture.own_objects.values()),
-    ]
-    state: Snapshot = {x: x.changed() for x in holders if not _is_argument(x)}
+    # Traced code holds an argument's dict as a real one, like a dict of its own.
+    state: Snapshot = {x: x.changed() for x in capture.tables.values() if not x.private}
     for collection in capture.collections:
         if not collection.private and collection.base is not tuple:
             state[collection] = collection.current()
     return state
-
-
-def _is_argument(holder: Table | _Fields) -> bool:
-    """Traced code holds an argument's dict as a real one, like a dict of its own."""
-    return isinstance(holder, Table) and holder.private
 
 
 def changes(before: Snapshot) -> list[tuple[Place, Any, Any]]:
@@ -121,12 +82,12 @@ def changes(before: Snapshot) -> list[tuple[Place, Any, Any]]:
     for holder, now in snapshot().items():
         if isinstance(holder, Collection):
             found += _changed_items(holder, before.get(holder, (None, [])))
-        elif holder in before or isinstance(holder, Table):
+        else:
             then = before.get(holder, {})
             for key in then | now:
                 old = then[key] if key in then else holder.original(key)
                 if (new := holder.get(key)) is not old:
-                    if old is MISSING and isinstance(holder, Table):
+                    if old is MISSING:
                         old = holder.inherited(key)
                     found.append((Place(holder, key), old, new))
     return found
@@ -156,5 +117,14 @@ def held() -> Iterator[Any]:
     for collection in capture.collections:
         yield from [collection.items] if collection.private else collection.items or ()
         yield from collection.appended
-    for instance in capture.own_objects.values():
-        yield from fields_of(real_of(instance)).values()
+
+
+def own_object(value: Any) -> Any:
+    """The object that the trace made and `value` stands in for, or else `value`."""
+    return real_of(value) if is_stand_in(value) and subject_of(value).source is None else value
+
+
+def adopted(instance: Any) -> Any:
+    """What traced code holds of an object that has just been assembled."""
+    capture = current_capture()
+    return instance if capture is None else adopt(capture, instance)

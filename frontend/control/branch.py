@@ -39,12 +39,15 @@ def branch(
     roots: Iterable[Any] = (),
     dead: Callable[[int], Collection[str]] = lambda arm: (),
     given: Mapping[Value, Array] | None = None,
+    *,
+    is_written: bool = False,
 ) -> Any:
     """What `on_true()` or `on_false()` gives, with the changes that it makes.
 
     The arms may change only the Python state that `roots` lead to. `dead(k)` names the
     variables of those functions that nothing reads after arm `k`. `given` has
-    scalars that are known to be constant where the condition is true.
+    scalars that are known to be constant where the condition is true. A branch that the user has
+    written stays one in the graph, and others may become selects.
     """
     if not isinstance(condition, Value):
         return on_true() if condition else on_false()
@@ -67,7 +70,7 @@ def branch(
     if second.error:
         _raise_if((~Term(condition)).value, second)
         return first.keep()
-    return _join(condition, (first, second), snapshot, dead, given or {})
+    return _join(condition, (first, second), snapshot, dead, None if is_written else given or {})
 
 
 def _raise_if(condition: Value, path: Path) -> None:
@@ -84,10 +87,10 @@ def _emit(
     arms: Sequence[Block],
     yielded: Sequence[Sequence[Value]],
     types: Sequence[TensorType],
-    given: Mapping[Value, Array],
+    given: Mapping[Value, Array] | None,
 ) -> Sequence[Value]:
     trace = active_trace()
-    if selects.are_cheap(arms, yielded[0]):
+    if given is not None and selects.are_cheap(arms, yielded[0]):
         return selects.flatten(condition, arms, yielded, given)
     for arm, values in zip(arms, yielded, strict=True):
         with trace.builder.inside(arm):
@@ -100,7 +103,7 @@ def _join(
     paths: Sequence[Path],
     snapshot: Snapshot,
     dead: Callable[[int], Collection[str]],
-    given: Mapping[Value, Array],
+    given: Mapping[Value, Array] | None,
 ) -> Any:
     crossing = Crossing(snapshot)
     changed = {place: snapshot.initial[place] for path in paths for place in path.changes}

@@ -25,6 +25,7 @@ from graphkiln.frontend.control.dispatch import (
 )
 from graphkiln.frontend.control.forms import as_dtype
 from graphkiln.frontend.control.loop import both
+from graphkiln.frontend.control.snapshot import forget_unused_originals
 from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
@@ -147,6 +148,7 @@ _JOINERS = (np.stack, np.concatenate, *_LEAST_RANKS)
 
 def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A container keeps a choice as it is, and most of a list's methods work around a run."""
+    forget_unused_originals()
     items, name = method.__self__, method.__name__
     if type(items) is not list:
         return method(*args, **kwargs)

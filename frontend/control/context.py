@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from graphkiln.frontend.errors import user_location
+from graphkiln.frontend.errors import TraceError, user_location
 from graphkiln.frontend.trace import Trace, active_trace
 from graphkiln.frontend.values import Storage
 from graphkiln.ir.core import Value
@@ -38,8 +38,10 @@ class Context:
         # How the inner loops of the current loop settled, which spares them attempts next time.
         self.settled: dict[Hashable, Any] = {}
         self.loop_depth = 0
-        # Whether the loop with each body was last rolled, and how many copies of it are being made.
-        self.rolled: dict[Hashable, bool] = {}
+        # The loops that have proved too long to run in Python, and those that had to run there.
+        self.long_loops: set[Hashable] = set()
+        self.refusals: dict[Hashable, TraceError] = {}
+        # How many copies the unrolled loops around this point are making of it.
         self.unrolled = 1
         # How many passes have run in Python and computed nothing traced.
         self.passes = 0

@@ -7,6 +7,7 @@ from functools import reduce
 from itertools import groupby
 from typing import Any
 
+from graphkiln.frontend.capture.state import adopted, own_object
 from graphkiln.frontend.control import columns
 from graphkiln.frontend.control.context import DEAD
 from graphkiln.frontend.control.leaves import (
@@ -96,6 +97,7 @@ def pack(form: Form, value: Any, packer: Packer) -> None:
 
 
 def _entries(value: Any) -> dict[Any, Any]:
+    value = own_object(value)
     contents = value if issubclass(type(value), tuple) else contents_of(value)
     return contents if type(contents) is dict else dict(enumerate(contents))
 
@@ -105,7 +107,7 @@ def _is_tuple(cls: type) -> bool:
 
 
 def _structure_family(value: Any) -> Any:
-    cls = type(value)
+    cls = type(own_object(value))
     if cls is list:
         return list
     return (cls, tuple(_entries(value))) if _is_tuple(cls) or is_rebuildable_class(cls) else None
@@ -150,7 +152,7 @@ class Record(Form):
         value = assemble(self.cls, {key: part.unpack(unpacker) for key, part in self.parts.items()})
         if not _is_tuple(self.cls):
             unpacker.copies[id(self)] = value
-        return value
+        return adopted(value)
 
 
 class Union(Form):
@@ -384,7 +386,7 @@ class Describer:
         self.rebuilt: set[int] = set()
 
     def form(self, value: Any, depth: int = 0) -> Form:
-        cls = type(value)
+        cls = type(own_object(value))
         if value is DEAD:
             return NOTHING
         if cls is Choice:
@@ -415,4 +417,4 @@ class Describer:
                 forms, length if self.inner.isdisjoint(symbols_of([length])) else None
             )
         parts = {key: self.form(entry, depth + 1) for key, entry in _entries(value).items()}
-        return Record(type(value), parts)
+        return Record(type(own_object(value)), parts)

@@ -21,7 +21,7 @@ def cond(
 
     _check_callable(true_fn=true_fn, false_fn=false_fn)
     arms = lambda: call(true_fn), lambda: call(false_fn)
-    return branch(truth(pred), *arms, roots=[(true_fn, false_fn)])
+    return branch(truth(pred), *arms, roots=[(true_fn, false_fn)], is_written=True)
 
 
 def while_loop(

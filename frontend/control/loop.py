@@ -18,7 +18,7 @@ from graphkiln.frontend.control.paths import Path
 from graphkiln.frontend.control.snapshot import Snapshot, Variable
 from graphkiln.frontend.control.undecided import Choice
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.trace import active_trace
+from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.frontend.values import Storage, Term, Traced
 from graphkiln.ir.core import Block, Value
 from graphkiln.ir.graph import control
@@ -41,9 +41,9 @@ class _Pass(NamedTuple):
 
 
 class _Settled(NamedTuple):
-    """What a loop came to carry. A number is a position in its snapshot's order."""
+    """The forms of a loop's result and variables, and the storages it wrote or their positions."""
 
-    forms: dict[Hashable, Form]
+    forms: list[Form | None]
     storages: list[Storage | int]
 
 
@@ -209,35 +209,27 @@ class _Loop:
 
         return branch(self.first, first_pass, lambda: self.initial[RESULT], self.roots)
 
+    def _variables(self) -> list[Any]:
+        return [place for place in self.snapshot.initial if type(place) is Variable]
+
     def _key(self) -> Hashable:
-        site = getattr(self.roots[0], "__code__", None)
-        values = (
-            value for place, value in self.snapshot.initial.items() if type(place) is Variable
-        )
-        return site, len(self.snapshot.initial), len(self.snapshot.storages), *map(_outline, values)
+        """Equal for the same loop in another attempt at a loop around it, if the types are."""
+        values = (self.snapshot.initial[variable] for variable in self._variables())
+        return *map(id, self.snapshot.codes), len(self.snapshot.storages), *map(_outline, values)
 
     def _summary(self) -> _Settled:
-        places: dict[Hashable, int] = {
-            place: k for k, place in enumerate(self.snapshot.initial) if type(place) is Variable
-        }
-        storages = {storage: k for k, storage in enumerate(self.snapshot.storages)}
-        forms = self.crossing.forms.items()
+        keys, storages = [RESULT, *self._variables()], list(self.snapshot.storages)
         return _Settled(
-            {places.get(key, key): form for key, form in forms if key in places or key is RESULT},
-            [storages.get(storage, storage) for storage in self.crossing.storages],
+            [self.crossing.forms.get(key) for key in keys],
+            [storages.index(x) if x in storages else x for x in self.crossing.storages],
         )
 
     def _recall(self, settled: _Settled) -> None:
         """Start from what this loop needed in the last attempt at a loop around it."""
-        places, storages = list(self.snapshot.initial), list(self.snapshot.storages)
-        symbols, region = set(), active_trace().region
-        while region is not None:
-            symbols |= region.symbols
-            region = region.parent  # type: ignore[assignment]
-        symbols |= symbols_of(n for x in active_trace().root.block.arguments for n in x.shape)
-        for known, form in settled.forms.items():
-            key = places[known] if isinstance(known, int) else known
-            if form.is_portable(symbols):
+        symbols, storages = _symbols_in_scope(), list(self.snapshot.storages)
+        keys: list[Any] = [RESULT, *self._variables()]
+        for key, form in zip(keys, settled.forms, strict=True):
+            if form is not None and form.is_portable(symbols):
                 self.initial.setdefault(key, self.snapshot.initial.get(key))
                 self.crossing.widen({key: self.initial[key]}, None)
                 self.crossing.cover(key, form)
@@ -245,6 +237,16 @@ class _Loop:
             storage = storages[each] if isinstance(each, int) else each
             if storage.region.open:
                 self.crossing.storages[storage] = None
+
+
+def _symbols_in_scope() -> set[str]:
+    trace = active_trace()
+    symbols = set(symbols_of(size for x in trace.root.block.arguments for size in x.shape))
+    region: Region | None = trace.region
+    while region is not None:
+        symbols |= region.symbols
+        region = region.parent
+    return symbols
 
 
 def _outline(value: Any) -> object:

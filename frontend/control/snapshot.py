@@ -8,13 +8,18 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from functools import partial
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
+from graphkiln.frontend.capture import state
+from graphkiln.frontend.capture.objects import is_plain_instance
+from graphkiln.frontend.capture.stand_ins import StandIn
+from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.control.context import DEAD, UNBOUND
 from graphkiln.frontend.control.leaves import is_constant
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Storage, Traced, TracedArray
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), range, type})
@@ -105,8 +110,7 @@ def is_users_class(cls: type) -> bool:
     """Whether the attributes of an instance are all its state, and are the program's to change."""
     if cls is SimpleNamespace or issubclass(cls, Tracked):
         return True
-    plain = cls.__new__ is object.__new__ and not issubclass(cls, Enum)
-    return plain and str(cls.__module__).partition(".")[0] not in _LIBRARIES
+    return is_plain_instance(cls) and not issubclass(cls, Enum | StandIn)
 
 
 def is_mutable_class(cls: type) -> bool:
@@ -124,8 +128,8 @@ def contents_of(owner: Any) -> Any:
         return dict(owner)
     if isinstance(owner, set):
         return frozenset(owner)
-    state: Any = object.__getstate__(owner)
-    parts = state if type(state) is tuple else (state,)
+    stored: Any = object.__getstate__(state.own_object(owner))
+    parts = stored if type(stored) is tuple else (stored,)
     return {name: value for part in parts if part for name, value in part.items()}
 
 
@@ -153,15 +157,29 @@ class Copies(NamedTuple):
         return Copies([(each, contents_of(each)) for each in objects], refusal)
 
     def verify(self) -> None:
-        if not all(_same_contents(old, contents_of(each)) for each, old in self.contents):
+        if not self._are_unchanged():
             raise self.refusal
 
+    def _are_unchanged(self) -> bool:
+        return all(_same_contents(old, contents_of(each)) for each, old in self.contents)
 
-def _outer_state() -> Any:
-    """The state outside the function is captured by a layer that is built on this one."""
-    from graphkiln.frontend.capture import state
+    def _references(self) -> int:
+        return sys.getrefcount(self.contents[0][0])
 
-    return state
+    def is_moot(self) -> bool:
+        """Whether the program has let go of the original, so that its copy is the only one."""
+        is_pair = len(self.contents) == 2
+        return is_pair and self._references() <= _UNUSED._references() and self._are_unchanged()
+
+
+_UNUSED = Copies([([], [])], TraceError(""))
+
+
+def forget_unused_originals() -> None:
+    """To be called before a container is changed."""
+    trace = current_trace()
+    if trace is not None and trace.control is not None:
+        trace.control.copies[:] = [each for each in trace.control.copies if not each.is_moot()]
 
 
 class Snapshot:
@@ -172,6 +190,7 @@ class Snapshot:
         self.variables: dict[str, Variable] = {}
         self.storages: dict[Storage, None] = {}
         self.iterators: list[Any] = []
+        self.codes: list[CodeType] = []
         self.sees_traced = False
         self._seen: dict[int, Any] = {}
         self._cells: dict[int, Variable] = {}
@@ -182,28 +201,26 @@ class Snapshot:
             else:
                 pending.append(root)
         self._walk(pending)
-        outer = _outer_state()
-        self._walk(list(outer.held()))
-        self._outer = outer.snapshot()
+        self._walk(list(state.held()))
+        self._outer = state.snapshot()
         self._progress = list(map(_progress, self.iterators))
 
     def predates(self, value: object) -> bool:
-        return id(value) in self._seen
+        return id(state.own_object(value)) in self._seen
 
     def _add_cells(self, function: FunctionType, pending: list[Any]) -> dict[str, Variable]:
         found = {}
+        self.codes.append(function.__code__)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):  # noqa: B905
-            if not name.endswith("__") and id(cell) not in self._cells:
+            if id(cell) not in self._cells:
                 found[name] = self._cells[id(cell)] = variable = Variable(name, cell)
                 self.initial[variable] = value = variable.get()
                 pending.append(value)
-            elif name == "sink__":
-                pending.append(cell.cell_contents)
         return found
 
     def _walk(self, pending: list[Any]) -> None:
         while pending:
-            value = pending.pop()
+            value = state.own_object(pending.pop())
             cls = type(value)
             if cls in _ATOMS or id(value) in self._seen:
                 continue
@@ -219,7 +236,7 @@ class Snapshot:
             elif cls is FunctionType:
                 if _is_program_code(value):
                     self._add_cells(value, pending)
-                    pending += value.__defaults__ or ()
+                    pending += (value.__defaults__, value.__kwdefaults__, vars(value))
             elif hasattr(cls, "__next__"):
                 self.iterators.append(value)
             else:
@@ -247,17 +264,22 @@ class Snapshot:
                     yield place, new
             elif type(place) is Contents and not _same_contents(old, new := place.get()):
                 yield place, new
-        for outer, old, new in _outer_state().changes(self._outer):
+        for outer, old, new in state.changes(self._outer):
             if id(outer.cell) not in self._cells:
                 self.initial[outer] = old
                 yield outer, new
 
     def assign(self, place: Any, value: Any) -> None:
         options = value.options if type(value) is Choice else ()
-        if any(option is _outer_state().MISSING for option in options):
+        if any(option is state.MISSING for option in options):
             raise TraceError(
                 f"{place} is created under a condition or in a loop on traced values",
                 "Give it a value beforehand.",
+            )
+        if isinstance(place, state.Place) and place.whole and is_growing(value):
+            raise TraceError(
+                f"the outer list {place} changes its length in a branch or loop on traced values",
+                "Collect the items in a local list, and return that or store it in an attribute.",
             )
         place.set(UNBOUND if value is DEAD else value)
 
@@ -290,6 +312,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return value.__self__, value.__func__
     if cls is BuiltinMethodType:
         return (value.__self__,)
+    if issubclass(cls, Wrapper):
+        return (value.python_function,)
     if cls is partial:
         return value.func, *value.args, *value.keywords.values()
     hook = getattr(cls, "__graphkiln_array__", None)
@@ -302,11 +326,11 @@ def _progress(iterator: Any) -> object:
         frame = iterator.gi_frame
         return frame and (frame.f_lasti, [*map(id, frame.f_locals.values())])
     try:
-        _, arguments, *state = iterator.__reduce__()
+        _, arguments, *position = iterator.__reduce__()
     except TypeError:
         # There is no telling, so it counts as advanced.
         return object()
-    parts = (*arguments, *state)
+    parts = (*arguments, *position)
     return [
         _progress(part) if hasattr(type(part), "__next__") else part
         for part in parts

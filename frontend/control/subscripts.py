@@ -19,6 +19,7 @@ from graphkiln.frontend.control.dispatch import (
     split,
 )
 from graphkiln.frontend.control.forms import MOST_OPTIONS
+from graphkiln.frontend.control.snapshot import forget_unused_originals
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.values import Traced, TracedArray
 from graphkiln.frontend.values.base import ops
@@ -41,6 +42,8 @@ class Subscripts:
         return distribute(partial(_get, self._route), (self._container, _plain_key(key)), False)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if type(self._container) is not TracedArray:
+            forget_unused_originals()
         if not is_undecided():
             _set(value, self._container, key)
         else:

@@ -138,6 +138,16 @@ def test_python_lists_are_swapped(n):
     return previous[-1]
 
 
+@agrees(UP, DOWN)
+def test_list_with_one_name_is_replaced_and_then_changed(x):
+    path, options = [], {"scale": 1}
+    if x[0] > 0:
+        path, options = [x[1]], {"scale": 2}
+    path.append(x[2])
+    options["scale"] += 1
+    return path, options
+
+
 @refused("overlaps another", np.int64(3))
 def test_write_to_an_array_in_a_growing_list_is_refused(n):
     x, history = np.zeros(2), []

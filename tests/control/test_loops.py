@@ -13,6 +13,7 @@ from support.flow import agrees, graph_text, refused
 
 UP, DOWN = np.array([1.0, 2.0, 3.0]), np.array([-1.0, -5.0, 2.0])
 LONG = np.sin(np.arange(20.0))
+OUTER = []
 COUNTS = np.int64(0), np.int64(1), np.int64(7)
 
 
@@ -295,6 +296,32 @@ def test_short_list_of_objects_takes_a_traced_index(x, n):
     return buffers
 
 
+@agrees(LONG, LONG + 5)
+def test_next_and_smallest_tuple(x):
+    best = (np.inf, -1)
+    for i, value in enumerate(x):
+        best = min(best, (value, i))
+    first = next((i for i, value in enumerate(x) if value < -0.9), None)
+    return best, first, len(range(int(x[1] * 9))), next(v for v in x if v < 0)
+
+
+class Vector:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+
+@agrees(*COUNTS)
+def test_objects_with_operators_are_carried(n):
+    position, velocity = Vector(0, 0), Vector(1.5, 2)
+    for _ in range(n):
+        velocity.y -= 1
+        position = position + velocity
+    return position.x, position.y, velocity.y
+
+
 def test_loop_over_an_unknown_length_is_traced_once():
     def total(x):
         result = 0.0
@@ -374,6 +401,13 @@ def test_list_that_grows_under_its_own_loop_is_refused(n):
         if item > 0:
             items.append(item - 1)
     return items
+
+
+@refused("outer list", UP)
+def test_outer_list_that_is_read_and_grows_is_refused(x):
+    if len(OUTER) < x[0]:  # refused
+        OUTER.append(x[0])
+    return len(OUTER)
 
 
 @refused("ends early", UP)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from graphkiln.frontend.autograph.control_flow.exits import Exit, if_stmt, returning
 from graphkiln.frontend.autograph.control_flow.loops import for_stmt
-from graphkiln.frontend.autograph.control_flow.operators import not_
+from graphkiln.frontend.autograph.control_flow.operators import compared, not_
 from graphkiln.frontend.autograph.control_flow.sequences import TracedRange, Walk, items_of
 from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.branch import branch
@@ -90,14 +89,28 @@ class _Extreme(_Sink):
     def _better(self, entry: tuple[Any, Any], best: Any) -> Any:
         if best is None:
             return entry
-        beats = operator.gt if self.real is max else operator.lt
-        return branch(truth(beats(entry[1], best[1])), lambda: entry, lambda: best, [entry, best])
+        beats = compared(">" if self.real is max else "<", entry[1], best[1])
+        return branch(truth(beats), lambda: entry, lambda: best, [entry, best])
 
     def result(self) -> Any:
         def item_of(best: Any) -> Any:
             return self.real((), **self.default) if best is None else best[0]
 
         return split(self.best, item_of) if type(self.best) is Choice else item_of(self.best)
+
+
+class _First(_Sink):
+    def __init__(self, *default: Any) -> None:
+        self.default = default
+        # The item, once there is one.
+        self.found: Any = ()
+
+    def __call__(self, item: Any) -> Exit:
+        self.found = (item,)
+        return returning(None)
+
+    def result(self) -> Any:
+        return intercept(lambda found: next(iter(found), *self.default), self.found)
 
 
 _SINKS: dict[Any, Callable[..., _Sink]] = {
@@ -139,7 +152,8 @@ def list_comprehension(producer: Producer) -> Any:
 
 def consume(function: Any, producer: Producer, /, *args: Any, **kwargs: Any) -> Any:
     """`function(generator, ...)`, for a generator expression that has become `producer`."""
-    make = next((make for real, make in _SINKS.items() if real is function), None)
+    sinks = (*_SINKS.items(), (next, _First))
+    make = next((make for real, make in sinks if real is function), None)
     if make is not None:
         return _drained(producer, make(*args, **kwargs))
     items = growing.spelled_out(list_comprehension(producer))
@@ -160,11 +174,11 @@ def _needs_loop(real: Any, iterable: Any) -> bool:
 
 
 def _has_mixed_types(items: Any) -> bool:
-    """Which item is chosen then decides the type of the result."""
+    """Which item is chosen then decides the type of the result. Tuples count as mixed."""
     if type(items) not in (list, tuple):
         return False
     classes = {item.__class__ for item in items}
-    return Choice in classes or (len(classes) > 1 and contains_traced(items))
+    return Choice in classes or ((len(classes) > 1 or tuple in classes) and contains_traced(items))
 
 
 def _folding(real: Callable[..., Any]) -> Callable[..., Any]:

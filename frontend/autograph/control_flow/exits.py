@@ -91,7 +91,9 @@ def choose(
     def unread(arm: int) -> set[str]:
         return set.intersection(*(set(dead.get(x.name.lower(), ())) for x in kinds[arm]))
 
-    code, value = branch(condition, lambda: arm(first), lambda: arm(second), roots, unread)
+    code, value = branch(
+        condition, lambda: arm(first), lambda: arm(second), roots, unread, is_written=True
+    )
     return Exit.among(frozenset().union(*kinds), code, value)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from graphkiln.frontend.autograph.control_flow.exits import (
@@ -41,9 +42,9 @@ _SHORT, _MOST_COPIES, _MOST_OPS = 8, 32, 600
 _SHORT_WHILE = 16
 # Passes that compute nothing traced cost no code, and leave their results as Python values.
 _MOST_PLAIN_PASSES = 4096
-# A loop that needs Python values in every pass is unrolled up to this length.
-_MOST_UNROLLED = 100_000
-# Or up to this length, if each pass runs under a condition that the one before it computes.
+# A loop that needs Python values in every pass is unrolled up to this many passes and ops.
+_MOST_UNROLLED, _MOST_UNROLLED_OPS = 1_000_000, 100_000
+# Or up to this many passes, if each pass runs under a condition that the one before it computes.
 _DEEPEST_UNROLLED = 32
 
 
@@ -94,15 +95,34 @@ def _op_count(ops: Iterable[Any]) -> int:
     return sum(inner.kind is not sources.constant for op in ops for inner in op.walk())
 
 
+def _site(body: Any) -> Hashable:
+    """The same for each run of one loop in the source."""
+    if type(body) is partial:
+        return _site(body.args[0])
+    return id(body.__code__) if type(body) is FunctionType else id(type(body))
+
+
+def _within_budget(passes: range, refusal: TraceError) -> Iterator[int]:
+    """`passes`, unless they come to more code than anyone would wait for."""
+    ops = active_trace().region.block.ops
+    start = len(ops)
+    for number in passes:
+        if len(ops) - start > _MOST_UNROLLED_OPS:
+            raise refusal
+        yield number
+
+
 def _attempt(roots: list[Any], action: Callable[[], Exit]) -> Exit | TraceError:
     """What `action` gives, or else its refusal, after which it is as if it had not run."""
     context = current_context()
     context.attempts += 1
+    copies = list(context.copies)
     try:
         path = Path(Snapshot(roots), action)
     except TraceError as refusal:
         if not is_refusal(refusal) or isinstance(refusal, TooDeepError):
             raise
+        context.copies = copies
         return refusal
     finally:
         context.attempts -= 1
@@ -190,7 +210,7 @@ class _For:
         self.iterable, self.body, self.dead = iterable, body, dead
         self.context = current_context()
         self.roots = [body] if type(iterable) is Walk else [body, iterable]
-        self.site = getattr(body, "__code__", None)
+        self.site = _site(body)
 
     def run(self) -> Exit:
         items = items_of(self.iterable)
@@ -207,7 +227,7 @@ class _For:
             outcome = _attempt(self.roots, partial(self._plainly, items))
             if isinstance(outcome, Exit):
                 return outcome
-            self.context.rolled[self.site] = True
+            self.context.long_loops.add(self.site)
         return self._roll_or_unroll(items, 0)
 
     def _over_python_items(self) -> Exit:
@@ -226,7 +246,7 @@ class _For:
         affordable = length is None or length <= _MOST_PLAIN_PASSES
         return (
             affordable
-            and self.site not in self.context.rolled
+            and self.site not in self.context.long_loops
             and not Snapshot(self.roots).sees_traced
         )
 
@@ -265,17 +285,20 @@ class _For:
         length = items.length
         if not isinstance(length, int) or length > _MOST_UNROLLED:
             return self._roll(items, start)
-        if self.context.rolled.get(self.site) is not False:
-            outcome = _attempt(self.roots, partial(self._roll, items, start))
-            if isinstance(outcome, Exit):
-                return outcome
+        refusal = self.context.refusals.get((self.site, length))
+        if refusal is None:
+            attempt = _attempt(self.roots, partial(self._roll, items, start))
+            if isinstance(attempt, Exit):
+                return attempt
+            refusal = attempt
+        passes = _Handed(map(items.at, _within_budget(range(start, length), refusal)))
         copies = self.context.unrolled
         self.context.unrolled = copies * length
         try:
-            outcome = _in_python(_Handed(map(items.at, range(start, length))), self.body, self.dead)
+            outcome = _in_python(passes, self.body, self.dead)
         finally:
             self.context.unrolled = copies
-        self.context.rolled[self.site] = False
+        self.context.refusals[self.site, length] = refusal
         return outcome
 
     def _roll(self, items: Items, start: int) -> Exit:
@@ -309,14 +332,14 @@ class _While:
             return NEXT
         if current_trace() is None:
             return self._in_python(lambda passes: True)
-        rolled, site = current_context().rolled, self.body.__code__
-        if not rolled.get(site):
+        long_loops, site = current_context().long_loops, _site(self.body)
+        if site not in long_loops:
             outcome = _attempt(self.roots, self._while_short)
             if isinstance(outcome, Exit):
                 return outcome
         outcome = _attempt(self.roots, partial(self._roll, True))
         if isinstance(outcome, Exit):
-            rolled[site] = True
+            long_loops.add(site)
             return outcome
         return self._unroll(outcome)
 
@@ -354,7 +377,7 @@ class _While:
 
     def _unroll(self, refusal: TraceError, depth: int = 0) -> Exit:
         """For a loop that needs Python values in each pass. They must also bring it to an end."""
-        for _ in range(_MOST_UNROLLED):
+        for _ in _within_budget(range(_MOST_UNROLLED), refusal):
             outcome = _one_pass(self.body)
             if len(outcome.kinds) > 1 or Kind.NEXT not in outcome.kinds:
                 rest = partial(self._unroll_rest, refusal, depth + 1)

@@ -44,7 +44,7 @@ def not_(value: Any) -> Any:
 
 
 def if_exp(test: Any, chosen: Lazy, otherwise: Lazy) -> Any:
-    return branch(dispatch.truth(test), chosen, otherwise, (chosen, otherwise))
+    return branch(dispatch.truth(test), chosen, otherwise, (chosen, otherwise), is_written=True)
 
 
 def _known_to_be(value: Any, outcome: bool) -> Any:
@@ -69,14 +69,14 @@ def or_(value: Any, *rest: Lazy) -> Any:
 def compare(symbols: tuple[str, ...], left: Any, *operands: Lazy) -> Any:
     """A chain such as `a < b <= c`, or a comparison that may be of tuples or lists."""
     right = operands[0]()
-    outcome = _compared(symbols[0], left, right)
+    outcome = compared(symbols[0], left, right)
     if len(symbols) == 1:
         return outcome
     arms = lambda: compare(symbols[1:], right, *operands[1:]), partial(_known_to_be, outcome, False)
     return branch(dispatch.truth(outcome), *arms, operands[1:])
 
 
-def _compared(symbol: str, left: Any, right: Any) -> Any:
+def compared(symbol: str, left: Any, right: Any) -> Any:
     for items, other in ((left, right), (right, left)):
         if is_growing(items) and type(other) is list and not other and symbol in ("==", "!="):
             return not_(items) if symbol == "==" else as_bool(items)
@@ -101,7 +101,7 @@ def _by_items(symbol: str, left: list[Any], right: list[Any]) -> Any:
     if not left or not right:
         return _COMPARISONS[symbol](len(left), len(right))
     later = partial(_by_items, symbol, left[1:], right[1:])
-    return if_exp(_matches(left[0], right[0]), later, partial(_compared, symbol, left[0], right[0]))
+    return if_exp(_matches(left[0], right[0]), later, partial(compared, symbol, left[0], right[0]))
 
 
 def _is_option(choice: Choice, value: object) -> bool | Value:
@@ -131,7 +131,7 @@ def is_in(item: Any, container: Any) -> Any:
 
 
 def _matches(item: Any, other: Any) -> Any:
-    return item is other or as_bool(_compared("==", item, other))
+    return item is other or as_bool(compared("==", item, other))
 
 
 def bound(read: Lazy) -> Any:

@@ -138,18 +138,17 @@ class TracedRange:
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)
 
-    def __len__(self) -> int:
-        return operator.index(from_size(self.items.finite_length))
-
     def __getattr__(self, name: str) -> Any:
         return self._needs_bounds() if hasattr(range, name) else object.__getattribute__(self, name)
 
-    def _needs_bounds(self, *_: Any) -> Any:
+    def _needs_bounds(self, *_: Any, **__: Any) -> Any:
         raise ConcreteValueError(
             "a range with traced bounds can only be looped over", "Use np.arange instead."
         )
 
-    __getitem__ = __contains__ = __eq__ = __hash__ = __reversed__ = _needs_bounds
+    __getitem__ = __contains__ = __eq__ = __hash__ = __len__ = __reversed__ = __array__ = (
+        _needs_bounds
+    )
 
 
 def _size_of(number: Any) -> Size | None:
@@ -240,11 +239,12 @@ def _walking(real: Callable[..., Any], combine: Callable[..., Items], operands: 
         def start() -> Any:
             return real(*map(growing.spelled_out, args), **options)
 
-        if not parts or any(part is None for part in parts):
+        walks = [each for each in iterables if type(each) is Walk]
+        if not parts or None in parts or len(set(walks)) < len(walks):
             return start()
         items = combine(parts, *args[len(iterables) :], **options)
         items.compilable = all(part and part.compilable for part in parts)
-        return Walk(items, start, [x for x in iterables if type(x) is Walk])
+        return Walk(items, start, walks)
 
     return decided
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 # Builtins that run a generator expression at once, and whose work a graph loop can do.
-CONSUMERS = frozenset({"sum", "any", "all", "min", "max", "list", "tuple"})
+CONSUMERS = frozenset({"sum", "any", "all", "min", "max", "list", "tuple", "next"})
 
 _JUMPS = {ast.Return: "return", ast.Break: "break", ast.Continue: "continue"}
 _NAMED = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
