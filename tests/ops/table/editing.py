@@ -38,6 +38,7 @@ ROWS = [
         changed(lambda f, x, at, values: f(x.T, at, values)),
         changed(lambda f, x, at, values: f(x, [200, -200], 1, "clip")),
         changed(lambda f, x, at, values: f(x, 999, 1)),
+        sampled=1,
     ),
     row(
         [np.putmask, np.place],

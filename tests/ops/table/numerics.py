@@ -46,6 +46,7 @@ ROWS = [
         lambda f, x: (f(len(x)), f(-2)),
         dtypes=("f8",),
         **ROUNDED,
+        sampled=2,
     ),
     row(np.kaiser, LENGTH, lambda f, x: f(len(x), 8.6), dtypes=("f8",), epsilons=32),
     row(
@@ -85,6 +86,7 @@ ROWS = [
         lambda f, x, y: f(x, y[:0], 1),
         dtypes=("i4", "f4", "f8"),
         **SUMMED,
+        sampled=0,
     ),
     row(np.vander, [exact("n")], lambda f, x: (f(x, 3), f(x, increasing=True)), **ROUNDED),
     row(
@@ -109,6 +111,7 @@ ROWS = [
         lambda f, x, stack: f(stack[:, 1:]),
         dtypes=("i2", "f2", *INEXACT),
         **SUMMED,
+        sampled=2,
     ),
     row(
         np.linalg.solve,
@@ -149,6 +152,7 @@ ROWS = [
         [exact("n", 2, "m")],
         lambda f, x: (f(x), f(x, ord=1, keepdims=True)),
         **ROUNDED,
+        sampled=1,
     ),
     row(
         np.linalg.matrix_norm,
@@ -157,18 +161,26 @@ ROWS = [
         lambda f, x: (f(x, ord=-2), f(x, ord="nuc", keepdims=True)),
         dtypes=INEXACT,
         **SUMMED,
+        sampled=0,
     ),
-    row(in_linalg("svdvals pinv matrix_rank"), [exact("n", "m")], dtypes=SIGNALS, **SUMMED),
-    row(np.linalg.cond, [exact(2, 3, "m")], dtypes=INEXACT, **SUMMED),
+    row(
+        in_linalg("svdvals pinv matrix_rank"),
+        [exact("n", "m")],
+        dtypes=SIGNALS,
+        **SUMMED,
+        sampled=1,
+    ),
+    row(np.linalg.cond, [exact(2, 3, "m")], dtypes=INEXACT, **SUMMED, sampled=0),
     row(
         np.linalg.svd,
         [exact("m", 2)],
         lambda f, x: f(x, compute_uv=False),
         dtypes=INEXACT,
         **SUMMED,
+        sampled=0,
     ),
     row(np.linalg.eigvalsh, [exact("n", "n")], lambda f, x: f(x, "U"), dtypes=INEXACT, **SUMMED),
-    row(np.linalg.lstsq, [exact("m", "k"), exact("m", 2)], dtypes=INEXACT, **SUMMED),
+    row(np.linalg.lstsq, [exact("m", "k"), exact("m", 2)], dtypes=INEXACT, **SUMMED, sampled=0),
     row(
         np.linalg.qr,
         [exact("m", "n")],
@@ -194,6 +206,7 @@ ROWS = [
         lambda f, x: f(x, 0),
         dtypes=SIGNALS,
         **SUMMED,
+        sampled=2,
     ),
     row(
         in_fft("fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"),
@@ -202,6 +215,7 @@ ROWS = [
         lambda f, x: f(x[0]),
         dtypes=SIGNALS,
         **SUMMED,
+        sampled=1,
     ),
     row(in_fft("fftfreq rfftfreq"), LENGTH, lambda f, x: (f(len(x)), f(6, 0.1)), dtypes=("f8",)),
     row(in_fft("fftshift ifftshift"), [exact("n", "m")], lambda f, x: (f(x), f(x, -1))),

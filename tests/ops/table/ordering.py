@@ -31,6 +31,7 @@ ROWS = [
         lambda f, x: f(x, 0, stable=True),
         lambda f, x: f(x, 3),
         lambda f, x: f(x, kind="bubble"),
+        sampled=2,
     ),
     row(".sort()", [special("n", "m")], changed(lambda f, x: f(x[::-1], 0, "stable"))),
     row(
@@ -42,13 +43,18 @@ ROWS = [
     # Only the element at `kth` has a specified place.
     row(np.partition, [special("w")], lambda f, x: f(x, 3)[3], signed_zero=False),
     row(
-        ".partition()", [special("w")], lambda f, x: (f(y := x.copy(), 3), y[3]), signed_zero=False
+        ".partition()",
+        [special("w")],
+        lambda f, x: (f(y := x.copy(), 3), y[3]),
+        signed_zero=False,
+        sampled=0,
     ),
     row(
         [np.argpartition, ".argpartition()"],
         [special("w")],
         lambda f, x: x[f(x, (2, -3))[[2, -3]]],
         signed_zero=False,
+        sampled=1,
     ),
     row(
         [np.searchsorted, ".searchsorted()"],
@@ -57,6 +63,7 @@ ROWS = [
         lambda f, x, v: f(x, v, sorter=np.argsort(x)),
         lambda f, x, v: f(v, x),
         dtypes=REAL,
+        sampled=1,
     ),
     row(
         np.digitize,
@@ -85,7 +92,7 @@ ROWS = [
         lambda f, x: f(x, axis=-1),
         dtypes=REAL,
     ),
-    row([np.unique_all, np.unique_inverse, np.unique_counts], [exact("n", "m")]),
+    row([np.unique_all, np.unique_inverse, np.unique_counts], [exact("n", "m")], sampled=1),
     row(
         np.isin,
         [spiked("n", "m"), spiked("w")],
@@ -95,6 +102,7 @@ ROWS = [
         named("union1d intersect1d setdiff1d setxor1d"),
         [spiked("n", "k"), spiked("m")],
         signed_zero=False,
+        sampled=1,
     ),
     row(
         [np.median, np.nanmedian],
@@ -110,6 +118,7 @@ ROWS = [
         lambda f, x, y: f(y, -1),
         dtypes=NUMBERS,
         **ROUNDED,
+        sampled=1,
     ),
     row(np.quantile, [exact(10)], *map(with_method, METHODS), dtypes=("i4", "f8"), **ROUNDED),
     row(
@@ -128,6 +137,7 @@ ROWS = [
         lambda f, x: f(x, 0),
         lambda f, x: f(x, [1, 0]),
         dtypes=NUMBERS,
+        sampled=1,
     ),
     row(
         np.histogram,
@@ -142,6 +152,7 @@ ROWS = [
         lambda f, x, y: (f(x, y, 3), f(x, y, (4, [0, 1, 3]), [(0, 2), None], True, x)),
         dtypes=NUMBERS,
         **ROUNDED,
+        sampled=0,
     ),
     row(
         [
@@ -155,5 +166,6 @@ ROWS = [
         lambda f, x, starts: f(x, starts, 1),
         lambda f, x, starts: f(x.T, [0, 4]),
         signed_zero=False,
+        sampled=2,
     ),
 ]
