@@ -10,8 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphkiln.frontend.complex_parts import COMPLEX128
-from graphkiln.frontend.control import dispatch as branching
-from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.numpy_ops.arguments import as_operand, checked_cast, number_as, promoted
 from graphkiln.frontend.numpy_ops.python_numbers import int_term, size_of
@@ -190,7 +188,11 @@ def sum_(iterable: Any, /, start: Any = 0) -> Any:
 
 def _choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
     """`chosen if condition else otherwise`."""
-    outcome, kind = branching.truth(condition), chosen.__class__
+    # Control flow is built on the op set, so it is imported when it is needed.
+    from graphkiln.frontend.control import dispatch
+    from graphkiln.frontend.control.branch import branch
+
+    outcome, kind = dispatch.truth(condition), chosen.__class__
     if not isinstance(outcome, Value):
         return chosen if outcome else otherwise
     if kind is not otherwise.__class__ or not issubclass(kind, (int, float, np.generic)):
