@@ -101,6 +101,12 @@ def is_users_class(cls: type) -> bool:
     return not (immutable or is_pure(cls) or is_display(cls) or is_random(cls))
 
 
+def is_plain_instance(cls: type) -> bool:
+    """Whether an instance is only its attributes, so that `structure.assemble` can copy it."""
+    builtin = [base for base in cls.__mro__ if base.__flags__ & IMMUTABLE_TYPE]
+    return builtin == [object] and is_users_class(cls)
+
+
 def is_dataclass_method(function: Any) -> bool:
     """Whether `dataclasses` wrote the function, which then reads nothing but fields."""
     while type(function) is FunctionType and module_of(function) in ("dataclasses", "reprlib"):

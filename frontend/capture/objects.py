@@ -103,9 +103,3 @@ def fields_of(instance: Any) -> dict[str, Any]:
             names += [name for name, x in vars(base).items() if type(x) is MemberDescriptorType]
     read = getattr if is_stand_in(instance) else object.__getattribute__
     return {name: read(instance, name) for name in names if hasattr(instance, name)}
-
-
-def is_plain_instance(cls: type) -> bool:
-    """Whether `fields_of` tells all about an instance, so that `structure.assemble` can copy it."""
-    builtin = [base for base in cls.__mro__ if base.__flags__ & library.IMMUTABLE_TYPE]
-    return builtin == [object] and library.is_users_class(cls)

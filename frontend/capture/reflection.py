@@ -88,7 +88,7 @@ def _copy(capture: Capture, value: Any, memo: dict[int, Any] | None = None) -> A
     if library.is_users_class(cls) and hasattr(cls, hook):
         method = capture.calls.callee(getattr(capture.attributes.owner(value), hook))
         return method() if memo is None else method({})
-    is_object = cls is SimpleNamespace or objects.is_plain_instance(cls)
+    is_object = cls is SimpleNamespace or library.is_plain_instance(cls)
     parts = objects.fields_of(value) if is_object else structure.children(opened(value))
     if parts is None:
         return copy.copy(opened(value)) if memo is None else copy.deepcopy(opened(value))

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.containers import Collection
-from graphkiln.frontend.capture.objects import adopt
 from graphkiln.frontend.capture.stand_ins import is_stand_in, real_of, subject_of
 from graphkiln.frontend.capture.tables import MISSING, CellTable, Table
 
@@ -127,4 +126,4 @@ def own_object(value: Any) -> Any:
 def adopted(instance: Any) -> Any:
     """What traced code holds of an object that has just been assembled."""
     capture = current_capture()
-    return instance if capture is None else adopt(capture, instance)
+    return instance if capture is None else capture.calls.adopt(instance)

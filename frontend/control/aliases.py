@@ -58,7 +58,7 @@ class _Refresher:
                     link.written_at,
                 )
         for link in behind:
-            context.replace(storage, _caught_up(storage.value, link), ())
+            context.replace(storage, _caught_up(storage.value, link), (), written=True)
 
 
 def _caught_up(stored: Value, link: Link) -> Value:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from graphkiln.frontend.control import selects
-from graphkiln.frontend.control.context import DEAD
+from graphkiln.frontend.control.context import DEAD, current_context
 from graphkiln.frontend.control.crossing import RESULT, Crossing
 from graphkiln.frontend.control.failures import raise_at_run_time
 from graphkiln.frontend.control.paths import Path
@@ -68,18 +68,29 @@ def branch(
         _raise_if(condition, first)
         return arm(False)
     if second.error:
-        _raise_if((~Term(condition)).value, second)
-        return first.keep()
+        has_written = _raise_if((~Term(condition)).value, second)
+        return arm(True) if has_written else first.keep()
     return _join(condition, (first, second), snapshot, dead, None if is_written else given or {})
 
 
-def _raise_if(condition: Value, path: Path) -> None:
-    """A path that raises needs no join: what follows the branch follows the other arm alone."""
-    block = path.region.block
+def _raise_if(condition: Value, path: Path) -> bool:
+    """A path that raises needs no join: what follows the branch follows the other arm alone.
+
+    Only its writes to the caller's arrays outlast it. Tells whether there are any.
+    """
     assert path.error is not None
+    context = current_context()
     with path.resumed():
+        lagging = (storage for storage, behind in context.behind.items() if behind)
+        seen = [x for x in dict.fromkeys([*path.written, *lagging]) if x.external]
+        written = [storage.read() for storage in seen]
         raise_at_run_time(path.error)
-    _emit(condition, (block, Block()), ((), ()), [], {})
+    yielded = written, [storage.value for storage in seen]
+    arms, types = (path.region.block, Block()), [storage.value.type for storage in seen]
+    results = _emit(condition, arms, yielded, types, None if seen else {})
+    for storage, value in zip(seen, results, strict=True):
+        context.replace(storage, value, context.state(storage)[1], written=True)
+    return bool(seen)
 
 
 def _emit(

@@ -98,8 +98,8 @@ class Crossing:
         self._aliases.update(dict.fromkeys(packed.aliases))
         if path is not None:
             self.storages.update(dict.fromkeys(path.written))
-            for storage in path.storages:
-                self._pass_on_lag(storage, packed, path.region)
+            for storage, (_, behind) in path.storages.items():
+                self._pass_on_lag(storage, behind, packed, path.region)
         return packed
 
     def _find_aliases(self, packed: Packed, region: Region | None) -> None:
@@ -117,9 +117,11 @@ class Crossing:
                     _add_alias(packed, position, storage, view, same if visible else None)
             positions.setdefault(array.storage, []).append(position)
 
-    def _pass_on_lag(self, storage: Storage, packed: Packed, region: Region) -> None:
+    def _pass_on_lag(
+        self, storage: Storage, behind: Sequence[Link], packed: Packed, region: Region
+    ) -> None:
         """Let `storage` stay behind if the newer contents get out, and else have it catch up."""
-        for link in self.context.behind.get(storage, ()):
+        for link in behind:
             if link.same is None or _is_outside(link.other, region):
                 # One link that is not followed says all that any number of them would.
                 self._behind[storage, None if link.same is None else link] = link
@@ -161,7 +163,7 @@ class Crossing:
         unpacker = Unpacker(values, sizes)
         unpacked = {key: form.unpack(unpacker) for key, form in self.forms.items()}
         for storage in self.storages:
-            self.context.replace(storage, unpacker.value(), ())
+            self.context.replace(storage, unpacker.value(), (), written=True)
         links: dict[Link | Alias, Link] = {}
         for alias in self._aliases:
             flag = unpacker.value() if alias.followed else None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphkiln.frontend.control import aliases
 from graphkiln.frontend.control.branch import branch
-from graphkiln.frontend.control.context import UNBOUND, current_context
+from graphkiln.frontend.control.context import DEAD, StorageState, current_context
 from graphkiln.frontend.control.crossing import RESULT, Crossing, Packed
 from graphkiln.frontend.control.leaves import Form
 from graphkiln.frontend.control.paths import Path
@@ -36,8 +36,9 @@ class _Pass(NamedTuple):
     again: bool | Value
     carried: Any
     index: Any
-    # The symbols that the carried sizes have at its start.
+    # The carried sizes and storages as they are at its start.
     sizes: dict[int, Size]
+    stored: dict[Storage, StorageState]
 
 
 class _Settled(NamedTuple):
@@ -146,16 +147,14 @@ class _Loop:
 
         origins = [last] if self.first is True else [entry, last]
         # A recalled storage may turn out not to change, and an argument must then not be written.
-        passed = body.region.block.arguments
-        idle = {x: x.value for x in crossing.storages if body.storages[x][0] in passed}
+        idle = {x: x.value for x, start in body.result.stored.items() if body.storages[x] == start}
         sizes = self._final_sizes(body, entry, last)
         result, unpacker = crossing.unpack(op.results[len(counter) :], origins, sizes)
         for storage, value in idle.items():
-            if storage not in body.written:
-                storage.value = value
+            storage.value = value
         crossing.context.copies += crossing.copies(origins, unpacker)
         for variable in self.dead:
-            variable.set(UNBOUND)
+            variable.set(DEAD)
         return result
 
     def _pass(self, block: Block, entry: Packed) -> _Pass:
@@ -164,11 +163,12 @@ class _Loop:
             index, arguments = trace.bind(arguments[0], "i"), arguments[1:]
             trace.facts.assume(self.count - 1 - index)
         carried, unpacker = self.crossing.unpack(arguments, (), {})
+        stored = {x: self.crossing.context.state(x) for x in self.crossing.storages}
         copies = list(self.crossing.copies([entry], unpacker))
         again, result = self.step(index, carried)
         for each in copies:
             each.verify()
-        return _Pass(again, result, index, unpacker.sizes)
+        return _Pass(again, result, index, unpacker.sizes, stored)
 
     def _end_of(self, body: Path) -> dict[Any, Any] | None:
         """The carried values at the end of `body`, or None if they have needed wider forms."""

@@ -38,7 +38,8 @@ class Path:
         finally:
             self.storages: dict[Storage, StorageState] = journal.undo()
             snapshot.restore()
-        self.written = [storage for storage in journal.written if storage in self.storages]
+        changed = (x for x, (value, _) in self.storages.items() if value is not x.value)
+        self.written = [storage for storage in changed if storage in journal.written]
         self._context = journal.context
 
     def _set_storages(self) -> None:
@@ -54,7 +55,7 @@ class Path:
                 self._set_storages()
                 yield
         finally:
-            self.storages.update(journal.undo())
+            journal.undo()
 
     def keep(self) -> Any:
         """Make it as if the action had run in the current region."""

@@ -12,10 +12,10 @@ from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodTyp
 from typing import Any, NamedTuple, Protocol
 
 from graphkiln.frontend.capture import state
-from graphkiln.frontend.capture.objects import is_plain_instance
+from graphkiln.frontend.capture.library import is_plain_instance
 from graphkiln.frontend.capture.stand_ins import StandIn
 from graphkiln.frontend.capture.wrapper import Wrapper
-from graphkiln.frontend.control.context import DEAD, UNBOUND
+from graphkiln.frontend.control.context import UNBOUND
 from graphkiln.frontend.control.leaves import is_constant
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.errors import TraceError
@@ -281,7 +281,7 @@ class Snapshot:
                 f"the outer list {place} changes its length in a branch or loop on traced values",
                 "Collect the items in a local list, and return that or store it in an attribute.",
             )
-        place.set(UNBOUND if value is DEAD else value)
+        place.set(value)
 
     def restore(self) -> None:
         for place, _ in list(self._changes()):

@@ -126,7 +126,7 @@ class Results:
             return _new(cls, mapping(value))
         if cls is SimpleNamespace:
             return _new(_namespace, mapping(vars(value)))
-        is_object = objects.is_plain_instance(cls)
+        is_object = library.is_plain_instance(cls)
         parts = objects.fields_of(value) if is_object else structure.children(value)
         if parts is not None:
             return _new(structure.assemble, fixed(cls), mapping(parts))

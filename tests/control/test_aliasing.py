@@ -148,6 +148,34 @@ def test_list_with_one_name_is_replaced_and_then_changed(x):
     return path, options
 
 
+@agrees((UP, DOWN), (DOWN, UP), (UP, UP))
+def test_writes_on_a_path_that_raises_reach_the_caller(a, b):
+    chosen = a if a[0] > 0 else b
+    chosen[1] = 7
+    if b[0] < 0:
+        b[2] = 8
+        raise ValueError("first")
+    if a[0] > 0:
+        a[2] = 9
+    else:
+        a[0] = 10
+        raise ValueError("second")
+
+
+@agrees(*[(UP, n) for n in COUNTS])
+def test_argument_catches_up_inside_an_outer_region(x, n):
+    original, total = x, 0.0
+    for _ in range(n):
+        for _ in range(n):
+            x += 1
+            x = x * 2
+    if n > 0:
+        y = original if n > 1 else x
+        y += 1
+        total = original[0]
+    return total
+
+
 @refused("overlaps another", np.int64(3))
 def test_write_to_an_array_in_a_growing_list_is_refused(n):
     x, history = np.zeros(2), []

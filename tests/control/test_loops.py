@@ -94,6 +94,20 @@ def test_else_of_an_inner_loop_continues_the_outer(x):
     return i, j
 
 
+@agrees(LONG, LONG + 5, LONG - 5)
+def test_variable_that_is_dead_only_where_the_else_returns(x):
+    y = x * 1
+    for value in x:
+        if value < -0.9:
+            break
+    else:
+        if x[0] > 0:
+            y = x * 2
+            return y
+        return None
+    return y, value
+
+
 @agrees(UP, DOWN * 100)
 def test_break_from_a_loop_over_python_objects(x):
     for name, layer in {"a": np.sin, "b": np.exp, "c": np.cos}.items():

@@ -9,14 +9,24 @@ NUMBERS, ARRAYS = ("a", "b", "c"), ("u", "v", "w")
 
 def arguments(seed):
     rng = np.random.default_rng(seed)
-    x, u, v = (rng.integers(-4, 5, size).astype(np.float64) for size in (12, 4, 4))
+    x, u, v = (rng.integers(-4, 5, size).astype(np.float64) for size in (12 + seed % 2, 4, 4))
     return x, u, v, np.int64(rng.integers(0, 5))
 
 
 def source(seed):
     """A function `f(x, u, v, n)`. Its numbers stay small and whole, so its results are exact."""
     writer = _Writer(random.Random(seed))
-    lines = ["a, b, c, w, h = 0, 1.0, x[0], np.zeros(4), []", *writer.block(0, [], 5)]
+    lines = [
+        "a, b, c, w, h = 0, 1.0, x[0], np.zeros(4), []",
+        "p, best, s, d = x[:2], None, x * 1, {'k': 0, 'y': u * 1}",
+        "def bump(k):",
+        "    nonlocal c",
+        "    if k > 0:",
+        "        c = (c + k) % 5",
+        "        return c",
+        "    return k",
+        *writer.block(0, [], 5),
+    ]
     body = "\n    ".join([*lines, writer.result()])
     return f"import numpy as np\n\ndef f(x, u, v, n):\n    {body}\n"
 
@@ -31,7 +41,19 @@ class _Writer:
 
     def atom(self, loops):
         element = f"{self.pick('x', *ARRAYS)}[{self.index(loops)}]"
-        return self.pick(*NUMBERS, element, element, "2", "1.0", "n", "len(h)", *loops)
+        return self.pick(
+            *NUMBERS,
+            element,
+            element,
+            "2",
+            "1.0",
+            "n",
+            "len(h)",
+            "d['k']",
+            "len(s)",
+            "p[1]",
+            *loops,
+        )
 
     def number(self, loops):
         left, right = self.atom(loops), self.atom(loops)
@@ -42,6 +64,10 @@ class _Writer:
             f"max({left}, {right})",
             f"({left} if {self.test(loops)} else {right})",
             f"{self.pick(*ARRAYS)}.sum() % 9",
+            f"bump({left})",
+            f"({left} if best is None else best)",
+            f"(h[-1] if h else {left})",
+            f"sum(e for e in s if e > {left}) % 6",
         )
 
     def test(self, loops):
@@ -52,7 +78,9 @@ class _Writer:
         return self.pick(comparison(), f"x[{self.index(loops)}] > 0", both)
 
     def result(self):
-        parts = self.rng.sample([*NUMBERS, *ARRAYS, "h", "None"], self.rng.randint(2, 4))
+        parts = self.rng.sample(
+            [*NUMBERS, *ARRAYS, "h", "None", "best", "s * 1", "d", "p"], self.rng.randint(2, 4)
+        )
         return f"return {', '.join(parts)}"
 
     def simple(self, loops):
@@ -67,6 +95,13 @@ class _Writer:
             f"{one} += 1",
             f"{one}[1:] = {other}[:-1]",
             f"h.append({number})",
+            f"best = {self.pick(number, 'None')}",
+            f"d['k'] = {number}",
+            f"d['y'] = {one} * 1",
+            f"{self.pick(*NUMBERS)} = np.{self.pick('int32', 'float32')}({number})",
+            f"p = x[{self.index(loops)} :][:2]",
+            f"p[0] = {number}",
+            f"s = {self.pick('s[1:] * 1', f's[s > {number}]', 'np.concatenate([s[:5], u])')}",
         )
 
     def statement(self, depth, loops):
@@ -76,6 +111,9 @@ class _Writer:
             if self.rng.random() < 0.5:
                 lines += ["else:", *self.inner(depth, loops, may_jump=True)]
             return lines
+        if kind < 0.25:
+            body = self.inner(depth, loops, may_jump=True)
+            return ["try:", *body, "finally:", f"    {self.simple(loops)}"]
         if kind > 0.42:
             return [self.simple(loops)]
         name = f"i{depth}"
