@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
@@ -35,6 +36,8 @@ class TensorSpec:
         self.name = name
         if self.dtype not in DTYPES:
             raise TypeError(f"graphkiln does not compile the dtype {self.dtype}")
+        if math.prod(n for n in self.shape if isinstance(n, int)) * self.dtype.itemsize >= 2**63:
+            raise ValueError(f"no array can be as big as {self.dtype}{list(self.shape)}")
 
     @classmethod
     def from_tensor(cls, tensor: Any, name: str | None = None) -> TensorSpec:

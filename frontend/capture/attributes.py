@@ -32,6 +32,7 @@ from graphkiln.frontend.capture.stand_ins import (
     subject_of,
 )
 from graphkiln.frontend.capture.tables import MISSING, ClassTable, DictTable, SlotTable, Table
+from graphkiln.frontend.capture.wrapper import Declared
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 
@@ -72,6 +73,8 @@ class Attributes:
         cls = type(value)
         if cls is hooks.Choice:
             return hooks.ChoiceAttributes(value)
+        if cls is Declared:
+            return self.owner(value.function)
         if self.is_users_class(value if issubclass(cls, type) else cls):
             return stand_in(self.subject(value))
         return value
@@ -188,6 +191,8 @@ class Attributes:
         """What the class attribute `value` gives when it is reached through an instance."""
         descriptor, calls = real_of(value), self._capture.calls
         kind, receiver = type(descriptor), subject and subject.receiver
+        if kind is Declared and type(real_of(value.function)) is FunctionType:
+            return value if subject is None else MethodType(value, receiver)
         if (getter := find(kind, "__get__")) is MISSING:
             return value
         if kind is staticmethod:

@@ -34,7 +34,7 @@ from graphkiln.frontend.capture.stand_ins import (
     subject_of,
 )
 from graphkiln.frontend.capture.tables import is_traces_own
-from graphkiln.frontend.capture.wrapper import Wrapper
+from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.tensor.tensor import Tensor
@@ -86,12 +86,13 @@ class Calls:
             )
         if cls is OuterMethod:
             return function.traced
-        if cls is hooks.Choice or not callable(function):
+        if cls in (hooks.Choice, Declared) or not callable(function):
             return function
         if cls.__name__ in ("GenericAlias", "_GenericAlias"):
             return self.callee(function.__origin__)
         if issubclass(cls, Wrapper):
-            return self.callee(function.python_function)
+            inner = function.python_function
+            return Declared(inner, function) if function.input_signature else self.callee(inner)
         if is_stand_in(function) or attributes.owner(function) is not function:
             return attributes.special(attributes.subject(function), "__call__")
         return self.library_callee(function)

@@ -39,7 +39,7 @@ from graphkiln.frontend.capture.stand_ins import (
 )
 from graphkiln.frontend.capture.tables import DictTable, Store, Table, is_traces_own
 from graphkiln.frontend.capture.variability import Site, Variability
-from graphkiln.frontend.capture.wrapper import Wrapper
+from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
@@ -155,9 +155,10 @@ class Capture:
         if issubclass(cls, tuple) and _is_record(real):
             items = captured_items(self, real, source, tuple)
             return self.calls.adopt(tuple.__new__(cls, items))
-        if issubclass(cls, Wrapper) or self._is_numpy_decorated(real):
-            name = "python_function" if issubclass(cls, Wrapper) else "__wrapped__"
-            return self.value(getattr(real, name), source.part(name))
+        if issubclass(cls, Wrapper):
+            return self._decorated(real, source)
+        if self._is_numpy_decorated(real):
+            return self.value(real.__wrapped__, source.part("__wrapped__"))
         if cls in (MethodType, MethodWrapperType, BuiltinFunctionType):
             return self._method(real, source)
         if cls is functools.partial:
@@ -167,6 +168,13 @@ class Capture:
             )
             return functools.partial(function, *args, **keywords)
         return self._object(real, source)
+
+    def _decorated(self, real: Wrapper, source: Source) -> Any:
+        function = self.value(real.python_function, source.part("python_function"))
+        if real.input_signature is None:
+            return function
+        self.guard(guards.IS, source.part("input_signature"), real.input_signature)
+        return Declared(function, real)
 
     @staticmethod
     def _is_numpy_decorated(real: Any) -> bool:

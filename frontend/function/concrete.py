@@ -54,8 +54,9 @@ class ConcreteFunction(Wrapper):
         names = traces.parameter_list.positional[: len(bound)]
         presets = {name: x for name, x in template.items() if not templates.specs_in(x)}
         presets |= dict(zip(names, bound, strict=False))
+        declared = {name: x for name, x in template.items() if name not in names}
         self.python_function = functools.partial(
-            _inline, traces.function, _arrange(traces.parameter_list), presets, *bound
+            _inline, traces.function, _arrange(traces.parameter_list, declared), presets, *bound
         )
         self._caller = Caller(traces, Dispatcher(self._miss, self._publish), template, presets)
 
@@ -158,9 +159,11 @@ def _inline(
     return runtime.callee(function)(*args, **kwargs)
 
 
-def _arrange(parameter_list: ParameterList) -> Callable[..., tuple[Any, Any]]:
+def _arrange(parameter_list: ParameterList, template: Parameters) -> Callable[..., tuple[Any, Any]]:
     def arrange(args: Any, kwargs: Any, presets: Parameters) -> tuple[Any, Any]:
-        return parameter_list.spread({**presets, **parameter_list.bind(args, kwargs, partial=True)})
+        given = parameter_list.bind(args, kwargs, partial=True)
+        given = {**presets, **templates.conform(parameter_list.name, given, template)}
+        return parameter_list.spread(given)
 
     return arrange
 
@@ -187,6 +190,9 @@ class Concretes:
         if options.is_method:
             del declared[parameter_list.positional[0]]
         return declared
+
+    def conform(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        return _arrange(self.traces.parameter_list, self._signature or {})(args, kwargs, {})
 
     def get(
         self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]

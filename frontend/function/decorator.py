@@ -32,16 +32,23 @@ class Function(Wrapper):
         "_dispatcher",
         "_options",
         "_state",
+        "input_signature",
         "python_function",
     )
     __call__: Callable[..., Any]
     __name__: str
     __qualname__: str
+    input_signature: tuple[Any, ...] | None
 
     def __init__(self, python_function: Callable[..., Any], options: Options) -> None:
+        if isinstance(python_function, (staticmethod, classmethod, property)):
+            kind = type(python_function).__name__
+            raise TypeError(f"gk.function cannot decorate a {kind}: put @{kind} above it instead")
         if not callable(python_function):
             raise TypeError(f"gk.function needs a callable, not {type(python_function).__name__}")
         self.python_function = python_function
+        signature = options.input_signature
+        self.input_signature = None if signature is None else tuple(signature)
         self._options = options
         self._state: dict[None, Concretes] = {}
         self.__name__ = self.__qualname__ = type(python_function).__name__
@@ -71,13 +78,11 @@ class Function(Wrapper):
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         if (capture := current_capture()) is not None:
-            return capture.calls.callee(self.python_function)(*args, **kwargs)
+            return capture.calls.callee(self)(*args, **kwargs)
         return self._concretes.caller.call(args, kwargs)
 
-    @property
-    def input_signature(self) -> tuple[Any, ...] | None:
-        signature = self._options.input_signature
-        return None if signature is None else tuple(signature)
+    def conform(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        return self._concretes.conform(args, kwargs)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The graph for these arguments, of which arrays may be given as TensorSpecs."""
@@ -146,6 +151,14 @@ class BoundFunction(functools.partial[Any], Wrapper):
     @property
     def python_function(self) -> Callable[..., Any]:  # type: ignore[override]
         return MethodType(cast(Function, self.func).python_function, self.args[0])
+
+    @property
+    def input_signature(self) -> tuple[Any, ...] | None:
+        return cast(Function, self.func).input_signature
+
+    def conform(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        args, kwargs = cast(Function, self.func).conform((self.__self__, *args), kwargs)
+        return args[1:], kwargs
 
     @property
     def __doc__(self) -> str | None:  # type: ignore[override]

@@ -14,10 +14,14 @@ from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.guards import same_constant
 from graphkiln.frontend.capture.inputs import describe, native
 from graphkiln.frontend.capture.sources import Parameters
+from graphkiln.frontend.capture.stand_ins import opened_deeply
 from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.backend import is_traced, python_type, xp
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
+from graphkiln.frontend.trace import active_trace
+from graphkiln.frontend.values import truth
 
 
 class SignatureError(TraceError, TypeError, ValueError):
@@ -55,7 +59,7 @@ def conform(function: str, given: Parameters, template: Parameters) -> dict[str,
 class _Matcher:
     def __init__(self, function: str) -> None:
         self._function = function
-        self._sizes: dict[str, tuple[int, str]] = {}
+        self._sizes: dict[str, tuple[Any, str]] = {}
 
     def _mismatch(self, path: str, problem: str) -> SignatureError:
         return SignatureError(
@@ -63,14 +67,25 @@ class _Matcher:
             "Convert the argument, or declare a signature that allows it.",
         )
 
+    def _require(self, condition: Any, path: str, problem: str) -> None:
+        """Inside another trace, a size or a number may not be known until the call runs."""
+        if is_traced(condition):
+            cause = self._mismatch(path, problem).cause.replace("{", "{{").replace("}", "}}")
+            active_trace().check(truth(condition), TypeError, cause)
+        elif not condition:
+            raise self._mismatch(path, problem)
+
     def match(self, path: str, value: Any, declared: Any) -> Any:
         if isinstance(unwrap(declared), TensorSpec):
             return self._array(path, value, unwrap(declared))
         expected = structure.children(declared)
         if expected is None:
             is_constant = library.is_value(declared) or library.is_singleton(declared)
-            if is_constant and not same_constant(value, declared):
-                raise self._mismatch(path, f"it was traced as {declared!r}, and is {value!r}")
+            if is_traced(value) and python_type(value) is type(declared):
+                self._require(value == declared, path, f"it was traced as {declared!r}")
+            elif is_constant and not same_constant(opened_deeply(value), declared):
+                now = describe(value) if is_traced(value) else repr(value)
+                raise self._mismatch(path, f"it was traced as {declared!r}, and is {now}")
             return value
         parts = structure.children(value)
         if parts is None or parts.keys() != expected.keys():
@@ -79,33 +94,38 @@ class _Matcher:
         matched = {key: self.match(f"{path}[{key!r}]", parts[key], expected[key]) for key in parts}
         if all(matched[key] is part for key, part in parts.items()):
             return value
-        return structure.assemble(type(value), matched)
+        return structure.assemble(value.__class__, matched)
 
     def _array(self, path: str, value: Any, spec: TensorSpec) -> Any:
-        if isinstance(value, (int, float, list, tuple)) and not isinstance(value, np.generic):
+        if isinstance(value, (int, float, complex, list, tuple)) and not isinstance(
+            value, np.generic
+        ):
             value = self._convert(path, value, spec)
         array = unwrap(value)
         if not isinstance(array, (np.ndarray, np.generic, TensorSpec)):
             raise self._mismatch(path, f"expected {spec}, got {describe(value)}")
-        problem = f"expected {spec}, got shape {array.shape} and dtype {array.dtype}"
+        shape = getattr(array, "dims", array.shape)
+        problem = f"expected {spec}, got shape {shape} and dtype {array.dtype}"
         if native(array.dtype) != spec.dtype or len(array.shape) != len(spec.shape):
             raise self._mismatch(path, problem)
         for size, actual in zip(spec.shape, array.shape, strict=True):
-            if isinstance(size, int) and size != actual:
-                raise self._mismatch(path, problem)
+            if isinstance(size, int):
+                self._require(size == actual, path, problem)
             if isinstance(size, str) and isinstance(actual, int):
                 first, where = self._sizes.setdefault(size, (actual, path))
-                if first != actual:
-                    raise self._mismatch(path, f"{problem}, but {size!r} is {first} in {where}")
+                shown = "another size" if is_traced(first) else first
+                conflict = f"{problem}, but {size!r} is {shown} in {where}"
+                self._require(first is actual or first == actual, path, conflict)
         return value
 
     def _convert(self, path: str, value: Any, spec: TensorSpec) -> Any:
+        value = opened_deeply(value)
         try:
-            found = np.asarray(value)
-            kinds = "biuf"[: "b.if".index(spec.dtype.kind.replace("u", "i")) + 1]
+            found = xp.asarray(value)
+            kinds = "biufc"[: "b.ifc".index(spec.dtype.kind.replace("u", "i")) + 1]
             if found.size and found.dtype.kind not in kinds:
                 raise ValueError(f"it holds {found.dtype}")
-            array = np.array(value, spec.dtype)
+            array = xp.array(value, spec.dtype)
         except (ValueError, OverflowError) as error:
             raise self._mismatch(path, f"expected {spec}, but {error}") from None
         return array if array.ndim else array[()]

@@ -153,3 +153,71 @@ def test_what_needs_python_is_not_standalone():
     for words, f in functions.items():
         with pytest.raises(gk.TraceError, match=words):
             gk.function(f).get_concrete_function(X).standalone_module()
+
+
+PAIR = [gk.TensorSpec(["n", 3], np.float32), gk.TensorSpec(["n"], np.float32)]
+weighted = gk.function(lambda m, w: m.T @ (w * 2), input_signature=PAIR)
+weighted.gain = 3
+scaled = gk.function(lambda x, k: x * k).get_concrete_function(gk.TensorSpec([], np.float32), 2)
+
+
+class Doubler:
+    @gk.function(input_signature=[gk.TensorSpec([None], np.float32)])
+    def __call__(self, x):
+        return x * 2
+
+    def of_pair(self, x):
+        return self.__call__([x[0], 5])
+
+
+doubler, weights = Doubler(), [1, 2]
+bound = doubler.__call__
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        lambda m: weighted(m, [1, 2]) * weighted.gain,
+        lambda m: weighted(w=weights, m=m),
+        lambda m: scaled(3),
+        lambda m: scaled(m[0, 1], len(m)),
+        lambda m: [doubler([1, 2]), doubler.of_pair(m[1]), bound([3]), Doubler()([4])],
+        lambda m: list(map(doubler, [[1], [2, 3]])),
+    ],
+)
+@pytest.mark.parametrize("signature", [None, [gk.TensorSpec([None, None], np.float32)]])
+def test_a_signature_converts_arguments_inside_another_function(outer, signature):
+    assert_same(gk.function(outer, signature)(M), outer(M))
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        lambda m: weighted(m.astype(float), [1, 2]),
+        lambda m: weighted(m.T, m[0]),
+        lambda m: weighted(m, m[0]),
+        lambda m: scaled(m[0, 0], m.size),
+        lambda m: doubler(m),
+    ],
+)
+@pytest.mark.parametrize("signature", [None, [gk.TensorSpec([None, None], np.float32)]])
+def test_a_signature_is_enforced_inside_another_function(outer, signature):
+    for function in (outer, gk.function(outer, signature)):
+        with pytest.raises(TypeError, match="does not match its signature"):
+            function(M)
+
+
+def test_a_list_converts_to_a_complex_spec():
+    f = gk.function(lambda z: z * 2, input_signature=[gk.TensorSpec([None], np.complex64)])
+    assert_same(f([1, 2j]), np.array([2, 4j], np.complex64))
+
+
+def test_a_spec_that_no_array_can_fit_is_refused():
+    with pytest.raises(ValueError, match="as big as"):
+        gk.TensorSpec([2**40, 2**40])
+
+
+@pytest.mark.parametrize("kind", [staticmethod, classmethod, property])
+def test_the_order_of_decorators_is_explained(kind):
+    with pytest.raises(TypeError, match=f"put @{kind.__name__} above"):
+        gk.function(kind(lambda x: x))
