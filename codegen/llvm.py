@@ -74,15 +74,21 @@ def _optimized(source: Source, target: Target) -> Iterator[tuple[Any, Any]]:
         except RuntimeError as error:
             raise CodegenError(f"LLVM cannot parse the generated code: {error}") from None
         with module:
-            try:
-                module.verify()
-            except RuntimeError as error:
-                raise CodegenError(f"LLVM rejects the generated code: {error}") from None
+            _verify(module, "the generated code")
             if source.optimize:
                 _run_passes(machine, module, _few_passes)
             for name in source.scalar_loops:
                 _run_passes(machine, module.get_function(name), _scalar_pipeline)
+            # Invalid code would end the process in the back end.
+            _verify(module, "what its optimiser made of the generated code")
             yield machine, module
+
+
+def _verify(module: Any, what: str) -> None:
+    try:
+        module.verify()
+    except RuntimeError as error:
+        raise CodegenError(f"LLVM rejects {what}: {error}") from None
 
 
 def _few_passes(_builder: Any) -> Any:

@@ -28,6 +28,9 @@ class Writer:
         """Stack memory, set aside once at the function's start."""
         name = self.fresh()
         self._stack.append(f"  {name} = alloca {type_}, align {alignment}")
+        # LLVM 22's SROA merges vector stores that one load reads back, and puts the merged value
+        # ahead of its operands if they come out of order. It leaves memory with a marker alone.
+        self._stack.append(f"  call void @llvm.lifetime.start.p0(ptr {name})")
         return name
 
     def word(self, words: str, number: int) -> str:

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import graphkiln as gk
 from graphkiln.codegen import llvm
 from graphkiln.codegen.compiler import assembly, emit_llvm, object_code
 from graphkiln.codegen.errors import CodegenError
@@ -19,6 +20,7 @@ from graphkiln.ir.loops.num import Num
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import symbol
 from graphkiln.ir.types import F16, F32, F64, I32, I64
+from support.compare import assert_same
 from support.loops_modules import build_module, elementwise_module, tensor
 
 N = symbol("n")
@@ -200,3 +202,12 @@ def test_ahead_of_time_code_refuses_what_needs_a_runtime(helper, arguments, mess
     module = build_module(lambda b, _: b.call(helper, *arguments), [], [])
     with pytest.raises(CodegenError, match=message):
         object_code(module, named_target("host"), ahead_of_time=True)
+
+
+def test_vectors_stored_out_of_order_and_read_back_as_one():
+    def mirrored_edges(x, y):
+        z = np.gcd(y, x) % x * 2
+        return z, np.pad(z, 2, "symmetric"), np.diff(z)
+
+    x, y = np.array([4, -3, 5], np.int16), np.array([[1, 0, 1], [0, 1, 1]], bool)
+    assert_same(gk.function(mirrored_edges)(x, y), mirrored_edges(x, y))
