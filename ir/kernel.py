@@ -7,6 +7,7 @@ input and output, and keeps the graph's `if`, `while`, `bind` and `check`, now o
 
 from graphkiln.ir.attributes import Reference
 from graphkiln.ir.core import Op, OpKind, Value, require, terminator
+from graphkiln.ir.graph.primitive import checked_shape
 from graphkiln.ir.graph.reductions import check_combiner
 from graphkiln.ir.sizes import Symbolic
 from graphkiln.ir.types import INT64, BufferType, scalar_type
@@ -58,7 +59,8 @@ def _verify_contract(op: Op) -> None:
     _check_buffer(left)
     _check_buffer(right)
     _check_sizes(op, "left_at", "right_at")
-    require(len(op.attrs["indices"]) == len(op.attrs["extents"]) >= 3, "too few indices")
+    extents = checked_shape(op.attrs["extents"])
+    require(len(set(op.attrs["indices"])) == len(extents) >= 3, "too few indices")
     (sum_,) = op.regions[0].arguments
     require(left.dtype == right.dtype == sum_.dtype and not sum_.shape, "the dtypes differ")
 
@@ -67,12 +69,30 @@ def _verify_buffer_result(op: Op) -> None:
     _check_buffer(op.result)
 
 
+def _verify_constant(op: Op) -> None:
+    array = op.attrs["value"]
+    require(op.result.type == BufferType(array.size, array.dtype), "the array does not fill it")
+
+
+def _verify_resize(op: Op) -> None:
+    (buffer,) = op.operands
+    _check_buffer(buffer)
+    checked_shape(op.attrs["shape"])
+    require(is_resizable(buffer) != ("output" in op.attrs), "the buffer cannot be resized")
+
+
+def is_resizable(buffer: Value) -> bool:
+    return buffer.producer is not None and "resizable" in buffer.producer.attrs
+
+
 def _verify_launch(op: Op) -> None:
     require(isinstance(op.attrs["callee"], Reference), "no callee")
 
 
 def _verify_callback(op: Op) -> None:
-    require(len(op.operands) == len(op.attrs["inputs"]) + len(op.attrs["outputs"]), "no buffers")
+    arrays = op.attrs["inputs"] + op.attrs["outputs"]
+    require([x.dtype for x in op.operands] == [x.dtype for x in arrays], "a buffer is missing")
+    require(isinstance(op.attrs["key"], str), "a callback needs a key")
     for operand in op.operands:
         _check_buffer(operand)
 
@@ -87,11 +107,11 @@ def _verify_swap(op: Op) -> None:
 alloc = OpKind("kernel.alloc", _verify_buffer_result, effect=True)
 
 # Read-only memory that holds the array `value`.
-constant = OpKind("kernel.constant", _verify_buffer_result)
+constant = OpKind("kernel.constant", _verify_constant)
 
 # Gives a buffer room for an array of `shape`, and loses its contents. The buffer comes from an
 # `alloc` that is `resizable`, or is the late-sized output number `output`.
-resize = OpKind("kernel.resize", lambda op: _check_buffer(*op.operands), effect=True)
+resize = OpKind("kernel.resize", _verify_resize, effect=True)
 
 # Exchanges the memory of two buffers from `alloc`.
 swap = OpKind("kernel.swap", _verify_swap, effect=True)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 
-from graphkiln.ir import kernel
+from graphkiln.ir import kernel, placement
 from graphkiln.ir.core import RETURN, TERMINATORS, Block, Func, Module, Op, Value, require
 from graphkiln.ir.dialects import DIALECTS
 from graphkiln.ir.errors import IRError
@@ -24,12 +25,15 @@ from graphkiln.ir.types import (
     type_symbols,
 )
 
+_LISTS_OF_SIZES = {"starts", "steps", "sizes"}
+
 
 def verify(module: Module) -> None:
     """Raise an `IRError` that names the first fault."""
     for function in module.functions.values():
         with _blame(f"in @{function.name}"):
             _FunctionVerifier(module).function(function)
+            placement.CHECKS[module.dialect](function)
     with _blame("in the entry function"):
         _verify_entry(module)
 
@@ -114,10 +118,13 @@ class _FunctionVerifier:
         require(op.kind.name in DIALECTS[self.module.dialect], "not an op of this stage")
         require(visible.issuperset(op.operands), "an operand is used before it is defined")
         require(len(op.regions) == op.kind.regions, "wrong number of regions")
-        indices = op.attrs.get("indices", (op.attrs["index"],) if "index" in op.attrs else ())
+        indices = placement.indices_of(op)
         require(symbols.isdisjoint(indices), "an index hides another symbol")
         for region in op.regions:
             self.block(region, visible, symbols | set(indices))
+        for name in _LISTS_OF_SIZES.intersection(op.attrs):
+            sizes = op.attrs[name]
+            require(all(isinstance(n, Integral | Symbolic) for n in sizes), f"`{name}` takes sizes")
         op.kind.verify(op)
         self.references(op)
         if op.kind is control.bind:
@@ -133,6 +140,7 @@ class _FunctionVerifier:
     def references(self, op: Op) -> None:
         if op.kind in (ops.call, kernel.launch):
             callee = self.module.functions[op.attrs["callee"].name]
+            require(callee.private, "the entry function cannot be called")
             sizes = dict(zip(callee.attrs.get("sizes", ()), op.attrs.get("sizes", ()), strict=True))
             expected = [replace_symbols(x.type, sizes) for x in callee.body.arguments]
             require(_types(op.operands) == expected, "the operands are not the callee's")

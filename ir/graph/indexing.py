@@ -48,6 +48,7 @@ def _update(
 
 
 # The target with the window of a `slice` replaced by an array of that shape, or by a scalar.
+# The window must hold no element twice, so a step of zero goes with a size of at most one.
 update = Primitive("update", _update_type, _update)
 
 

@@ -1,9 +1,12 @@
 """Primitives without operands."""
 
+from operator import index
+
 import numpy as np
 
 from graphkiln.ir.core import Array, require
 from graphkiln.ir.graph.primitive import Primitive, checked_shape
+from graphkiln.ir.sizes import Size, Symbolic
 from graphkiln.ir.types import DTYPE_NAMES, INT64, TensorType
 
 
@@ -12,13 +15,16 @@ def _constant_type(*, value: Array) -> TensorType:
     return TensorType(value.shape, value.dtype)
 
 
+def _size_type(*, value: Size) -> TensorType:
+    require(isinstance(value, Symbolic) or -(2**63) <= index(value) < 2**63, "too large a size")
+    return TensorType((), INT64)
+
+
 # The array must never change afterwards.
 constant = Primitive("constant", _constant_type, lambda *, value: value)
 
 # The value of a size, as a scalar.
-size = Primitive(
-    "size", lambda *, value: TensorType((), INT64), lambda *, value: np.array(value, INT64)
-)
+size = Primitive("size", _size_type, lambda *, value: np.array(value, INT64))
 
 iota = Primitive(
     "iota",

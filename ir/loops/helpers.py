@@ -36,6 +36,8 @@ RESERVED = Helper("graphkiln_reserved", (INDEX,), (BYTES,))
 # Takes a constant output number and a size in bytes, and gives the memory of a late-sized output.
 OUTPUT = Helper("graphkiln_output", (INDEX, INDEX), (BYTES,))
 
+BY_NAME = {helper.name: helper for helper in (FAIL, WORKER, POLL, RESERVE, RESERVED, OUTPUT)}
+
 
 def callback(number: int, sizes: int, arrays: tuple[MemRefType, ...]) -> Helper:
     """Calls `Signature.callbacks[number]` on its sizes, inputs and outputs. It may end the call."""

@@ -112,10 +112,22 @@ from_elements = OpKind(
     "vector.from_elements", _typed(lambda *ts: ts[:-1] == (ts[-1].scalar,) * ts[-1].lanes)
 )
 step = OpKind("vector.step", _typed(lambda y: y.scalar == INDEX and y.lanes > 1))
-# Takes the lane in `static_position`.
-extract = OpKind("vector.extract", _typed(lambda x, y: y == x.scalar and x.lanes > 1))
-# Takes the lanes in `mask` from two vectors laid end to end.
-shuffle = OpKind("vector.shuffle", _typed(lambda x, y, z: x == y and x.scalar == z.scalar))
+
+
+def _picking(name: str, attribute: str, rule: Callable[..., bool]) -> OpKind:
+    """An op that takes the lanes in `attribute` from its operands, laid end to end."""
+
+    def verify(op: Op) -> None:
+        _typed(rule)(op)
+        picked, lanes = op.attrs[attribute].values, sum(x.type.lanes for x in op.operands)
+        fits = len(picked) == op.result.type.lanes and all(0 <= lane < lanes for lane in picked)
+        require(fits, f"`{attribute}` does not name a lane for each of the result's")
+
+    return OpKind(name, verify)
+
+
+extract = _picking("vector.extract", "static_position", lambda x, y: y == x.scalar and x.lanes > 1)
+shuffle = _picking("vector.shuffle", "mask", lambda x, y, z: x == y and x.scalar == z.scalar)
 # Used on `i1` only, with the `kind` `or`.
 reduction = OpKind("vector.reduction", _typed(lambda x, y: y == x.scalar == I1))
 

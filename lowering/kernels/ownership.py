@@ -6,13 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Value
+from graphkiln.ir.kernel import is_resizable
 from graphkiln.ir.sizes import symbols_of
 from graphkiln.lowering.kernels.writer import Writer, dense
 from graphkiln.lowering.work import is_tiny_buffer
-
-
-def is_resizable(buffer: Value) -> bool:
-    return buffer.producer is not None and "resizable" in buffer.producer.attrs
 
 
 def is_plain_allocation(buffer: Value) -> bool:

@@ -153,7 +153,7 @@ class _EntryEmitter(NestEmitter):
         if buffer not in self.plan.offsets and buffer not in self.plan.slots:
             element = memory_type(buffer.dtype).element
             self.memories[buffer] = self.b.stack_memory(element, max(buffer.type.size, 1))
-        elif "resizable" in op.attrs:
+        elif kernel.is_resizable(buffer):
             self.current_lengths[buffer] = self.b.stack_memory(INDEX, 1)
         elif buffer not in self.current_offsets:
             self.memories[buffer] = self.obtain(buffer, buffer.type.size, memory_type(buffer.dtype))

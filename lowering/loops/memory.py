@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from graphkiln.ir import kernel
-from graphkiln.ir.core import Block, Op, Value
+from graphkiln.ir.core import Block, Op, Value, require
 from graphkiln.ir.graph import control
 from graphkiln.ir.sizes import Size, evaluate, is_nonnegative, maximum, round_up, symbols_of
 from graphkiln.lowering.work import is_tiny_buffer
@@ -43,6 +43,8 @@ def plan_memory(body: Block, entry_sizes: Iterable[str], scratch: Mapping[Op, Si
     """`scratch` has the bytes that each launch needs for itself."""
     lifetimes, entry_sizes = _Lifetimes(), frozenset(entry_sizes)
     lifetimes.walk(body)
+    swapped = list(dict.fromkeys(buffer for pair in lifetimes.swaps for buffer in pair))
+    require(all(x in lifetimes.spans for x in swapped), "a swapped buffer must come from an alloc")
     lifetimes.join_swapped()
     static: list[_Need] = []
     symbolic: list[_Need] = []
@@ -52,7 +54,7 @@ def plan_memory(body: Block, entry_sizes: Iterable[str], scratch: Mapping[Op, Si
             size, resizable = scratch[user], False
         else:
             size = user.type.size * user.dtype.itemsize
-            resizable = user.producer is not None and "resizable" in user.producer.attrs
+            resizable = kernel.is_resizable(user)
         if not resizable and (size == 0 if isinstance(user, Op) else is_tiny_buffer(user.type)):
             continue
         need = _Need(user, round_up(size, ALIGNMENT), first, last)
@@ -70,7 +72,7 @@ def plan_memory(body: Block, entry_sizes: Iterable[str], scratch: Mapping[Op, Si
         for slot, (_, needs) in enumerate(_share(need._replace(bytes=0) for need in heap))
         for need in needs
     }
-    swapped = list(dict.fromkeys(buffer for pair in lifetimes.swaps for buffer in pair))
+    require(all(x in offsets for x in swapped), "a swapped buffer must lie in the workspace")
     return MemoryPlan(offsets, slots, end, swapped)
 
 
