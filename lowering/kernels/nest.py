@@ -7,7 +7,8 @@ one loop over rows, holding two reductions and a map.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,48 +137,57 @@ class Nest:
             depth, kind, (), types, [block], index=loop.name, extent=loop.extent, **attrs
         )
 
-    def _once(self, key: object, index: Shape, build: Callable[[], Value]) -> Value:
-        """What `build` gives, with only the loops open that `index` needs, and at most once."""
-        depth = self._depth(index)
-        built = self._levels[depth].built
-        if key not in built:
-            inner = self._levels[depth + 1 :]
-            del self._levels[depth + 1 :]
-            built[key] = build()
-            self._levels += inner
-        return built[key]
+    @contextmanager
+    def _outside(self, depth: int) -> Iterator[None]:
+        """Set aside the loops that lie deeper than `depth`."""
+        inner = self._levels[depth + 1 :]
+        del self._levels[depth + 1 :]
+        yield
+        self._levels += inner
 
     def element(self, value: Value, index: Shape) -> Value:
-        if (scalar := self.places.scalars.get(value)) is not None:
-            return self._once(value, (), lambda: self._capture(scalar))
-        return self._once((value, index), index, lambda: self._fetch(value, index))
+        """Built at most once, with only the loops open that `index` needs."""
+        scalar = self.places.scalars.get(value)
+        index = index if scalar is None else ()
+        depth, key = self._depth(index), (value, index)
+        built = self._levels[depth].built
+        if key in built:
+            return built[key]
+        # A chain of ops recurses through here, so it takes as few of Python's frames as it can.
+        with self._outside(depth):
+            if scalar is not None:
+                built[key] = self._capture(scalar)
+            elif (address := self.places.address(value, index)) is not None:
+                built[key] = self.load(address, index=index)
+            elif value in self.places.scratch_axes:
+                built[key] = self.load(self._in_scratch(value, index))
+            else:
+                built[key] = self._compute(value, index)
+        return built[key]
 
     def _capture(self, scalar: Value) -> Value:
         op = scalar.producer
         is_constant = op is not None and op.kind is sources.constant
         return self.apply(sources.constant, **op.attrs) if op and is_constant else scalar
 
-    def _fetch(self, value: Value, index: Shape) -> Value:
-        if (address := self.places.address(value, index)) is not None:
-            return self.load(address, index=index)
-        if (axes := self.places.scratch_axes.get(value)) is None:
-            return self._compute(value, index)
+    def _in_scratch(self, value: Value, index: Shape) -> Address:
+        """Where an element is, in a row that is filled the first time it is asked for."""
+        axes = self.places.scratch_axes[value]
         fixed = tuple(at for axis, at in enumerate(index) if axis not in axes)
         row = tuple(value.shape[axis] for axis in axes)
+        depth, key = self._depth(fixed), (value, "row", fixed)
+        built = self._levels[depth].built
 
-        def fill() -> Value:
+        def fill(at: Shape) -> None:
+            element = self._compute(value, interleave(fixed, axes, at))
+            self.store(element, Address(built[key], views.flat_offset(at, row)))
+
+        if key not in built:
             type_ = BufferType(product(row), value.dtype)
-            scratch = self._add(len(self._levels) - 1, kernel.alloc, (), [type_]).result
-
-            def fill_one(at: Shape) -> None:
-                element = self._compute(value, interleave(fixed, axes, at))
-                self.store(element, Address(scratch, views.flat_offset(at, row)))
-
-            self.for_each(row, fill_one)
-            return scratch
-
-        scratch = self._once((value, "row", fixed), fixed, fill)
-        return self.load(Address(scratch, views.flat_offset(tuple(index[k] for k in axes), row)))
+            with self._outside(depth):
+                built[key] = self._add(depth, kernel.alloc, (), [type_]).result
+                self.for_each(row, fill)
+        return Address(built[key], views.flat_offset(tuple(index[k] for k in axes), row))
 
     def _compute(self, value: Value, index: Shape) -> Value:
         op = value.producer

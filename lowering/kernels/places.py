@@ -61,8 +61,13 @@ class Places:
         return False
 
     def whole_buffer(self, value: Value) -> Value | None:
-        place = self.stored.get(value)
-        return place.buffer if place and place.whole else None
+        """The buffer that holds the elements of `value` in order, and nothing else."""
+        while (place := self.stored.get(value)) is None:
+            op = value.producer
+            if value in self.scalars or op is None or op.kind is not views.reshape:
+                return None
+            (value,) = op.operands
+        return place.buffer if place.whole else None
 
     def exchange(self, first: Value, second: Value) -> None:
         """Note that two buffers have swapped their memory."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from graphkiln.ir.core import Block, Func, Module, Op, OpKind, Value, attrs_key
-from graphkiln.ir.graph import control, sources
+from graphkiln.ir.graph import control, indexing, sources
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.lowering.versions import written_versions
@@ -41,11 +41,14 @@ class Rewriter(GraphBuilder):
         self._share = share
         self._built: dict[object, Value] = {}
         self._new: dict[Value, Value] = {}
-        self._written: set[Value] = set()
+        self._writes: set[Op] = set()
 
     def rewrite(self, module: Module) -> Module:
         entry = module.entry
-        self._written = set().union(*written_versions(entry))
+        makers = (value.producer for held in written_versions(entry) for value in held)
+        self._writes = {
+            op for op in makers if op and op.kind in (indexing.update, indexing.scatter)
+        }
         body = self._region(entry.body)
         return Module("graph", [Func(entry.name, body, entry.result_types, entry.attrs)])
 
@@ -87,7 +90,7 @@ class Rewriter(GraphBuilder):
             results = self._loop(op, operands)
         elif op.kind is control.check and known_truth(operands[0]):
             results = []
-        elif isinstance(op.kind, Primitive) and op.result not in self._written:
+        elif isinstance(op.kind, Primitive) and op not in self._writes:
             results = [self._offer(Op(op.kind, operands, types, op.attrs, (), op.location))]
         else:
             # A write to the caller's array stays, since the caller sees it if a later check fails.

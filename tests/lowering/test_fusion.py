@@ -1,13 +1,16 @@
 """What is fused, shared and updated in place. Each program is also checked against NumPy."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import graphkiln as gk
 from graphkiln.codegen.targets import named_target
+from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.signature import Signature
 from graphkiln.lowering.pipeline import lower
-from support.graphs import count, whole_numbers
+from support.graphs import assert_runs_like_numpy, count, graph_of, tensor, whole_numbers
 
 TARGET = named_target("x86-64-v3")
 
@@ -146,3 +149,17 @@ def test_a_long_chain_does_not_exhaust_the_stack():
         return x
 
     assert count(lowered(chain, whole_numbers(2000)), "kernel.launch") > 1
+
+
+def test_a_long_chain_is_lowered_from_deep_in_the_callers_stack():
+    def body(b, x):
+        for _ in range(300):
+            x = b.emit(ew.subtract, b.constant(1, "f4"), x)
+        return x
+
+    def descend(frames):
+        if frames:
+            return descend(frames - 1)
+        return assert_runs_like_numpy(graph_of(body, tensor(100)), whole_numbers(100))
+
+    descend(sys.getrecursionlimit() - 550)

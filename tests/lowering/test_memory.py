@@ -1,11 +1,21 @@
 import numpy as np
 import pytest
 
+from graphkiln.codegen.targets import jit_target
 from graphkiln.ir.core import Block
-from graphkiln.ir.graph import control, indexing, reductions, sources
+from graphkiln.ir.graph import control, indexing, reductions, sources, views
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.sizes import symbol
-from support.graphs import assert_each_runs_like_numpy, compiled, graph_of, tensor, whole_numbers
+from graphkiln.lowering.pipeline import lower
+from support.graphs import (
+    assert_each_runs_like_numpy,
+    assert_runs_like_numpy,
+    compiled,
+    count,
+    graph_of,
+    tensor,
+    whole_numbers,
+)
 
 
 def running_total(b, x):
@@ -57,3 +67,35 @@ def test_an_impossible_size_is_a_memory_error():
         with pytest.raises(MemoryError):
             run(np.array(length))
     assert run(np.array(3)) == [np.arange(9).cumsum().sum()]
+
+
+def test_writes_through_a_flat_view_in_loops_and_branches_copy_nothing():
+    def poked(b, x):
+        flat = b.emit(views.reshape, x, shape=(1200,))
+        window = {"starts": (7,), "steps": (1,), "sizes": (1,), "dropped": (0,)}
+        more = b.emit(ew.add, b.emit(views.slice_, flat, **window), b.constant(1, "f4"))
+        return b.emit(views.reshape, b.emit(indexing.update, flat, more, **window), shape=x.shape)
+
+    def body(b, x, flag):
+        with b.inside(Block([x.type])) as one_pass:
+            once = poked(b, *one_pass.arguments)
+            with b.inside(Block()) as then:
+                b.add(control.yield_, [poked(b, once)])
+            with b.inside(Block()) as otherwise:
+                b.add(control.yield_, [once])
+            either = b.add(control.if_, [flag], [x.type], [then, otherwise]).result
+            b.add(control.yield_, [b.constant(False), either])
+        return b.add(control.while_, [b.constant(True), x], [x.type], [one_pass]).result
+
+    module = graph_of(body, tensor(30, 40), tensor(dtype=bool), written=[0])
+    kernels = lower(module, jit_target(), "kernel")
+    assert count(kernels, "kernel.launch") == count(kernels, "kernel.alloc") == 0
+    calls = [[whole_numbers(30, 40), np.array(flag)] for flag in (True, False)]
+    assert_each_runs_like_numpy(module, calls)
+
+
+def test_a_thin_product_may_be_the_new_contents_of_an_argument():
+    module = graph_of(
+        lambda b, x, y: b.emit(reductions.matmul, x, y), tensor(1, 9), tensor(9, 9), written=[0]
+    )
+    assert_runs_like_numpy(module, whole_numbers(1, 9), whole_numbers(9, 9))

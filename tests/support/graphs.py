@@ -3,14 +3,16 @@
 import ctypes
 import itertools
 import mmap
+import re
 
 import numpy as np
+import pytest
 
 from graphkiln.codegen.executable import load
 from graphkiln.codegen.targets import jit_target
 from graphkiln.ir.core import Block
 from graphkiln.ir.graph.builder import GraphBuilder
-from graphkiln.ir.graph.interpreter import interpret
+from graphkiln.ir.graph.interpreter import CheckFailedError, interpret
 from graphkiln.ir.sizes import symbol
 from graphkiln.ir.types import TensorType
 from graphkiln.lowering.pipeline import lower
@@ -69,7 +71,13 @@ def assert_each_runs_like_numpy(module, calls, target=None, through=None):
     """
     run = compiled(through or module, target)
     for arrays in calls:
-        for actual, wanted in zip(run(*arrays), interpret(module, arrays), strict=True):
+        try:
+            expected = interpret(module, arrays)
+        except CheckFailedError as failure:
+            with pytest.raises(Exception, match=re.escape(failure.message)):
+                run(*arrays)
+            continue
+        for actual, wanted in zip(run(*arrays), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, strict=True)
 
 

@@ -12,7 +12,7 @@ from graphkiln.ir.core import Block
 from graphkiln.ir.graph import control, indexing, reductions, sources, views
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph.builder import GraphBuilder
-from graphkiln.ir.sizes import evaluate, floordiv, maximum, minimum, product, symbol
+from graphkiln.ir.sizes import ceildiv, evaluate, floordiv, maximum, minimum, product, symbol
 from graphkiln.ir.types import INT64, TensorType
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 33, 40, 67, 130)
@@ -20,14 +20,17 @@ MOST_ELEMENTS = 150_000
 
 
 class RandomGraph:
+    dtypes = ("f4", "f4", "f8", "i4", "i8")
+    chance_of_symbols = 0.4
+
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.dtype = np.dtype(self.random.choice(["f4", "f4", "f8", "i4", "i8"]))
+        self.dtype = np.dtype(self.random.choice(self.dtypes))
         self.names = (f"s{number}" for number in itertools.count())
         # The largest value of each symbol. All are at least 1.
         self.sizes = {name: self.random.choice(SIZES) for name in "nm"}
         self.extents = [self.random.choice(SIZES) for _ in range(3)]
-        symbols = tuple(map(symbol, "nm")) if self.random.random() < 0.4 else ()
+        symbols = tuple(map(symbol, "nm")) if self.random.random() < self.chance_of_symbols else ()
         self.extents += symbols
         shapes = [self.shape(), self.shape(), symbols or self.shape()]
         self.b = GraphBuilder(Block(TensorType(shape, self.dtype) for shape in shapes))
@@ -35,16 +38,22 @@ class RandomGraph:
         self.values = list(arguments)
         self.depth = 0
         self.steps(self.random.randint(3, 14))
-        results = [*self.values[-2:], self.pick()]
-        written = [0] if self.random.random() < 0.4 else []
-        if written:
-            results.append(self.changed(self.changed(arguments[0])))
+        results, written = self.ending(arguments)
         self.module = self.b.finish("f", results, inputs="xyz", written=written)
-        numbers = np.random.default_rng(seed)
-        self.arrays = [
-            numbers.integers(-9, 10, [evaluate(n, self.sizes) for n in x.shape]).astype(self.dtype)
-            for x in arguments
-        ]
+        self.numbers = np.random.default_rng(seed)
+        self.arrays = self.arguments(self.sizes)
+
+    def ending(self, arguments):
+        """The values to return, and the positions of the written arguments."""
+        results = [*self.values[-2:], self.pick()]
+        if self.random.random() < 0.4:
+            return [*results, self.changed(self.changed(arguments[0]))], [0]
+        return results, []
+
+    def arguments(self, sizes):
+        shapes = ([evaluate(n, sizes) for n in x.shape] for x in self.module.entry.body.arguments)
+        least = 0 if self.dtype.kind == "u" else -9
+        return [self.numbers.integers(least, 10, shape).astype(self.dtype) for shape in shapes]
 
     def fits(self, shape):
         return len(shape) <= 4 and evaluate(product(shape), self.sizes) <= MOST_ELEMENTS
@@ -80,11 +89,14 @@ class RandomGraph:
         ramp = self.b.emit(ew.cast, ramp, dtype=self.dtype)
         return self.b.emit(views.broadcast, ramp, shape=shape, axes=(len(shape) - 1,))
 
-    def steps(self, count):
+    def makers(self):
         makers = [self.arithmetic] * 4 + [self.reduce, self.normalize, self.matmul, self.update] * 2
         makers += [self.slice, self.transpose, self.reshape, self.concatenate, self.position]
         makers += [self.gather, self.scatter, self.scan, self.shifted]
-        makers += [self.branch, self.loop] if self.depth < 2 else []
+        return makers + ([self.branch, self.loop] if self.depth < 2 else [])
+
+    def steps(self, count):
+        makers = self.makers()
         for _ in range(count):
             x = self.pick()
             made = (self.random.choice(makers) if x.shape else self.arithmetic)(x)
@@ -282,3 +294,126 @@ class RandomGraph:
         operands = [self.b.emit(ew.less, zero, passes), zero, x, y, z]
         block = self.region(Block(types()), body)
         return list(self.b.add(control.while_, operands, types(), [block]).results[1:])
+
+
+class EdgeGraph(RandomGraph):
+    """Adds narrow and mixed elements, empty arrays, symbolic steps, checks and aliased results.
+
+    Its symbols may be 0, so what needs an element is done only along axes of constant size.
+    """
+
+    dtypes = ("f4", "f4", "f8", "i1", "i2", "i4", "u1", "u2", "u4", "u8")
+    chance_of_symbols = 0.7
+
+    def calls(self):
+        n, m = self.sizes["n"], self.sizes["m"]
+        pairs = [(n, m), (0, m), (n, 0), (1, m), (n, 1), (0, 0)]
+        return [self.arguments({"n": n, "m": m}) for n, m in pairs]
+
+    def ending(self, arguments):
+        results = [*self.values[-2:], self.pick(), self.pick()]
+        written = sorted(self.random.sample(range(3), self.random.randint(0, 3)))
+        return results + [self.changed(self.changed(arguments[k])) for k in written], written
+
+    def shape(self):
+        if self.random.random() < 0.08:
+            return self.random.choice([(), (), (0,), (self.extents[0], 0), (0, self.extents[0])])
+        return super().shape()
+
+    def number(self, value, dtype=None):
+        return super().number(max(value, 0) if self.dtype.kind == "u" else value, dtype)
+
+    def makers(self):
+        added = [self.detour, self.detour, self.divide, self.divide, self.truth, self.check]
+        return super().makers() + added
+
+    def has_elements(self, *sizes):
+        return all(isinstance(n, int) and n > 0 for n in sizes)
+
+    def like(self, shape):
+        scalars = [x for x in self.values if not x.shape]
+        if not shape and not scalars and self.random.random() < 0.5:
+            x = self.pick()
+            return self.reduce(x, tuple(range(len(x.shape))))
+        return super().like(shape)
+
+    def detour(self, x):
+        dtype = np.dtype(self.random.choice(["?", "u1", "i2", "u4", "i8", "f2", "f4", "f8"]))
+        x = self.b.emit(ew.cast, self.b.emit(ew.absolute, x), dtype=dtype)
+        if self.random.random() < 0.5:
+            x = self.b.emit(indexing.update, x, self.b.constant(1, dtype), **self.window(x))
+        return self.b.emit(ew.cast, x, dtype=self.dtype)
+
+    def divide(self, x):
+        """As slow as an elementary function, and so scheduled like one, but exact."""
+        divisor = self.b.emit(ew.maximum, self.like(x.shape), self.number(2))
+        return self.b.emit(self.random.choice([ew.remainder, ew.floor_divide]), x, divisor)
+
+    def truth(self, x):
+        combine = self.random.choice(["bitwise_and", "bitwise_or", "bitwise_xor"])
+        mask = self.b.emit(ew.less, x, self.like(x.shape))
+        found = self.b.emit(reductions.reduce, mask, combine=combine, axes=(self.axis(x),))
+        return self.b.emit(ew.cast, found, dtype=self.dtype)
+
+    def check(self, x):
+        number = self.like(())
+        holds = self.b.emit(ew.not_equal, number, self.number(self.random.randint(1, 8)))
+        self.b.add(control.check, [holds], error="ValueError", message=next(self.names))
+        return x
+
+    def position(self, x):
+        return super().position(x) if self.has_elements(*x.shape) else x
+
+    def gather(self, x):
+        return super().gather(x) if self.has_elements(*x.shape[:2]) else x
+
+    def scatter(self, x):
+        return super().scatter(x) if self.has_elements(*x.shape[:2]) else x
+
+    def window(self, x):
+        parts, dropped = [], []
+        for axis, n in enumerate(x.shape):
+            if self.has_elements(n) and self.random.random() < 0.2:
+                dropped.append(axis)
+                parts.append((self.index_below(n), 1, 1))
+                continue
+            choices = [(0, 1, n), (0, 1, n), (n - 1, -1, n), (1, 1, maximum(n - 1, 0)), (n, 1, 0)]
+            if self.random.random() < 0.25:
+                k = self.index_below(4)
+                choices = [(0, k + 1, ceildiv(n, k + 1)), (k, 1, maximum(n - k, 0))]
+            parts.append(self.random.choice(choices))
+        starts, steps, sizes = zip(*parts, strict=True)
+        return {"starts": starts, "steps": steps, "sizes": sizes, "dropped": tuple(dropped)}
+
+    def shifted(self, x):
+        return self.update(self.reversed(x))
+
+    def reversed(self, x):
+        starts, steps = tuple(n - 1 for n in x.shape), (-1,) * len(x.shape)
+        return self.b.emit(views.slice_, x, starts=starts, steps=steps, sizes=x.shape, dropped=())
+
+    def changed_flat(self, x):
+        flat = self.b.emit(views.reshape, x, shape=(product(x.shape),))
+        return self.b.emit(views.reshape, self.update(flat), shape=x.shape)
+
+    def multiplied(self, x):
+        shape = (*x.shape[:-2], x.shape[-1], x.shape[-1])
+        if len(x.shape) < 2 or self.dtype.kind == "f" or not self.fits(shape):
+            return self.reversed(x)
+        return self.b.emit(reductions.matmul, x, self.like(shape))
+
+    def changed(self, x):
+        if not x.shape:
+            window = dict.fromkeys(("starts", "steps", "sizes", "dropped"), ())
+            return self.b.emit(indexing.update, x, self.arithmetic(x), **window)
+        if self.random.random() < 0.4:
+            makers = [self.reversed, self.multiplied, self.normalize, self.changed_flat]
+            return self.random.choice(makers)(x)
+        return super().changed(x)
+
+    def index_below(self, limit):
+        name = next(self.names)
+        self.sizes[name] = 9
+        position = self.b.emit(ew.absolute, self.tamed(self.like(())))
+        self.b.add(control.bind, [self.b.emit(ew.cast, position, dtype=INT64)], symbol=name)
+        return minimum(symbol(name), limit - 1)
