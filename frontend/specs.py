@@ -16,22 +16,43 @@ from graphkiln.frontend.tensor.tensor import TensorShape
 from graphkiln.ir.types import DType
 
 
+class _UnknownRank(TensorShape):
+    __slots__ = ()
+    rank = None  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or other is self
+
+    __hash__ = TensorShape.__hash__
+
+    def __repr__(self) -> str:
+        return "<unknown>"
+
+
+UNKNOWN_RANK = _UnknownRank()
+
+
 class TensorSpec:
-    """A shape and a dtype. A size is an int, None for any, or a name, which stands for one size."""
+    """A shape and a dtype. A size is an int, None for any, or a name, which stands for one size.
+
+    The shape None allows any rank. A graph has a fixed rank, so there is then one for each.
+    """
 
     __slots__ = ("dtype", "name", "shape")
 
     def __init__(
         self,
-        shape: Iterable[SupportsIndex | str | None],
+        shape: Iterable[SupportsIndex | str | None] | None,
         dtype: DTypeLike = np.float32,
         name: str | None = None,
     ) -> None:
-        if isinstance(shape, str) or not isinstance(shape, Iterable):
+        if isinstance(shape, str) or not isinstance(shape, Iterable | None):
             raise TypeError(
                 f"the shape of a TensorSpec is a sequence of sizes such as [None, 3], not {shape!r}"
             )
-        self.shape: tuple[int | str | None, ...] = TensorShape(map(_checked_size, shape))
+        self.shape: tuple[int | str | None, ...] = UNKNOWN_RANK
+        if shape is not None and shape is not UNKNOWN_RANK:
+            self.shape = TensorShape(map(_checked_size, shape))
         self.dtype: DType = np.dtype(dtype)
         self.name = name
         if self.dtype not in DTYPES:
@@ -43,8 +64,15 @@ class TensorSpec:
     def from_tensor(cls, tensor: Any, name: str | None = None) -> TensorSpec:
         return cls(tensor.shape, tensor.dtype, name)
 
+    def with_rank(self, rank: int) -> TensorSpec:
+        """This spec, with that rank if it leaves the rank open."""
+        is_open = self.shape is UNKNOWN_RANK
+        return TensorSpec([None] * rank, self.dtype, self.name) if is_open else self
+
     def is_compatible_with(self, other: Any) -> bool:
         """Whether some array fits both this and `other`, an array or another spec."""
+        if self.shape is UNKNOWN_RANK or other.shape is UNKNOWN_RANK:
+            return bool(other.dtype == self.dtype)
         if other.dtype != self.dtype or len(other.shape) != len(self.shape):
             return False
         named: dict[str, int] = {}
@@ -56,7 +84,11 @@ class TensorSpec:
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TensorSpec, (self.shape, self.dtype, self.name)
+        return TensorSpec, (
+            None if self.shape is UNKNOWN_RANK else self.shape,
+            self.dtype,
+            self.name,
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorSpec) and self.__reduce__() == other.__reduce__()

@@ -223,7 +223,8 @@ class Capture:
         for overlap in self.settings.overlaps:
             if source in overlap.sources:
                 return self._window(overlap, source)
-        return self.inputs.array(real, source, real if cls is TensorSpec else self._spec(source))
+        spec = real if cls is TensorSpec else self._spec(source)
+        return self.inputs.array(real, source, spec and spec.with_rank(len(real.shape)))
 
     def _unusable(self, real: Any, source: Source, cause: str, way_out: str) -> Unusable:
         if self.inputs.of_arguments:

@@ -33,3 +33,6 @@ class Declared:
 
         args, kwargs = self._conform(args, kwargs)
         return callee(self.function)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.function, name)

@@ -13,6 +13,7 @@ from graphkiln.frontend.capture import library, runtime
 from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.wrapper import Wrapper
+from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import reports, stages, templates
 from graphkiln.frontend.function.operations import FunctionDef, Graph
 from graphkiln.frontend.function.options import Options
@@ -20,7 +21,7 @@ from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.function.standalone import standalone_module
 from graphkiln.frontend.function.traces import Caller, Traces
-from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.ir.core import Module
 from graphkiln.ir.target import Target
@@ -45,8 +46,13 @@ class ConcreteFunction(Wrapper):
     __call__: Callable[..., Any]
 
     def __init__(
-        self, traces: Traces, template: Parameters, bound: tuple[Any, ...], traced: Specialization
+        self,
+        traces: Traces,
+        template: Parameters,
+        bound: tuple[Any, ...],
+        traced: Specialization | None,
     ) -> None:
+        """There is no one trace if an argument may have any rank."""
         self._traces = traces
         self._template = template
         self._bound = bound
@@ -71,6 +77,11 @@ class ConcreteFunction(Wrapper):
     @property
     def _specialization(self) -> Specialization:
         """The trace that is right for the captured values as they are now."""
+        if self._latest is None:
+            raise TraceError(
+                f"{self.name} has no one graph, because the rank of an argument is unknown",
+                "Give each TensorSpec a shape, with None for the sizes that vary.",
+            )
         if self._latest.violation(self._template, self._template):
             self._latest, _ = self._traces.specialization(
                 self._template, self._template, will_run=False
@@ -79,7 +90,7 @@ class ConcreteFunction(Wrapper):
 
     @property
     def name(self) -> str:
-        return self._latest.module.entry.name
+        return self._latest.module.entry.name if self._latest else self._traces.parameter_list.name
 
     @property
     def errors(self) -> Mapping[str, Callable[[str], BaseException]]:
@@ -132,6 +143,8 @@ class ConcreteFunction(Wrapper):
         return standalone_module(self._specialization, self._template)
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
+        if self._latest is None:
+            return f"{self.name}({', '.join(f'{k}={x!r}' for k, x in self._template.items())})"
         traced = self._specialization
         text = reports.signature_text(self._traces.parameter_list.name, self._template, traced)
         return reports.pretty_signature(text, traced, verbose)
@@ -202,6 +215,7 @@ class Concretes:
         parameters = traces.parameter_list.complete(given, signature)
         parameters = templates.conform(traces.parameter_list.name, parameters, signature)
         receiver = traces.receiver(parameters)
+        signature = {k: templates.ranked(x, parameters[k]) for k, x in signature.items()}
         template = {
             name: value if name == receiver else signature.get(name) or templates.template_of(value)
             for name, value in parameters.items()
@@ -209,6 +223,8 @@ class Concretes:
         for name in signature:
             if templates.specs_in(parameters[name]):
                 parameters[name] = signature[name]
+        if any(spec.shape is UNKNOWN_RANK for spec in templates.specs_in(parameters)):
+            return ConcreteFunction(traces, template, bound, None)
         traced, _ = traces.specialization(parameters, template, will_run=False)
         leaves = structure.flatten({k: x for k, x in template.items() if k != receiver})[0]
         objects = (x for x in map(unwrap, leaves) if library.is_users_class(type(x)) or callable(x))

@@ -11,7 +11,7 @@ from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.active import current_capture, untraced
 from graphkiln.frontend.capture.stand_ins import OuterMethod
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap, wrap
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, as_size
@@ -36,11 +36,7 @@ def numpy_function(
     none. Where it gives only a dtype, the rank is found by calling `func` while tracing.
     """
     several = isinstance(Tout, (list, tuple))
-    declared = [
-        x if isinstance(x, TensorSpec) else TensorSpec((), x).dtype
-        for x in (Tout if several else [Tout])
-        if x is not None
-    ]
+    declared = [_declared(x) for x in (Tout if several else [Tout]) if x is not None]
     label = name or str(getattr(func, "__name__", "function"))
 
     def results_of(function: Callable[..., Any], arguments: Sequence[Any]) -> list[Array]:
@@ -172,3 +168,9 @@ def _made_up(operand: Traced) -> Array:
     shape: Sequence[Size] = operand.type.shape
     sizes = [evaluate(size, dict.fromkeys(symbols_of(shape), 3)) for size in shape]
     return np.ones(sizes, operand.type.dtype)
+
+
+def _declared(output: Any) -> Any:
+    """An item of `Tout` as a TensorSpec, or as a dtype if it does not give the rank."""
+    spec = output if isinstance(output, TensorSpec) else TensorSpec(None, output)
+    return spec.dtype if spec.shape is UNKNOWN_RANK else spec

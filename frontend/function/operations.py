@@ -90,6 +90,11 @@ class Graph:
     def get_operation_by_name(self, name: str) -> Operation:
         return {operation.name: operation for operation in self._operations}[name]
 
+    def as_graph_def(self) -> GraphDef:
+        return GraphDef(
+            [Node(x.name, x.type, [tensor.name for tensor in x.inputs]) for x in self._operations]
+        )
+
     def _add_block(self, block: Block, prefix: str) -> None:
         for op in block.ops[:-1]:
             name = op.kind.name.removeprefix("graph.")
@@ -137,6 +142,10 @@ class Node(NamedTuple):
     input: list[str]
 
 
+class GraphDef(NamedTuple):
+    node: list[Node]
+
+
 class FunctionDef(str):
     """The graph's text, with the two fields of TensorFlow's message that describe a function."""
 
@@ -149,9 +158,5 @@ class FunctionDef(str):
 
         self, graph = super().__new__(cls, print_module(module)), Graph(module)
         self.signature = Signature(graph.name, graph.inputs, graph.outputs)
-        self.node_def = [
-            Node(x.name, x.type, [tensor.name for tensor in x.inputs])
-            for x in graph.get_operations()
-            if x.type != "Placeholder"
-        ]
+        self.node_def = [node for node in graph.as_graph_def().node if node.op != "Placeholder"]
         return self

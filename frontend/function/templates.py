@@ -17,7 +17,7 @@ from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.stand_ins import opened_deeply
 from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.tensor.backend import is_traced, python_type, xp
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import active_trace
@@ -42,6 +42,14 @@ def template_of(value: Any) -> Any:
 def specs_in(template: Any) -> list[TensorSpec]:
     leaves = map(unwrap, structure.flatten(template)[0])
     return [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
+
+
+def ranked(declared: Any, value: Any) -> Any:
+    """`declared`, with each rank that it leaves open taken from `value`, which conforms to it."""
+    if isinstance(declared, TensorSpec):
+        return declared if value.shape is UNKNOWN_RANK else declared.with_rank(len(value.shape))
+    expected, parts = structure.children(declared) or {}, structure.children(value) or {}
+    return structure.assemble(type(declared), {k: ranked(x, parts[k]) for k, x in expected.items()})
 
 
 def conform(function: str, given: Parameters, template: Parameters) -> dict[str, Any]:
@@ -106,6 +114,7 @@ class _Matcher:
             raise self._mismatch(path, f"expected {spec}, got {describe(value)}")
         shape = getattr(array, "dims", array.shape)
         problem = f"expected {spec}, got shape {shape} and dtype {array.dtype}"
+        spec = spec.with_rank(len(shape))
         if native(array.dtype) != spec.dtype or len(array.shape) != len(spec.shape):
             raise self._mismatch(path, problem)
         for size, actual in zip(spec.shape, array.shape, strict=True):

@@ -26,11 +26,14 @@ __all__ = [
     "concat",
     "expand_dims",
     "gather",
+    "gather_nd",
     "newaxis",
     "pad",
     "rank",
+    "repeat",
     "reshape",
     "reverse",
+    "roll",
     "shape",
     "size",
     "split",
@@ -80,6 +83,15 @@ def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Tensor:
 
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
     return wrap(xp.flip(owned_array(tensor), integers(axis)))
+
+
+def roll(input: Any, shift: Any, axis: Any, name: str | None = None) -> Tensor:
+    return wrap(xp.roll(as_array(input), integers(shift), integers(axis)))
+
+
+def repeat(input: Any, repeats: Any, axis: Any = None, name: str | None = None) -> Tensor:
+    counts = as_array(repeats) if is_sequence(repeats) else integer(repeats)
+    return wrap(xp.repeat(as_array(input), counts, None if axis is None else integer(axis)))
 
 
 def concat(values: Any, axis: Any, name: str | None = None) -> Tensor:
@@ -165,6 +177,11 @@ def gather(
         xp.arange(array.shape[n])[(..., *[None] * (picks.ndim - n - 1))] for n in range(axis)
     ]
     return wrap(array[(*positions, picks)])
+
+
+def gather_nd(params: Any, indices: Any, name: str | None = None) -> Tensor:
+    """The last axis of `indices` holds positions along the leading axes of `params`."""
+    return wrap(as_array(params)[tuple(xp.moveaxis(as_array(indices), -1, 0))])
 
 
 def boolean_mask(

@@ -30,7 +30,7 @@ from graphkiln.frontend.tensor.operands import (
 )
 from graphkiln.ir.types import DType
 
-__all__ = ["Tensor", "TensorShape", "constant", "convert_to_tensor", "unwrap", "wrap"]
+__all__ = ["Tensor", "TensorShape", "constant", "convert_to_tensor", "is_tensor", "unwrap", "wrap"]
 
 
 class TensorShape(tuple[int, ...]):
@@ -117,6 +117,9 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         return wrap(self._value.T)
+
+    def get_shape(self) -> TensorShape:
+        return self.shape
 
     def numpy(self) -> Any:
         """A copy as an ndarray, or as a NumPy scalar if the rank is 0."""
@@ -323,3 +326,7 @@ def convert_to_tensor(
     if dtype is None and dtype_hint is not None and follows(value, np.dtype(dtype_hint)):
         dtype = dtype_hint
     return Tensor(value, dtype)
+
+
+def is_tensor(x: object) -> bool:
+    return isinstance(x, Tensor)

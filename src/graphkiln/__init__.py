@@ -12,8 +12,10 @@ from graphkiln.frontend.function.decorator import Function as Function
 from graphkiln.frontend.function.decorator import function as function
 from graphkiln.frontend.function.eager import executing_eagerly as executing_eagerly
 from graphkiln.frontend.function.numpy_function import numpy_function as numpy_function
+from graphkiln.frontend.function.operations import Graph as Graph
 from graphkiln.frontend.function.operations import Operation as Operation
 from graphkiln.frontend.specs import TensorSpec as TensorSpec
+from graphkiln.frontend.tensor import dtypes as dtypes
 from graphkiln.frontend.tensor import linalg as linalg
 from graphkiln.frontend.tensor import math as math
 from graphkiln.frontend.tensor import nn as nn
@@ -26,6 +28,7 @@ from graphkiln.frontend.tensor.tensor import Tensor as Tensor
 from graphkiln.frontend.tensor.tensor import TensorShape as TensorShape
 from graphkiln.frontend.tensor.tensor import constant as constant
 from graphkiln.frontend.tensor.tensor import convert_to_tensor as convert_to_tensor
+from graphkiln.frontend.tensor.tensor import is_tensor as is_tensor
 
 if TYPE_CHECKING:
     from graphkiln.frontend.function.concrete import ConcreteFunction as ConcreteFunction

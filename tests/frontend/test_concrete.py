@@ -221,3 +221,32 @@ def test_a_spec_that_no_array_can_fit_is_refused():
 def test_the_order_of_decorators_is_explained(kind):
     with pytest.raises(TypeError, match=f"put @{kind.__name__} above"):
         gk.function(kind(lambda x: x))
+
+
+def test_an_unknown_rank_is_traced_once_for_each_rank():
+    anything = gk.TensorSpec(None, np.float32)
+    f = gk.function(lambda x: x.sum(0) * 2, input_signature=[anything])
+    for x in (X, X[:1], M, M.T.copy()):
+        assert_same(f(x), x.sum(0) * 2)
+    assert f.experimental_get_tracing_count() == 2
+    assert f.get_concrete_function(M).inputs[0].shape == (None, None)
+    with pytest.raises(TypeError, match=r"shape=<unknown>.* float64"):
+        f(X.astype(float))
+    assert anything != gk.TensorSpec([], np.float32)
+    assert anything.is_compatible_with(M)
+
+
+def test_a_concrete_function_of_unknown_rank_runs_but_has_no_graph():
+    square = gk.function(lambda a, b: a**b).get_concrete_function(gk.TensorSpec(None), b=2)
+    assert_same([square(X[1]), square(M)], [X[1] ** 2, M**2])
+    assert "<unknown>" in str(square)
+    with pytest.raises(gk.TraceError, match="rank of an argument is unknown"):
+        square.dump("graph")
+
+
+def test_tensorflows_ways_to_inspect():
+    graph = gk.function(lambda a: a + a).get_concrete_function(gk.ones([2], gk.dtypes.int32)).graph
+    assert isinstance(graph, gk.Graph)
+    assert [node.op for node in graph.as_graph_def().node] == ["Placeholder", "AddV2", "Identity"]
+    assert (gk.is_tensor(gk.ones([2])), gk.is_tensor(X)) == (True, False)
+    assert gk.ones([2, 3]).get_shape().as_list() == [2, 3]

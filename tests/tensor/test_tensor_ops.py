@@ -48,6 +48,11 @@ def gelu_with_tanh(v):
 ROWS = [
     ("add", lambda x, p: gk.add(x, p), X + P),
     ("add", lambda: gk.add(1, 2), i32(3)),
+    ("gather_nd", lambda n, k: gk.gather_nd(n, k), i32([6, -4])),
+    ("gather_nd", lambda x: gk.gather_nd(x, [[2], [0]]), X[[2, 0]]),
+    ("repeat", lambda k: gk.repeat(k, 2), i32([2, 2, 0, 0, 1, 1, 1, 1])),
+    ("repeat", lambda x: gk.repeat(x, [2, 0, 1], axis=0), X[[0, 0, 2]]),
+    ("roll", lambda x: gk.roll(x, 1, 0), X[[2, 0, 1]]),
     ("subtract", lambda x: gk.subtract(1, x), 1 - X),
     ("multiply", lambda x: gk.multiply(x, [1, 2, 3, 4, 5]), X * f32([1, 2, 3, 4, 5])),
     ("divide", lambda n: gk.divide(n, 4), N / 4),
