@@ -65,18 +65,18 @@ def branch(
     except RecursionError:
         raise TooDeepError from None
     if second is None:
-        _raise_if(condition, first)
+        _raise_if(condition, first, snapshot)
         return arm(False)
     if second.error:
-        has_written = _raise_if((~Term(condition)).value, second)
+        has_written = _raise_if((~Term(condition)).value, second, snapshot)
         return arm(True) if has_written else first.keep()
     return _join(condition, (first, second), snapshot, dead, None if is_written else given or {})
 
 
-def _raise_if(condition: Value, path: Path) -> bool:
+def _raise_if(condition: Value, path: Path, snapshot: Snapshot) -> bool:
     """A path that raises needs no join: what follows the branch follows the other arm alone.
 
-    Only its writes to the caller's arrays outlast it. Tells whether there are any.
+    Only its stores and its writes to the caller's arrays outlast it. Tells whether it has written.
     """
     assert path.error is not None
     context = current_context()
@@ -84,7 +84,12 @@ def _raise_if(condition: Value, path: Path) -> bool:
         lagging = (storage for storage, behind in context.behind.items() if behind)
         seen = [x for x in dict.fromkeys([*path.written, *lagging]) if x.external]
         written = [storage.read() for storage in seen]
-        raise_at_run_time(path.error)
+        for place, value in path.changes.items():
+            place.set(value)
+        try:
+            raise_at_run_time(path.error)
+        finally:
+            snapshot.restore()
     yielded = written, [storage.value for storage in seen]
     arms, types = (path.region.block, Block()), [storage.value.type for storage in seen]
     results = _emit(condition, arms, yielded, types, None if seen else {})

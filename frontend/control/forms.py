@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphkiln.frontend.capture.state import adopted, own_object
 from graphkiln.frontend.control import columns
@@ -39,6 +39,13 @@ _DEEPEST = 16
 
 class UnjoinableError(Exception):
     """Says what is wrong with a value. Whoever knows its name turns this into a refusal."""
+
+
+class Leaving(NamedTuple):
+    """How a block is left. A value that is being returned may also be in a variable left behind."""
+
+    code: Any
+    value: Any
 
 
 class _Nothing(Form):
@@ -381,6 +388,7 @@ class Describer:
 
     def __init__(self, snapshot: Snapshot | None, region: Region | None) -> None:
         self.snapshot = snapshot
+        self.region = region
         self.facts = (region or active_trace().region).facts
         self.inner = region.symbols if region else set()
         self.rebuilt: set[int] = set()
@@ -397,6 +405,8 @@ class Describer:
             form = general_form(value, self.inner)
             assert form is not None
             return form
+        if cls is Leaving:
+            return Describer(self.snapshot, self.region).structure(value, depth)
         if _is_tuple(cls):
             return self.structure(value, depth)
         if is_rebuildable_class(cls) and self.snapshot and not self.snapshot.predates(value):

@@ -108,6 +108,16 @@ def test_variable_that_is_dead_only_where_the_else_returns(x):
     return y, value
 
 
+@agrees(*COUNTS)
+def test_carried_dict_is_returned_from_the_loop(n):
+    state = {"x": UP * 1}
+    for _ in range(n):
+        state = {"x": state["x"] * 2}
+        if state["x"][0] > 8:
+            return state
+    return state
+
+
 @agrees(UP, DOWN * 100)
 def test_break_from_a_loop_over_python_objects(x):
     for name, layer in {"a": np.sin, "b": np.exp, "c": np.cos}.items():

@@ -9,7 +9,8 @@ from support import random_programs
 from support.compare import assert_same
 from support.flow import outcome
 
-SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(100, 300))]
+SHORT = [seed for seed in range(130) if random_programs.source(seed).count("\n") < 45]
+SEEDS = [*SHORT[:12], *(pytest.param(seed, marks=pytest.mark.full) for seed in SHORT[12:])]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.context import DEAD
 from graphkiln.frontend.control.dispatch import truth
+from graphkiln.frontend.control.forms import Leaving
 from graphkiln.ir.core import Value
 
 
@@ -30,6 +31,11 @@ class Exit(NamedTuple):
     def among(kinds: Collection[Kind], code: Any = None, value: Any = DEAD) -> Exit:
         code = int(next(iter(kinds))) if len(kinds) == 1 else code
         return Exit(frozenset(kinds), code, value if Kind.RETURN in kinds else DEAD)
+
+    @property
+    def leaving(self) -> Leaving:
+        """The parts that pass through a branch or a loop."""
+        return Leaving(self.code, self.value)
 
     def is_one_of(self, *kinds: Kind) -> bool | Value:
         """For kinds that are next to each other, from `NEXT` on."""
@@ -83,10 +89,10 @@ def choose(
         return (first() if condition else second()) or NEXT
     kinds: list[frozenset[Kind]] = []
 
-    def arm(block: Block) -> tuple[Any, Any]:
+    def arm(block: Block) -> Leaving:
         outcome = block() or NEXT
         kinds.append(outcome.kinds)
-        return outcome.code, outcome.value
+        return outcome.leaving
 
     def unread(arm: int) -> set[str]:
         return set.intersection(*(set(dead.get(x.name.lower(), ())) for x in kinds[arm]))

@@ -83,10 +83,10 @@ def _compiled(
     def carrying(index: Any, _: Any) -> tuple[bool | Value, Any]:
         again, outcome = step(index)
         kinds.update(outcome.kinds)
-        return again, (outcome.code, outcome.value)
+        return again, outcome.leaving
 
     code, value = loop(
-        first, carrying, (NEXT.code, NEXT.value), roots, count=count, dead=dead.get("next", ())
+        first, carrying, NEXT.leaving, roots, count=count, dead=dead.get("next", ())
     )
     return Exit.among(kinds | {Kind.NEXT}, code, value)
 
@@ -152,7 +152,7 @@ def _over_choice(choice: Choice, body: Callable[[Any], Exit | None], dead: Dead)
     def over(option: Any) -> tuple[Any, Any]:
         outcome = _For(option, body, dead).run()
         kinds.update(outcome.kinds)
-        return outcome.code, outcome.value
+        return outcome.leaving
 
     code, value = split(choice, over, body)
     return Exit.among(kinds, code, value)
