@@ -9,6 +9,7 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
+from graphkiln.frontend.ways_out import way_out_for
 from graphkiln.ir.core import Location
 
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
@@ -88,6 +89,7 @@ def mirrored(
 ) -> TraceError:
     if issubclass(kind, TraceError):
         return TraceError(cause, way_out, location)
+    way_out = way_out or way_out_for(cause)
     return _mirror_of(kind)(cause, way_out, location)  # type: ignore[arg-type]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from graphkiln.ir.core import Array, Block, Op, OpKind, Value
 from graphkiln.ir.graph import control, elementwise, indexing, sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.loops.helpers import FAILURE_DETAILS
 from graphkiln.ir.sizes import Size, Symbolic, symbol
 from graphkiln.ir.types import INT64, TensorType, Type
 
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from graphkiln.frontend.values import Storage, Traced
 
 T = TypeVar("T")
+
+_FIELD_OR_SIZE = re.compile(r"\{\}|(?<=[(,])[A-Za-z_]\w*(?=[,)])")
 
 _ARITHMETIC: dict[OpKind, Callable[..., Size]] = {
     elementwise.add: operator.add,
@@ -107,6 +111,8 @@ class Trace:
         self.symbol_names: set[str] = set()
         # Each is told of a write just before it happens.
         self.watchers: list[Callable[[Storage], None]] = []
+        # Is told of each check once it has been added.
+        self.on_check: Callable[[Op], None] | None = None
         # Offers a traced stand-in for a real array, which otherwise becomes a constant.
         self.lift: Callable[[Array], Traced | None] | None = None
         # Whether the graph is right only for arguments that are laid out as the traced ones.
@@ -169,7 +175,10 @@ class Trace:
         **attrs: object,
     ) -> Op:
         self.builder.location = user_location()
-        return self.builder.add(kind, operands, result_types, regions, **attrs)
+        op = self.builder.add(kind, operands, result_types, regions, **attrs)
+        if kind is control.check and self.on_check:
+            self.on_check(op)
+        return op
 
     def argument(self, type_: TensorType) -> Value:
         self.root.block.arguments.append(value := Value(type_))
@@ -277,8 +286,32 @@ class Trace:
             return
         if ok is False:
             raise mirrored(error, template.format(*map(self._detail_now, details)))
-        values = [x if isinstance(x, Value) else self.size_value(x) for x in details]
+        template, shown = self._with_real_sizes(template, details)
+        values = [x if isinstance(x, Value) else self.size_value(x) for x in shown]
         self.add(control.check, (ok, *values), error=self.error_key(error), message=template)
+
+    def _with_real_sizes(
+        self, template: str, details: Sequence[Value | Size]
+    ) -> tuple[str, Sequence[Value | Size]]:
+        """Make details of the symbols in the message's shapes, as far as there is room."""
+        if not details or not template.count("{") == template.count("{}") == len(details):
+            return template, details
+        shown, plain = list(dict.fromkeys(details)), iter(details)
+
+        def field(match: re.Match[str]) -> str:
+            if match[0] == "{}":
+                return f"{{{shown.index(next(plain))}}}"
+            if (size := symbol(match[0])) not in shown:
+                if len(shown) == FAILURE_DETAILS or not self._has_value(match[0]):
+                    return match[0]
+                shown.append(size)
+            return f"{{{shown.index(size)}}}"
+
+        return _FIELD_OR_SIZE.sub(field, template), shown
+
+    def _has_value(self, name: str) -> bool:
+        """Whether `name` is the size of an argument, which is in scope everywhere."""
+        return any(symbol(name) in argument.shape for argument in self.root.block.arguments)
 
     def _detail_now(self, detail: Value | Size) -> object:
         if not isinstance(detail, Value):

@@ -34,7 +34,10 @@ def _common_size(sizes: list[Size]) -> Size:
     return common
 
 
-def broadcast_shapes(shapes: Sequence[Shape], error: type[Exception] = ValueError) -> Shape:
+def broadcast_shapes(
+    shapes: Sequence[Shape], error: type[Exception] = ValueError, shown: Sequence[Shape] = ()
+) -> Shape:
+    """`shown` are the shapes for the error to name, if the user knows others than `shapes`."""
     distinct = list(dict.fromkeys(filter(None, shapes)))
     if len(distinct) < 2:
         return distinct[0] if distinct else ()
@@ -45,7 +48,7 @@ def broadcast_shapes(shapes: Sequence[Shape], error: type[Exception] = ValueErro
         if len(sizes) < 2:
             result.append(sizes[0] if sizes else 1)
             continue
-        texts = " ".join(map(shape_text, shapes))
+        texts = " ".join(map(shape_text, shown or shapes))
         problem = f"operands could not be broadcast together with shapes {texts}"
         result.append(_common_size(sizes))
         for size in sizes:

@@ -134,7 +134,8 @@ def einsum(
     participants = [*arrays, *([] if out is None else [as_ndarray(out)])]
     common = np.result_type(*(x.dtype for x in participants)) if dtype is None else as_dtype(dtype)
     labels = list(dict.fromkeys(label for labels in inputs for label in labels))
-    shape = broadcast_shapes([tuple(x.sizes.get(k, 1) for k in labels) for x in operands])
+    aligned = [tuple(x.sizes.get(k, 1) for k in labels) for x in operands]
+    shape = broadcast_shapes(aligned, shown=[x.dims for x in arrays])
     sizes = dict(zip(labels, shape, strict=True))
     for k, x in enumerate(operands):
         check_cast(x.array.dtype, common, casting)

@@ -54,7 +54,7 @@ def _batched(
     if isinstance(y.dims[-2], int):
         x = resized(x, replaced(x.dims, x.ndim - 1, y.dims[-2]), problem)
     y = resized(y, replaced(y.dims, y.ndim - 2, x.dims[-1]), problem)
-    batch = broadcast_shapes([x.dims[:-2], y.dims[:-2]])
+    batch = broadcast_shapes([x.dims[:-2], y.dims[:-2]], shown=[z.dims for z in operands])
     left, right = (Term(stretched(z, batch + z.dims[-2:]).read()) for z in (x, y))
     # These two conjugate their vector on the left, and `matmul` does not.
     left = left.conjugate() if ufunc.__name__ in ("vecdot", "vecmat") else left

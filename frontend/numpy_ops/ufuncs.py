@@ -42,7 +42,8 @@ def _loop_dtypes(
     if dtype is not None:
         options["signature"] = (None,) * ufunc.nin + (dtype,) * ufunc.nout
     kinds = tuple(np.dtype(kind) if isinstance(kind, str) else kind for kind in kinds)
-    with mirroring("Convert the operands with .astype() first."):
+    names = " and ".join(getattr(kind, "name", None) or kind.__name__ for kind in kinds)
+    with mirroring(f"Convert the {names} with .astype() first."):
         resolved = ufunc.resolve_dtypes(kinds + (None,) * (ufunc.nargs - len(kinds)), **options)
     return tuple(map(as_dtype, resolved))
 

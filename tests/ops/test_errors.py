@@ -25,7 +25,8 @@ def raised_by(function, kind, *args, **options):
         (ValueError, "(2,3) and (2,3)", lambda x: x @ x),
         (ValueError, "size 6 into shape (4,-1)", lambda x: x.reshape(4, -1)),
         (ValueError, "no identity", lambda x: x[:0].max()),
-        (TypeError, "bitwise_and", lambda x: x & 1),
+        (ValueError, "(2,3) (2,3)", lambda x: np.einsum("ij,jk", x, x)),
+        (TypeError, "float32 and int", lambda x: x & 1),
         (TypeError, "boolean subtract", lambda x: (x > 0) - (x > 1)),
         (IndexError, "index 5 is out of bounds for axis 1 with size 3", lambda x: x[0, 5]),
         (np.exceptions.AxisError, "axis 2", lambda x: x.sum(2)),
@@ -107,3 +108,12 @@ def test_a_traced_value_is_checked_for_the_type_that_it_stands_for():
         return [[isinstance(v, k) for k in (np.ndarray, np.floating, int, float)] for v in values]
 
     assert gk.function(kinds)(X) == kinds(X)
+
+
+def test_a_check_at_run_time_shows_the_real_shapes_and_a_way_out():
+    matrices = [gk.TensorSpec([None, None])] * 2
+    error = raised_by(
+        lambda x, y: x @ y, ValueError, X, np.ones((4, 5), "f4"), input_signature=matrices
+    )
+    assert "(2,3) and (4,5)" in error.cause
+    assert "Transpose" in error.way_out
