@@ -73,10 +73,13 @@ class Callbacks:
     def add(
         self, name: str, function: Callback, operands: Sequence[Traced], types: Sequence[TensorType]
     ) -> Op:
+        key, values = self.register(name, function), [operand.read() for operand in operands]
+        return self._capture.trace.add(control.callback, values, types, key=key)
+
+    def register(self, name: str, function: Callback) -> str:
         key = f"{name}_{len(self.functions)}"
         self.functions[key] = function
-        values = [operand.read() for operand in operands]
-        return self._capture.trace.add(control.callback, values, types, key=key)
+        return key
 
     def once_per_call(self, function: Callable[..., Any], result: Any = None) -> Callable[..., Any]:
         """Wrap what has an effect, so that the call being traced does it only once.
@@ -114,10 +117,10 @@ class Callbacks:
         if is_stand_in(value):
             subject = subject_of(value)
             if subject.source is not None:
-                return self._outer(subject.source)
+                return self.outer_object(subject.source)
             value = subject.real
         if cls is OuterMethod:
-            return self._outer(value.source)
+            return self.outer_object(value.source)
         if cls is functools.partial:
             return self._built(_partial, (value.func, value.args, value.keywords), operands)
         if cls is MethodType:
@@ -133,9 +136,10 @@ class Callbacks:
             operands,
         )
 
-    def _outer(self, source: Source) -> Unpack:
-        position, state = len(self.outer), self.state
-        self.outer.append(source)
+    def outer_object(self, source: Source) -> Unpack:
+        if source not in self.outer:
+            self.outer.append(source)
+        position, state = self.outer.index(source), self.state
         return lambda _: state.outer[position]
 
     def _built(
@@ -149,7 +153,7 @@ class Callbacks:
         tables = self._capture.tables.values()
         outer = {id(table.cell): table for table in tables if isinstance(table, CellTable)}
         cells = [
-            self._outer(outer[id(cell)].source)
+            self.outer_object(outer[id(cell)].source)
             if id(cell) in outer and not outer[id(cell)].changed()
             else self._built(_cell, (contents_of(cell),), operands)
             for cell in function.__closure__ or ()

@@ -71,10 +71,18 @@ class Source:
 
     def fetch(self, parameters: Parameters) -> Any:
         """The object at the end of the path now. Raises if the path leads nowhere."""
-        parents = [parent.fetch(parameters) for parent in self.parents]
+        if self.step is Step.PARAMETER:
+            return parameters[self.key]
+        return self._take([parent.fetch(parameters) for parent in self.parents])
+
+    def evaluate(self, made: dict[Source, Any]) -> Any:
+        """The object, given those that the path starts from. What is made on the way is added."""
+        if self not in made:
+            made[self] = self._take([parent.evaluate(made) for parent in self.parents])
+        return made[self]
+
+    def _take(self, parents: list[Any]) -> Any:
         match self.step:
-            case Step.PARAMETER:
-                return parameters[self.key]
             case Step.ITEM:
                 return parents[0][self.key]
             case Step.ATTRIBUTE:
@@ -83,7 +91,13 @@ class Source:
                 return parents[0].cell_contents
             case Step.CALL:
                 return self.key(*parents)
-        assert self.is_fixed, "only results are built of new objects"
+            case Step.TUPLE:
+                return tuple(parents)
+            case Step.LIST:
+                return parents
+            case Step.DICT:
+                return dict(zip(self.key, parents, strict=True))
+        assert self.is_fixed, "parameters and registers have to be given"
         return self.key
 
 

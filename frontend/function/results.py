@@ -17,7 +17,7 @@ from graphkiln.frontend.capture.context import Capture
 from graphkiln.frontend.capture.inputs import Entry, fits_a_register
 from graphkiln.frontend.capture.sources import Source, Step, call, fixed
 from graphkiln.frontend.capture.stand_ins import OuterMethod, is_stand_in, subject_of
-from graphkiln.frontend.capture.tables import is_traces_own
+from graphkiln.frontend.capture.tables import Store, is_traces_own
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
@@ -55,6 +55,10 @@ class Results:
     def outer(self, source: Source) -> Source:
         self.needed.append(source)
         return source
+
+    def store(self, store: Store) -> Source:
+        function, target, values = store
+        return _new(function, self.outer(target), *(self.source(hooks.finish(x)) for x in values))
 
     def source(self, value: Any, *, is_returned: bool = False) -> Source:
         """A returned number is an output even if it is known, so that the graph shows it."""

@@ -133,21 +133,17 @@ class Specialization:
             loader.registers[placeholder] = loader(source)
         for source in epilogue.stores:
             loader(source)
-        fail = functools.partial(_raise_failure, self.errors, epilogue.stores)
+        fail = functools.partial(_raise_failure, self.errors)
         functions = complex_calls.callbacks(callbacks.functions, self.traced_module)
         return plan.finish(loader(epilogue.returned), fail, functions)
 
 
 def _raise_failure(
     errors: Mapping[str, Callable[[str], BaseException]],
-    stores: tuple[Source, ...],
     failure: Failure,
     details: tuple[Any, ...],
 ) -> NoReturn:
     make, message = errors[failure.error], failure.message.format(*details)
     where = failure.location
     error = mirrored(make, message, location=where) if isinstance(make, type) else make(message)
-    if stores:
-        changed = ", ".join(dict.fromkeys(map(str, stores)))
-        error.add_note(f"The call failed in compiled code, so it stored nothing in {changed}.")
     raise tracebacks.raised_at(error, where)

@@ -57,10 +57,10 @@ def standalone_module(specialization: Specialization, parameters: Parameters) ->
 
 
 def _obstacle(specialization: Specialization) -> str | None:
-    for key in specialization.callbacks.functions:
-        return f"calls {key.rpartition('_')[0]} on each call"
     for store in specialization.epilogue.stores:
         return f"changes {store}"
+    for key in specialization.callbacks.functions:
+        return f"calls {key.rpartition('_')[0]} on each call"
     for input_ in specialization.inputs:
         if input_.written and not input_.argument:
             return f"writes to the captured array {input_.source}"

@@ -18,11 +18,12 @@ from graphkiln.frontend.capture.context import Capture, Settings, declared_spec
 from graphkiln.frontend.capture.functions import SourcelessFunctionMet
 from graphkiln.frontend.capture.inputs import Entry, Input, fits_a_register, is_packed
 from graphkiln.frontend.capture.overlap import Overlap, find_overlaps
-from graphkiln.frontend.capture.sources import Parameters, call, fixed, parameter
+from graphkiln.frontend.capture.sources import Parameters, fixed, parameter
 from graphkiln.frontend.capture.stand_ins import is_stand_in
 from graphkiln.frontend.capture.variability import History, Site, Variability
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError, is_refusal, mirrored, user_location
+from graphkiln.frontend.function.early_stores import EarlyStores
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.results import Results
 from graphkiln.frontend.function.single_value import as_single_value
@@ -98,6 +99,7 @@ def _attempt(request: Request, variability: Variability) -> Outcome | None:
         variability.varying.clear()
         trace = Trace()
         capture = Capture(trace, request.parameters, settings, variability)
+        early_stores = EarlyStores(capture)
         with closing(capture), trace, capturing(capture):
             try:
                 result, error = _run(request, capture)
@@ -106,6 +108,7 @@ def _attempt(request: Request, variability: Variability) -> Outcome | None:
                     return None
                 overlaps = _overlaps(capture) if settings.will_run and not settings.overlaps else []
                 if not overlaps:
+                    early_stores.insert()
                     specialization = _specialization(request, capture, result)
                     logs = [collection.log() for collection in capture.collections]
                     return Outcome(specialization, error, variability, logs)
@@ -203,14 +206,7 @@ def _specialization(request: Request, capture: Capture, result: Any) -> Speciali
 def _epilogue(capture: Capture, result: Any) -> tuple[Epilogue, list[Any]]:
     results = Results(capture)
     returned = results.source(result, is_returned=True)
-    stores = [
-        call(
-            functools.partial(function),
-            results.outer(target),
-            *(results.source(hooks.finish(value)) for value in values),
-        )
-        for function, target, values in capture.stores()
-    ]
+    stores = list(map(results.store, capture.stores()))
     results.finish()
     outputs = tuple((output, source) for _, output, source in results.outputs)
     epilogue = Epilogue(tuple(results.needed), outputs, results.arrays, tuple(stores), returned)

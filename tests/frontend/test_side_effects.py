@@ -1,6 +1,7 @@
 """What a function changes outside itself."""
 
 import collections
+import contextlib
 import dataclasses
 import heapq
 import logging
@@ -14,7 +15,7 @@ import pytest
 
 import graphkiln as gk
 from support.compare import assert_same
-from support.scenarios import agrees
+from support.scenarios import agrees, refused
 
 X = np.array([1.0, 2.0, 3.0])
 LAST = None
@@ -247,18 +248,42 @@ def test_effects_before_an_exception(jit):
     return x, state.calls
 
 
-def test_failed_call_says_what_it_did_not_store():
-    history = []
+@agrees
+def test_failed_call_stores_what_came_before_the_failure(jit):
+    state, history, seen = types.SimpleNamespace(calls=0, best=None), [], []
+
+    @jit
+    def f(x, order):
+        state.calls += 1
+        state.tail, state.both = x[1:], {"twice": x * 2j}
+        history.append(x.sum())
+        for k in order:
+            if state.best is None or x[k] > state.best:
+                state.best = x[k]
+            if k < 0:
+                state.culprit = k
+                raise KeyError("negative")
+        state.calls += 100
+
+    for order in ([0] * 9 + [1, 3, 2], [0] * 9 + [-1, 3, 0], [0] * 12, [7] * 12):
+        x = X + len(seen)
+        with contextlib.suppress(IndexError, KeyError):
+            f(x, np.array(order))
+        seen.append((sorted(vars(state).items()), history[:], np.shares_memory(state.tail, x)))
+    return seen
+
+
+def test_failure_after_too_many_stores_is_refused():
+    state = {}
 
     @gk.function
     def f(x, i):
-        history.append(x.sum())
-        return x[i]
+        state.update(dict.fromkeys(range(1000), x[0]))
+        return x[i]  # refused
 
-    with pytest.raises(IndexError) as caught:
+    assert f(X, np.int64(1)) == X[1]
+    with refused("raises IndexError, and what was stored in state"):
         f(X, np.int64(3))
-    assert "stored nothing in history" in caught.value.__notes__[0]
-    assert history == []
 
 
 def test_read_only_argument():
