@@ -86,6 +86,7 @@ def is_resizable(buffer: Value) -> bool:
 
 
 def _verify_launch(op: Op) -> None:
+    require(isinstance(op.attrs["sizes"], tuple), "`sizes` is a list")
     require(isinstance(op.attrs["callee"], Reference), "no callee")
 
 

@@ -10,6 +10,7 @@ import ast
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from numbers import Integral
 from typing import TypeAlias
 
 from graphkiln.ir.errors import IRError
@@ -69,6 +70,8 @@ class Symbolic:
         raise IRError(f"the size {self} is not known until run time")
 
     def __add__(self, other: Size) -> Size:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
         if other == 0:
             return self
         return _collect((*self.terms, *terms_of(other)))
@@ -76,6 +79,8 @@ class Symbolic:
     __radd__ = __add__
 
     def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
         if other == 1:
             return self
         return _collect(
@@ -96,10 +101,10 @@ class Symbolic:
         return -self + other
 
     def __floordiv__(self, other: Size) -> Size:
-        return floordiv(self, other)
+        return floordiv(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
     def __rfloordiv__(self, other: Size) -> Size:
-        return floordiv(other, self)
+        return floordiv(other, self) if isinstance(other, _OPERANDS) else NotImplemented
 
     def __mod__(self, other: Size) -> Size:
         return self - floordiv(self, other) * other
@@ -118,6 +123,7 @@ class Symbolic:
 
 Size: TypeAlias = int | Symbolic
 Shape: TypeAlias = tuple[Size, ...]
+_OPERANDS = (int, Symbolic, Integral)
 
 
 def symbol(name: str) -> Symbolic:

@@ -9,7 +9,7 @@ from graphkiln.ir.sizes import Shape, Size, product, substitute, total
 from graphkiln.ir.types import BufferType
 
 _LARGEST_TINY_BUFFER = 64
-_MOST_TINY_WORK = 1024
+MOST_TINY_WORK = 1024
 _WORK_OF_A_CALL = 48
 
 
@@ -38,7 +38,7 @@ def is_better_unrolled(ops: Sequence[Op]) -> bool:
     if not isinstance(work, int) or any(op.kind in (kernel.alloc, kernel.contract) for op in inner):
         return False
     buffers = (x.type for op in inner for x in op.operands if isinstance(x.type, BufferType))
-    return work <= (_MOST_TINY_WORK if any(map(is_tiny_buffer, buffers)) else _WORK_OF_A_CALL)
+    return work <= (MOST_TINY_WORK if any(map(is_tiny_buffer, buffers)) else _WORK_OF_A_CALL)
 
 
 def is_tiny_buffer(type_: BufferType) -> bool:

@@ -6,6 +6,7 @@ from the inputs' sizes in the workspace, and any other in a slot of heap memory.
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -34,9 +35,6 @@ class _Need(NamedTuple):
     bytes: Size
     first: int
     last: int
-
-    def meets(self, other: _Need) -> bool:
-        return self.first <= other.last and other.first <= self.last
 
 
 def plan_memory(body: Block, entry_sizes: Iterable[str], scratch: Mapping[Op, Size]) -> MemoryPlan:
@@ -113,16 +111,20 @@ class _Lifetimes:
 
 def _pack(needs: list[_Need]) -> tuple[dict[User, Size], Size]:
     """From the largest down, each at the lowest offset that is free for its whole life."""
-    placed: list[tuple[int, int, _Need]] = []
+    offsets: dict[User, Size] = {}
+    # The bytes and the life of each, in order of offset.
+    placed: list[tuple[int, int, int, int]] = []
     for need in sorted(needs, key=lambda need: -evaluate(need.bytes, {})):
         size = evaluate(need.bytes, {})
         offset = 0
-        for start, stop in sorted((x, y) for x, y, other in placed if need.meets(other)):
+        for start, stop, first, last in placed:
             if offset + size <= start:
                 break
-            offset = max(offset, stop)
-        placed.append((offset, offset + size, need))
-    return {need.user: start for start, _, need in placed}, max((x[1] for x in placed), default=0)
+            if stop > offset and first <= need.last and need.first <= last:
+                offset = stop
+        offsets[need.user] = offset
+        insort(placed, (offset, offset + size, need.first, need.last))
+    return offsets, max((x[1] for x in placed), default=0)
 
 
 def _share(needs: Iterable[_Need]) -> list[tuple[Size, list[_Need]]]:

@@ -23,7 +23,7 @@ from graphkiln.lowering.loops.accumulate import Accumulator, Position, State, ac
 from graphkiln.lowering.loops.lanes import SCALAR, Lanes, load_lanes, store_lanes
 from graphkiln.lowering.loops.overlap import needed_for_effects, work_to_do_early
 from graphkiln.lowering.loops.schedule import Vectors
-from graphkiln.lowering.work import work_in
+from graphkiln.lowering.work import MOST_TINY_WORK, work_in
 
 # How many elements a lane adds up before its sum is passed on in float64.
 _SUM_BLOCK = 64
@@ -41,7 +41,7 @@ Pass = Callable[[Num, State], State]
 
 
 class NestEmitter:
-    """With `unroll`, no loop is left, so that buffers on the stack can become registers."""
+    """With `unroll`, no tiny loop is left, so that buffers on the stack can become registers."""
 
     def __init__(self, b: LoopBuilder, *, unroll: bool = False) -> None:
         self.b = b
@@ -122,7 +122,8 @@ class NestEmitter:
             passes, work = range(int(first), int(last), step), work_in(op.regions[0].ops)
             copies = len(passes) * (self.vectors[op].interleave if op in self.vectors else 1)
             is_small = isinstance(work, int) and copies * work <= _MOST_UNROLLED_WORK
-            if self.unroll or (is_small and copies <= _MOST_UNROLLED_COPIES):
+            is_tiny = isinstance(work, int) and len(passes) * max(work, 1) <= MOST_TINY_WORK
+            if (self.unroll and is_tiny) or (is_small and copies <= _MOST_UNROLLED_COPIES):
                 for position in passes:
                     state = body(self.b.index(position), state)
                 return state

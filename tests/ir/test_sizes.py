@@ -1,4 +1,5 @@
 import itertools
+import operator
 import random
 
 import pytest
@@ -60,3 +61,10 @@ def test_coefficient_and_exact_quotient():
 def test_other_text_is_no_size(text):
     with pytest.raises(IRError, match="is not a size"):
         parse_size(text)
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "floordiv", "mod"])
+def test_only_integers_become_part_of_a_size(name):
+    for operands in (n, 0.5), (0.5, n):
+        with pytest.raises(TypeError, match="unsupported operand"):
+            getattr(operator, name)(*operands)

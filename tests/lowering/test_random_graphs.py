@@ -40,7 +40,7 @@ def test_many(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(30), *(pytest.param(x, marks=pytest.mark.full) for x in range(30, 400))]
+    "seed", [*range(24), *(pytest.param(x, marks=pytest.mark.full) for x in range(24, 400))]
 )
 def test_edges(seed, monkeypatch):
     if seed % 3:
