@@ -54,6 +54,8 @@ _TAKE_STAND_INS = (
     "operator",
     "types",
 )
+# Their functions call an object's own special methods, where NumPy's would make an array of it.
+_ASK_THE_OBJECT = ("builtins", "cmath", "math", "operator")
 _CHANGE_LISTS = ("bisect", "heapq")
 _INSPECTORS = (type, hasattr, getattr)
 # The functions that NumPy hands to a Tensor among their arguments.
@@ -130,7 +132,10 @@ class Calls:
             return self._length
         is_tracing = current_trace() is not None
         if is_tracing and (traced := numpy_ops.implementation(function)) is not None:
-            return functools.partial(_call_numpy, function, traced)
+            call = functools.partial(_call_numpy, function, traced)
+            if function is int or function is float:
+                return functools.partial(self._convert, f"__{function.__name__}__", call)
+            return call
         owner = function.__self__ if cls in (BuiltinFunctionType, MethodWrapperType) else None
         if owner is not None and not library.is_namespace(owner):
             # The object is the trace's own, or a constant.
@@ -159,6 +164,14 @@ class Calls:
         if type(value) is TracedRange:
             return from_size(value.items.finite_length)
         return numpy_ops.call(len, (value,), {})
+
+    def _convert(self, method: str, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Unlike `int` and `float`, this lets an object's own `method` give a traced number."""
+        attributes = self._capture.attributes
+        value = attributes.owner(*args) if len(args) == 1 and not kwargs else None
+        if is_stand_in(value) and type(getattr(value.__class__, method, None)) is FunctionType:
+            args = (attributes.special(subject_of(value), method)(),)
+        return call(*args, **kwargs)
 
     def _call_unbound(self, descriptor: Any, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_stand_in(receiver):
@@ -259,7 +272,8 @@ def _as_array_like(value: Any) -> Any:
 
 def _call_numpy(function: Any, traced: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = opened_deeply(args), opened_deeply(kwargs)
-    args = tuple(map(_as_array_like, args))
+    if library.package_of(function) not in _ASK_THE_OBJECT:
+        args = tuple(map(_as_array_like, args))
     is_method = type(getattr(function, "__self__", None)) is np.ufunc
     if (is_method or type(function) in _DISPATCHING) and _has_tensor((*args, *kwargs.values())):
         return function(*args, **kwargs)

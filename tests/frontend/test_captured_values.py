@@ -706,3 +706,38 @@ def test_index_tricks(jit):
     first = f(X)
     order.reverse()
     return first, f(X)
+
+
+class Series(Boxed):
+    def __float__(self):
+        return 9.0
+
+    def __int__(self):
+        return int(self.value.sum())
+
+    def __abs__(self):
+        return -self.value
+
+    def __round__(self):
+        return 7
+
+    def __iter__(self):
+        return iter([1, 2])
+
+    def __bool__(self):
+        return False
+
+
+@agrees
+def test_builtins_ask_an_array_like_object_itself(jit):
+    series = Series(X)
+
+    @jit
+    def f(x):
+        numbers = float(series), math.sqrt(series), round(series), sum(series), max(series)
+        truths = bool(series), all(series)
+        return x * abs(series), np.abs(series), int(series), int(Series(x)), truths, numbers
+
+    first = f(X)
+    series.value = X + 1
+    return first, f(X)
