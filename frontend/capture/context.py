@@ -41,6 +41,7 @@ from graphkiln.frontend.capture.tables import DictTable, Store, Table, is_traces
 from graphkiln.frontend.capture.variability import Site, Variability
 from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.complex_parts import DTYPES
+from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
@@ -305,6 +306,9 @@ class Capture:
             if left.__class__ is int:
                 left, right = operator.index(left), operator.index(right)
         if id(left) not in self.origins or id(right) not in self.origins:
+            if type(left) is type(right) is TracedArray:
+                same = hooks.are_one(left, right)
+                return same if isinstance(same, bool) else TracedNumber(same)
             return real_of(left) is real_of(right)
         (_, first, one), (_, second, other) = self.origins[id(left)], self.origins[id(right)]
         if first is second:

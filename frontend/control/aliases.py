@@ -101,6 +101,19 @@ def overlaps(array: TracedArray) -> Iterator[tuple[Storage, View, Sameness]]:
         yield other, whole(other), None
 
 
+def are_one(first: TracedArray, second: TracedArray) -> bool | Value:
+    """Whether two different traced arrays stand for one array, after a branch or a loop."""
+    for link in links_of(first.storage) if active_trace().control else ():
+        is_link = (link.mine, link.other, link.theirs) == (
+            first.index_map,
+            second.storage,
+            second.index_map,
+        )
+        if is_link and link.same is not None:
+            return link.same
+    return False
+
+
 def catch_up(storage: Storage) -> None:
     """Bring `storage` up to date now, unless that has to be refused."""
     behind = current_context().behind.get(storage, ())

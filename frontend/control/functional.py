@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphkiln.frontend.errors import mirrored
-from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.structure import children
 from graphkiln.frontend.tensor.backend import require
 
@@ -93,7 +93,7 @@ def _as_variables(result: Any, variables: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _check_shapes(value: Any, invariant: Any) -> None:
-    if invariant is None:
+    if invariant is None or getattr(invariant, "shape", None) is UNKNOWN_RANK:
         return
     if (parts := children(value)) is not None:
         invariants = children(invariant) or {}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from graphkiln.frontend.control.aliases import are_one
 from graphkiln.frontend.control.calls import guarded_call
 from graphkiln.frontend.control.dispatch import ChoiceAttributes, intercept
 from graphkiln.frontend.control.failures import raise_at_run_time
@@ -17,6 +18,7 @@ __all__ = [
     "Choice",
     "ChoiceAttributes",
     "Deferred",
+    "are_one",
     "finish",
     "guard_call",
     "guard_container",

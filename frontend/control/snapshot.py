@@ -85,7 +85,9 @@ class Contents:
             owner.clear()
             owner.extend(value)
         elif isinstance(owner, dict | set):
-            owner.clear()
+            # A loop around this point may be running over the keys.
+            if [*owner] != [*value]:
+                owner.clear()
             _update(owner, value)
         else:
             for name in contents_of(owner).keys() - value.keys():

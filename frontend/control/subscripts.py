@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.control import growing
+from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.calls import with_lists_settled
 from graphkiln.frontend.control.context import current_context
 from graphkiln.frontend.control.dispatch import (
@@ -17,6 +18,7 @@ from graphkiln.frontend.control.dispatch import (
     is_undecided,
     replaced,
     split,
+    truth,
 )
 from graphkiln.frontend.control.forms import MOST_OPTIONS
 from graphkiln.frontend.control.snapshot import forget_unused_originals
@@ -25,6 +27,8 @@ from graphkiln.frontend.values import Traced, TracedArray
 from graphkiln.frontend.values.base import ops
 from graphkiln.frontend.values.convert import unwrapped
 from graphkiln.ir.types import DType
+
+_LONGEST_TABLE = 32
 
 
 class Subscripts:
@@ -68,7 +72,21 @@ def _get(route: Callable[[Any], Any], container: Any, key: Any) -> Any:
         # Where a loop can be unrolled instead, that serves a list of layers far better.
         if len(container) <= MOST_OPTIONS and not current_context().attempts:
             return growing.choose_item(list(container), key)
+    if _is_unknown(key) and container.__class__ is dict and _is_table(container):
+        return _look_up([*container.items()], key)
     return route(container)[key]
+
+
+def _is_table(table: dict[Any, Any]) -> bool:
+    is_short = len(table) <= _LONGEST_TABLE
+    return is_short and growing.is_numeric([*table, *table.values()])
+
+
+def _look_up(entries: list[tuple[Any, Any]], key: Any) -> Any:
+    if not entries:
+        raise KeyError(key)
+    (candidate, value), *others = entries
+    return branch(truth(key == candidate), lambda: value, partial(_look_up, others, key))
 
 
 def _set(value: Any, container: Any, key: Any) -> None:

@@ -52,10 +52,11 @@ def test_two_names_for_one_new_array(x):
 
 @agrees(*[(UP, DOWN, n) for n in (*COUNTS, np.int64(2))])
 def test_swapped_arguments(u, v, n):
+    first = u
     for _ in range(n):
         v[1:] = u[:-1] + v[1:]
         u, v = v, u
-    return u
+    return u, u is first, v is not first
 
 
 @agrees(*[(UP, n) for n in COUNTS])

@@ -143,6 +143,14 @@ def test_suppressed_run_time_failure_is_refused(x):
     return x
 
 
+@refused("`finally` changes", UP)
+def test_finally_that_a_failure_would_skip_is_refused(x):
+    try:  # refused
+        return x[int(x[0] * 9)]
+    finally:
+        x[0] = 5
+
+
 @refused("as a key", UP)
 def test_handler_does_not_swallow_a_refusal(x):
     try:

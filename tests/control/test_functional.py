@@ -74,7 +74,7 @@ def test_maximum_iterations(jit, limit, expected):
 def test_shape_invariants(jit):
     def f(m, rows):
         body = lambda i, m: [i + 1, np.concatenate([m, m])]
-        invariants = [gk.TensorShape([]), gk.TensorShape([rows, 2])]
+        invariants = [gk.TensorSpec(None), gk.TensorShape([rows, 2])]
         return gk.while_loop(lambda i, m: i < 3, body, [0, m], shape_invariants=invariants)
 
     assert_same(jit(f)(np.ones((2, 2)), None), [3, np.ones((16, 2))])

@@ -346,6 +346,63 @@ def test_objects_with_operators_are_carried(n):
     return position.x, position.y, velocity.y
 
 
+@agrees(LONG + 0.5, -LONG - 1, LONG + 5)
+def test_walrus_after_and(x):
+    i = total = 0
+    while i < len(x) and (value := x[i]) > 0:
+        total += value
+        i += 1
+    return total, value, [half for v in x if (half := v / 2) > 0.3], half
+
+
+@agrees(np.arange(20), np.array([1, 2, 7, 8] * 5))
+def test_match_and_table_on_traced_numbers(x):
+    total = 0
+    for value in x:
+        match value % 6:
+            case 0:
+                continue
+            case 1 | 5 if value > 3:
+                total += 10
+            case _:
+                total += {1: 0.5, 2: 1.5, 5: 4}[value % 6]
+    return total
+
+
+@agrees(*COUNTS)
+def test_tuple_in_a_growing_list(n):
+    seen = [(i, i + 1) for i in range(n)]
+    return (2, 3) in seen, (2, 2) in seen, (0, 1) not in seen
+
+
+@agrees(UP)
+def test_python_loops_advance_an_iterator_once(x):
+    first, second = iter(range(100)), (k * k for k in range(100))
+    for _ in range(20):
+        x = x + next(first)
+    while (k := next(second)) < 500:
+        x = x + k
+    return x, next(first), next(second)
+
+
+def test_length_of_a_huge_range_is_not_cut_short():
+    with pytest.raises(OverflowError):
+        gk.function(lambda k: len(range(0, k, 3)))(np.int64(2**53))
+
+
+def test_nest_of_short_loops_stays_small():
+    def nest(x):
+        for _ in range(2):
+            for _ in range(2):
+                for _ in range(2):
+                    for _ in range(2):
+                        for layer in [np.sin] * 200:
+                            x = layer(x)
+        return x
+
+    assert graph_text(nest, UP).count("graph.sin") <= 600
+
+
 def test_loop_over_an_unknown_length_is_traced_once():
     def total(x):
         result = 0.0

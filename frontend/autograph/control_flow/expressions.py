@@ -21,9 +21,13 @@ _SINK = "sink__"
 
 
 class ExpressionConverter(ast.NodeTransformer):
-    """`uncertain` names the local variables that may be unbound where they are read."""
+    """`uncertain` names those of the `variables` that may be unbound where they are read."""
 
-    def __init__(self, usages: Usages, uncertain: Collection[str] = ()) -> None:
+    def __init__(
+        self, usages: Usages, variables: Collection[str] = (), uncertain: Collection[str] = ()
+    ) -> None:
+        self._variables = variables
+        self.assigned: set[str] = set()
         self._usages = usages
         self._uncertain = uncertain
 
@@ -36,7 +40,9 @@ class ExpressionConverter(ast.NodeTransformer):
 
     def _can_defer(self, *nodes: ast.AST) -> bool:
         usage = self._usages.of_all(nodes)
-        return usage.is_movable and "walrus" not in usage.traits
+        parts = (x for node in nodes for x in ast.walk(node)) if "walrus" in usage.traits else ()
+        assigned = (part.target.id for part in parts if isinstance(part, ast.NamedExpr))
+        return usage.is_movable and all(name in self._variables for name in assigned)
 
     def _short_circuit(self, node: ast.BoolOp, convert: Callable[[ast.expr], ast.expr]) -> ast.expr:
         first, *rest = map(convert, node.values)
@@ -50,6 +56,13 @@ class ExpressionConverter(ast.NodeTransformer):
         if node.id in self._uncertain and isinstance(node.ctx, ast.Load):
             return call(node, "bound", lambda_(node))
         return node
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
+        """In a lambda, `:=` would make a variable of the lambda's own."""
+        if node.target.id not in self._variables:
+            return self.generic_visit(node)
+        self.assigned.add(node.target.id)
+        return call(node, "assign", lambda_(load(node.target.id)), self.visit(node.value))
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         node.args = self.visit(node.args)

@@ -6,13 +6,15 @@ import dis
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import _GeneratorContextManager, nullcontext, suppress
+from contextlib import _GeneratorContextManager, contextmanager, nullcontext, suppress
 from itertools import pairwise
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.capture import state
+from graphkiln.frontend.control.context import Journal
 from graphkiln.frontend.control.dispatch import call
 from graphkiln.frontend.errors import TraceError, is_refusal, user_location
 from graphkiln.frontend.trace import current_trace
@@ -29,21 +31,22 @@ def refusal() -> Any:
 class Handled:
     """Refuses a block that can fail at run time with an exception of the classes `caught()`."""
 
-    def __init__(self, caught: Callable[[], Any]) -> None:
+    def __init__(self, caught: Callable[[], Any] = tuple) -> None:
         self._caught = caught
         self._location = user_location()
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Any:
         self._trace = current_trace()
         if self._trace is not None:
             self._ops = self._trace.region.block.ops
             self._start = len(self._ops)
+        return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._trace is None or (error is not None and is_refusal(error)):
             return
-        for op, kind in self._failures():
-            if kind is None or issubclass(kind, self._caught()):
+        for op, kind in self.failures():
+            if self._caught() if kind is None else issubclass(kind, self._caught()):
                 name = "an exception" if kind is None else kind.__name__
                 raise TraceError(
                     f"this statement would have to catch {name} from {op.location} at run time",
@@ -52,14 +55,32 @@ class Handled:
                     self._location,
                 )
 
-    def _failures(self) -> Iterator[tuple[Op, type[BaseException] | None]]:
+    def failures(self) -> Iterator[tuple[Op, type[BaseException] | None]]:
         assert self._trace is not None
         for op in (inner for outer in self._ops[self._start :] for inner in outer.walk()):
-            if op.kind is control.callback and self._caught():
+            if op.kind is control.callback:
                 yield op, None
             elif op.kind is control.check:
                 maker = self._trace.errors[op.attrs["error"]]
                 yield op, maker if isinstance(maker, type) else maker.kind
+
+
+@contextmanager
+def cleanup(attempt: Handled) -> Iterator[None]:
+    """Refuses changes that the caller would miss if `attempt` failed at run time."""
+    failure = None if current_trace() is None else next(attempt.failures(), None)
+    if failure is None:
+        yield
+        return
+    before = state.snapshot()
+    with Journal() as journal:
+        yield
+    if state.changes(before) or any(storage.external for storage in journal.written):
+        raise TraceError(
+            f"this `finally` changes what the caller can see, but a failure at "
+            f"{failure[0].location} would end the call before it",
+            "Put the `try` statement outside the decorated function.",
+        )
 
 
 class Managed(Handled):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from graphkiln.frontend.autograph.control_flow.exits import (
@@ -85,9 +85,7 @@ def _compiled(
         kinds.update(outcome.kinds)
         return again, outcome.leaving
 
-    code, value = loop(
-        first, carrying, NEXT.leaving, roots, count=count, dead=dead.get("next", ())
-    )
+    code, value = loop(first, carrying, NEXT.leaving, roots, count=count, dead=dead.get("next", ()))
     return Exit.among(kinds | {Kind.NEXT}, code, value)
 
 
@@ -102,6 +100,13 @@ def _site(body: Any) -> Hashable:
     return id(body.__code__) if type(body) is FunctionType else id(type(body))
 
 
+def _has_loop(body: Any) -> bool:
+    """Whether a loop statement is written inside the function `body`."""
+    constants = getattr(getattr(body, "__code__", body), "co_consts", ())
+    inner = [constant for constant in constants if type(constant) is CodeType]
+    return any(code.co_name == "loop_body__" or _has_loop(code) for code in inner)
+
+
 def _within_budget(passes: range, refusal: TraceError) -> Iterator[int]:
     """`passes`, unless they come to more code than anyone would wait for."""
     ops = active_trace().region.block.ops
@@ -114,11 +119,16 @@ def _within_budget(passes: range, refusal: TraceError) -> Iterator[int]:
 
 def _attempt(roots: list[Any], action: Callable[[], Exit]) -> Exit | TraceError:
     """What `action` gives, or else its refusal, after which it is as if it had not run."""
-    context = current_context()
+    context, snapshot = current_context(), Snapshot(roots)
+    if snapshot.iterators:
+        return TraceError(
+            "this loop uses an iterator or a generator, so it has to end on Python values",
+            "Put the items in an array first, and keep an index.",
+        )
     context.attempts += 1
     copies = list(context.copies)
     try:
-        path = Path(Snapshot(roots), action)
+        path = Path(snapshot, action)
     except TraceError as refusal:
         if not is_refusal(refusal) or isinstance(refusal, TooDeepError):
             raise
@@ -222,7 +232,14 @@ class _For:
         if length is not None and not isinstance(length, int):
             return self._roll(items, 0)
         if length is not None and (length <= 1 or self._is_short(length)):
-            return self._unroll_while_small(items, length)
+            if length <= 1 or not _has_loop(self.body):
+                return self._unroll_while_small(items, length)
+            # Keeping the first pass of each loop in a nest would double the code at each level.
+            if self.site not in self.context.long_loops:
+                unroll = partial(self._unroll_while_small, items, length, is_final=False)
+                if isinstance(outcome := _attempt(self.roots, unroll), Exit):
+                    return outcome
+                self.context.long_loops.add(self.site)
         if self._may_be_plain(length):
             outcome = _attempt(self.roots, partial(self._plainly, items))
             if isinstance(outcome, Exit):
@@ -262,7 +279,7 @@ class _For:
                 return outcome
         return NEXT
 
-    def _unroll_while_small(self, items: Items, length: int) -> Exit:
+    def _unroll_while_small(self, items: Items, length: int, *, is_final: bool = True) -> Exit:
         ops, outcome = active_trace().region.block.ops, NEXT
         first_op, copies = len(ops), self.context.unrolled
         self.context.unrolled = copies * length
@@ -271,7 +288,10 @@ class _For:
                 outcome = _guarded(outcome, self.body, items.at(done - 1), self.dead)
                 if Kind.NEXT not in outcome.kinds:
                     break
-                if done == 1 and length > 2 and _op_count(ops[first_op:]) * length > _MOST_OPS:
+                is_large = done == 1 and _op_count(ops[first_op:]) * length > _MOST_OPS
+                if is_large and not is_final:
+                    raise _GiveUp
+                if is_large and length > 2:
                     self.context.unrolled = copies * 2
                     rest = partial(self._roll_or_unroll, items, done)
                     arms = rest, partial(outcome.without, Kind.NEXT)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.autograph.control_flow.exits import NEXT, Exit, Kind, if_stmt, returning
+from graphkiln.frontend.autograph.control_flow.loops import for_stmt
 from graphkiln.frontend.control import dispatch, growing
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.context import UNBOUND
@@ -119,7 +121,7 @@ def is_in(item: Any, container: Any) -> Any:
     if type(unwrapped(container)) is TracedArray:
         return as_bool(np.any(container == item))
     if is_growing(container):
-        return growing.with_array(container, partial(is_in, item))
+        return _is_in_growing(item, container)
     if not (contains_traced(item) or contains_traced(container)) or isinstance(container, str):
         return item in container
     if type(container) is range and item.__class__ is int:
@@ -128,6 +130,13 @@ def is_in(item: Any, container: Any) -> Any:
     if not isinstance(container, list | tuple | set | frozenset | dict | range):
         return item in container
     return reduce(operator.or_, (_matches(item, each) for each in container), False)
+
+
+def _is_in_growing(item: Any, items: list[Any]) -> Any:
+    def look_at(other: Any) -> Exit | None:
+        return if_stmt(_matches(item, other), lambda: returning(None))
+
+    return not_(_as_number((for_stmt(items, look_at) or NEXT).is_one_of(Kind.NEXT)))
 
 
 def _matches(item: Any, other: Any) -> Any:
@@ -151,6 +160,12 @@ def bound(read: Lazy) -> Any:
         )
 
     return branch(unbound, fail, lambda: intercept(lambda option: option, value))
+
+
+def assign(read: Any, value: Any) -> Any:
+    """`variable := value`, for the variable that the function `read` reads."""
+    read.__closure__[0].cell_contents = value
+    return value
 
 
 def match_subject(value: Any) -> Any:

@@ -16,11 +16,12 @@ from graphkiln.frontend.autograph.control_flow.exits import (
     run,
     then,
 )
-from graphkiln.frontend.autograph.control_flow.handlers import Handled, Managed, refusal
+from graphkiln.frontend.autograph.control_flow.handlers import Handled, Managed, cleanup, refusal
 from graphkiln.frontend.autograph.control_flow.loops import for_stmt, while_stmt
 from graphkiln.frontend.autograph.control_flow.operators import (
     and_,
     assert_stmt,
+    assign,
     bound,
     compare,
     if_exp,
@@ -41,7 +42,9 @@ __all__ = [
     "Managed",
     "and_",
     "assert_stmt",
+    "assign",
     "bound",
+    "cleanup",
     "compare",
     "consume",
     "emit",

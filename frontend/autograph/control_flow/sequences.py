@@ -40,11 +40,16 @@ class Items:
         self.length = length
         self.at = at
         self.compilable = compilable
+        # Whether `length` stands for any greater one too, which no loop would get through.
+        self.is_capped = False
 
     @property
     def finite_length(self) -> Size:
         if self.length is None:
             raise TypeError("the iterator has no end")
+        if self.is_capped:
+            problem = f"a range of {SYMBOL_LIMIT - 1} or more items can only be looped over"
+            active_trace().check_order(self.length, SYMBOL_LIMIT - 2, OverflowError, problem)
         return self.length
 
     def __iter__(self) -> Iterator[Any]:
@@ -63,7 +68,9 @@ def items_of(iterable: Any) -> Items | None:
         start, step = iterable.start, iterable.step
         if max(map(abs, (start, iterable.stop, step))) >= SYMBOL_LIMIT:
             count = max(0, -((start - iterable.stop) // step))
-            return Items(min(count, SYMBOL_LIMIT - 1), lambda k: start + step * from_size(k))
+            items = Items(min(count, SYMBOL_LIMIT - 1), lambda k: start + step * from_size(k))
+            items.is_capped = True
+            return items
         return Items(len(iterable), lambda k: from_size(start + step * k))
     if cls is TracedRange:
         return iterable.items  # type: ignore[no-any-return]
@@ -130,6 +137,7 @@ class TracedRange:
             return TracedNumber((begin + stride * Term.of_size(position)).value)
 
         self.items = Items(count, at)
+        self.items.is_capped = True
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:

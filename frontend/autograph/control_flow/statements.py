@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from graphkiln.frontend.autograph.control_flow.expressions import ExpressionConverter
 from graphkiln.frontend.autograph.control_flow.liveness import Exits, Liveness
+from graphkiln.frontend.autograph.control_flow.matches import spell_out_matches
 from graphkiln.frontend.autograph.control_flow.syntax import (
     assign,
     at,
@@ -51,6 +52,7 @@ class _Place(Enum):
 class _FunctionConverter:
     def __init__(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         self.node = node
+        spell_out_matches(node.body)
         self.usages = Usages()
         self.usage = self.usages.of_all(node.body)
         self.movable = self.usage.is_movable and not self._jumps_from_finally()
@@ -60,7 +62,7 @@ class _FunctionConverter:
         self.locals = (self.usage.writes | parameters(node.args)) - self.usage.declared.keys()
         unassigned = self.liveness.at_entry - parameters(node.args)
         self.uncertain = self.locals & (unassigned | self.usage.deleted)
-        self.expressions = ExpressionConverter(self.usages, self.uncertain)
+        self.expressions = ExpressionConverter(self.usages, self.locals, self.uncertain)
         self.shared: set[str] = set()
 
     def _jumps_from_finally(self) -> bool:
@@ -81,7 +83,7 @@ class _FunctionConverter:
         # An annotation makes a name local, for `nonlocal` to refer to, and gives it no value.
         annotated = [
             ast.AnnAssign(ast.Name(name, ast.Store()), constant(...), None, 1)
-            for name in sorted(self.shared - parameters(node.args))
+            for name in sorted((self.shared | self.expressions.assigned) - parameters(node.args))
         ]
         node.body[start:] = [*declared, *annotated, *body]
 
@@ -150,6 +152,7 @@ class _FunctionConverter:
                 node.subject = call(subject, "match_subject", visit(subject))
             case ast.Try() | ast.TryStar():
                 _guard_handlers(node)
+                return _guard_cleanup(node)
         converted: ast.stmt = node
         return converted
 
@@ -273,6 +276,18 @@ def _guard_handlers(node: ast.Try | ast.TryStar) -> None:
     if isinstance(node, ast.Try):
         passing = ast.ExceptHandler(call(node, "refusal"), None, [ast.Raise()])
         node.handlers.insert(0, at(node, passing))
+
+
+def _guard_cleanup(node: ast.Try | ast.TryStar) -> ast.stmt:
+    """Make sure that a run-time failure skips nothing of `finally` that the caller could see."""
+    if not node.finalbody:
+        return node
+    name = f"attempt{node.lineno}__"
+    cleanup = ast.withitem(call(node, "cleanup", load(name)))
+    node.finalbody = [at(node, ast.With([cleanup], node.finalbody))]
+    return at(
+        node, ast.With([ast.withitem(call(node, "Handled"), ast.Name(name, ast.Store()))], [node])
+    )
 
 
 def _convert_definitions(node: ast.stmt) -> None:
