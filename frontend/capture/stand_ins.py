@@ -111,6 +111,9 @@ def _stand_in_class(cls: type) -> type:
                 members[name] = None if method is None else _FORWARDERS[name]
             elif name == "__dataclass_fields__":
                 members[name] = method
+    if getattr(cls, "__array_ufunc__", True) is None:
+        # An array's operators then leave the work to the object's reflected ones.
+        members["__array_ufunc__"] = None
     if "__add__" in members and issubclass(cls, Sequence):
         # A real list or tuple does not know how to add a stand-in to itself.
         members["__radd__"] = _FORWARDERS["__radd__"]

@@ -741,3 +741,20 @@ def test_builtins_ask_an_array_like_object_itself(jit):
     first = f(X)
     series.value = X + 1
     return first, f(X)
+
+
+class Scaling:
+    __array_ufunc__ = None
+    factor = 2.0
+
+    def __rmatmul__(self, x):
+        return x * self.factor
+
+
+@agrees
+def test_an_object_may_opt_out_of_numpys_operators(jit):
+    scaling = Scaling()
+    f = jit(lambda x: x @ scaling @ Scaling())
+    first = f(X)
+    scaling.factor = 5.0
+    return first, f(X)
