@@ -33,7 +33,7 @@ ROWS = [
     ),
     row(
         [f.at for f in UNARY],
-        [between(1, 3, 4, "k", dtype=None)],
+        [between(2, 4, 4, "k", dtype=None)],
         lambda f, x: updated(f, x, TWICE),
         **ROUNDED,
     ),
