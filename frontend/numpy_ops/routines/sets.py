@@ -21,7 +21,7 @@ from graphkiln.frontend.numpy_ops.routines.sorting import in_order, lexsort, ord
 from graphkiln.frontend.trace import suspended
 from graphkiln.ir.types import BOOL, INT64
 
-# Up to this many candidates, comparing with each is faster than a search.
+# With up to this many elements on one side, comparing all pairs is faster than a search.
 _MOST_COMPARED = 32
 
 
@@ -99,8 +99,8 @@ def isin(
     kinds = {x.dtype.kind, candidates.dtype.kind}
     kind_fits = kind in (None, "sort") or (kind == "table" and kinds <= set("biu"))
     require(kind_fits, ValueError, "kind must be None, 'sort' or, for integers, 'table'")
-    (count,) = candidates.dims
-    if "c" in kinds or (isinstance(count, int) and count <= _MOST_COMPARED):
+    is_few = any(type(n) is int and n <= _MOST_COMPARED for n in (x.size, candidates.size))
+    if is_few or "c" in kinds:
         found = (x[..., None] == candidates).any(-1)
     elif "f" not in kinds and np.result_type(x.dtype, candidates.dtype).kind == "f":
         raise unsupported("np.isin of uint64 and signed integers", "Give both one dtype.")

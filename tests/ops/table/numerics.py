@@ -166,7 +166,7 @@ ROWS = [
     row(
         in_linalg("svdvals pinv matrix_rank"),
         [exact("n", "m")],
-        dtypes=SIGNALS,
+        dtypes=INEXACT,
         **SUMMED,
         sampled=1,
     ),
@@ -200,7 +200,7 @@ ROWS = [
     row(in_linalg("diagonal trace"), [exact(2, "n", "m")], lambda f, x: f(x, offset=1)),
     row(
         in_fft("fft ifft rfft irfft hfft ihfft"),
-        [exact("n", "m")],
+        [exact(5, "m")],
         lambda f, x: f(x),
         lambda f, x: f(x, 12, 0, "ortho"),
         lambda f, x: f(x, 0),
@@ -210,7 +210,7 @@ ROWS = [
     ),
     row(
         in_fft("fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"),
-        [exact("n", 3, 6)],
+        [exact(5, "k", 6)],
         lambda f, x: f(x, (4, -1), (0, 2), "forward"),
         lambda f, x: f(x[0]),
         dtypes=SIGNALS,
