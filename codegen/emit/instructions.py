@@ -27,11 +27,11 @@ def _arithmetic(name: str) -> Rule:
     return rule
 
 
-def _intrinsic(name: str, extra: str = "") -> Rule:
+def _intrinsic(name: str) -> Rule:
     def rule(w: FunctionWriter, op: Op) -> str:
         type_ = op.result.type
         flags = w.float_flags if type_.is_float else ""
-        return w.let(f"call{flags} {llvm_type(type_)} @llvm.{name}({w.typed(*op.operands)}{extra})")
+        return w.let(f"call{flags} {llvm_type(type_)} @llvm.{name}({w.typed(*op.operands)})")
 
     return rule
 
@@ -181,7 +181,7 @@ RULES: dict[OpKind, Rule] = {
     **_named(_arithmetic, {ops.divsi: "sdiv", ops.divui: "udiv"}),
     **_named(_arithmetic, {ops.remsi: "srem", ops.remui: "urem"}),
     **_named(_intrinsic, {ops.minsi: "smin", ops.maxsi: "smax"}),
-    **_named(_intrinsic, {ops.minui: "umin", ops.maxui: "umax", ops.ctpop: "ctpop"}),
+    **_named(_intrinsic, {ops.minui: "umin", ops.maxui: "umax"}),
     **_named(_intrinsic, {ops.absf: "fabs", ops.copysign: "copysign"}),
     **_named(_intrinsic, {ops.sqrt: "sqrt", ops.fma: "fma"}),
     **_named(_intrinsic, {ops.floor: "floor", ops.ceil: "ceil"}),
@@ -192,7 +192,6 @@ RULES: dict[OpKind, Rule] = {
     **_named(_masked_read, {ops.masked_load: "load", ops.gather: "gather"}),
     **_named(_masked_write, {ops.masked_store: "store", ops.scatter: "scatter"}),
     ops.constant: lambda w, op: literal(op.attrs["value"]),
-    ops.ctlz: _intrinsic("ctlz", ", i1 false"),
     ops.cmpf: _comparison("fcmp", _FLOAT_PREDICATES),
     ops.cmpi: _comparison("icmp", _INTEGER_PREDICATES),
     ops.select: lambda w, op: w.let(f"select {w.typed(*op.operands)}"),

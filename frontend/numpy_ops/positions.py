@@ -10,10 +10,11 @@ from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import NumPyValue, Term, TracedArray, TracedNumber, as_index
 from graphkiln.frontend.values.convert import as_ndarray
-from graphkiln.frontend.values.terms import positions, reshaped, spread
+from graphkiln.frontend.values.loops import fold, layer, with_layer
+from graphkiln.frontend.values.terms import reshaped, spread
 from graphkiln.frontend.values.view import Cut
 from graphkiln.ir.core import Value
-from graphkiln.ir.graph import elementwise, indexing, reductions, sources
+from graphkiln.ir.graph import elementwise, sources
 from graphkiln.ir.sizes import Size, ceildiv, product
 from graphkiln.ir.types import BOOL, INT64
 
@@ -176,13 +177,16 @@ def true_positions(mask: NumPyValue) -> list[TracedArray]:
 def _compact(mask: Value) -> list[Value]:
     trace, length = active_trace(), product(mask.shape)
     chosen = Term(reshaped(mask, (length,))).cast(BOOL)
-    ones = chosen.cast(INT64)
-    count = trace.bind(ones.reduce("add").value)
+
+    # Every position is stored, with no branch, and the next overwrites one that is not chosen.
+    def store(position: Term, taken: Term, room: Term) -> list[Term]:
+        is_chosen = layer(chosen, 0, trace.bind(position.value, "i")).cast(INT64)
+        return [taken + is_chosen, with_layer(room, 0, trace.bind(taken.value), position)]
+
+    room = Term(trace.emit(sources.empty, shape=(length,), dtype=INT64))
+    taken, filled = fold(Term.of_size(length), store, Term.of_size(0), room)
+    count = trace.bind(taken.value)
     trace.facts.assume(length - count)
-    # The positions that are not chosen all go to one spare slot at the end.
-    slots = chosen.where(ones.apply(reductions.scan, combine="add", axis=0) - 1, count)
-    room = Term(trace.emit(sources.empty, shape=(count + 1,), dtype=INT64))
-    filled = room.apply(indexing.scatter, positions((length,), 0), slots, combine="assign")
     flat = Term(cut(TracedArray.of(filled.value), 0, 0, count).read())
     found = []
     for size in reversed(mask.shape[1:]):

@@ -44,8 +44,8 @@ def _floats(names: str, arity: int, dialect: str = "arith") -> list[OpKind]:
     return [_uniform(f"{dialect}.{name}", arity, floats=True) for name in names.split()]
 
 
-def _integers(names: str, arity: int = 2, dialect: str = "arith") -> list[OpKind]:
-    return [_uniform(f"{dialect}.{name}", arity, floats=False) for name in names.split()]
+def _integers(names: str) -> list[OpKind]:
+    return [_uniform(f"arith.{name}", 2, floats=False) for name in names.split()]
 
 
 def _conversion(name: str, rule: Callable[[RegisterType, RegisterType], bool]) -> OpKind:
@@ -72,7 +72,6 @@ addi, subi, muli, andi, ori, xori = _integers("addi subi muli andi ori xori")
 shli, shrsi, shrui = _integers("shli shrsi shrui")
 minsi, maxsi, minui, maxui = _integers("minsi maxsi minui maxui")
 divsi, divui, remsi, remui = _integers("divsi divui remsi remui")
-ctlz, ctpop = _integers("ctlz ctpop", 1, "math")
 cmpf = _comparison("arith.cmpf", FLOAT_PREDICATES, floats=True)
 cmpi = _comparison("arith.cmpi", INTEGER_PREDICATES, floats=False)
 select = OpKind(

@@ -50,14 +50,16 @@ def choose_blocks(
     """`name` stands a symbol in for a size that is not constant, which keeps expressions short."""
     *batch, rows, columns, summed = extents
     itemsize = tile.element.bits // 8
-    # A strip of the left matrix and the part of a panel that is streaming past it share L1.
-    deepest = (
-        max(1, target.l1_bytes * 3 // 4 // (tile.columns * itemsize * tile.lanes)) * tile.lanes
+    # A strip of the left matrix takes about a third of L1, and a few panels must fit in half of L2.
+    panel_row_bytes = tile.columns * itemsize
+    deepest = min(
+        target.l1_bytes * 3 // 256, target.l2_bytes // 2 // (_FEWEST_PANELS * panel_row_bytes)
     )
+    deepest = max(1, deepest // tile.lanes) * tile.lanes
     depth = -(-_even_part(summed, deepest) // tile.lanes) * tile.lanes
     # Each block packs the left matrix anew, which is worth more than staying inside L2.
     room = target.l2_bytes * 4 if packs_left else target.l2_bytes // 2
-    widest = max(1, room // max(depth, deepest // 4) // itemsize // tile.columns)
+    widest = max(1, room // max(depth, deepest // 4) // panel_row_bytes)
     tallest = _MOST_ROWS // tile.rows
 
     def share(total: Size, parts: Size) -> Size:

@@ -21,6 +21,10 @@ from graphkiln.lowering.loops.memory import User, plan_memory
 from graphkiln.lowering.loops.nests import NestEmitter
 from graphkiln.lowering.loops.schedule import plan_vectors
 
+# Tiny arrays are often read an element at a time, and moving a few in and out of vectors is slower
+# than computing on each.
+_FEWEST_LANES = 4
+
 
 class Kernel(NamedTuple):
     function: Func
@@ -108,7 +112,8 @@ class _EntryEmitter(NestEmitter):
             self.define(value, number)
 
     def region(self, block: Block) -> list[Num]:
-        self.vectors |= plan_vectors(block.ops, self.b.target)
+        plan = plan_vectors(block.ops, self.b.target)
+        self.vectors |= {op: x for op, x in plan.items() if x.lanes >= _FEWEST_LANES}
         self.run(block.ops[:-1])
         return [self.values[value] for value in block.yielded]
 

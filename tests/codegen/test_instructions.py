@@ -20,10 +20,6 @@ RIGHT = np.array([1, 3, 2, 2, 2, 7, 1, 5, 3, 6, 4])
 REALS = np.array([0.0, -0.0, 0.5, -1.5, 2.5, 1e-7, 70000.0, -3.75, np.inf, np.nan, 6e-8])
 
 
-def leading_zeros(x):
-    return [8 * x.itemsize - int(n).bit_length() for n in x.view(f"u{x.itemsize}")]
-
-
 INTEGER_RULES = [
     (lambda x, y: (x + y) * x - y, lambda x, y: (x + y) * x - y),
     (lambda x, y: (x & y) ^ (x | 9), lambda x, y: (x & y) ^ (x | 9)),
@@ -34,8 +30,6 @@ INTEGER_RULES = [
     (Num.quotient, lambda x, y: (x - np.fmod(x, y)) // y),
     (Num.remainder, np.fmod),
     (lambda x, y: (x < y).where(x, y + 1), lambda x, y: np.where(x < y, x, y + 1)),
-    (lambda x, y: x.apply(ops.ctlz), lambda x, y: leading_zeros(x)),
-    (lambda x, y: x.apply(ops.ctpop), lambda x, y: np.bitwise_count(x.view(f"u{x.itemsize}"))),
 ]
 FLOAT_RULES = [
     (lambda x, y: -(x * y - x) / y + x, lambda x, y: -(x * y - x) / y + x),
