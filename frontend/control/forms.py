@@ -351,18 +351,25 @@ def _converted(old: Form, values: Sequence[Value], new: Form) -> list[Value]:
     if not isinstance(new, Union):
         return [cast(value, leaf.dtype) for value, leaf in zip(values, new.leaves(), strict=True)]
     trace = active_trace()
-    tags = {k: trace.size_value(families.index(x.family)) for k, x in enumerate(options_of(old))}
+    tags = {k: families.index(x.family) for k, x in enumerate(options_of(old))}
     by_family = {
         option.family: _converted(option, own, new.options[families.index(option.family)])
         for option, own in by_option(old, values)
     }
-    result = [selected(Term(values[0]), tags) if len(tags) > 1 else tags[0]]
+    result = [_renumbered(values[0], tags) if isinstance(old, Union) else trace.size_value(tags[0])]
     if new.common:
         return [*result, cast(values[-1], new.common.dtype)]
     for option in new.options:
         absent = [trace.constant(0, leaf.dtype) for leaf in option.leaves()]
         result += by_family.get(option.family, absent)
     return result
+
+
+def _renumbered(column: Value, tags: dict[int, int]) -> Value:
+    """This runs in each pass of a loop, which must not go through the whole list for nothing."""
+    if all(old == new for old, new in tags.items()):
+        return column
+    return selected(Term(column), {k: active_trace().size_value(tag) for k, tag in tags.items()})
 
 
 def by_option(form: Form, values: Sequence[Any]) -> list[tuple[Form, Sequence[Any]]]:
@@ -398,8 +405,7 @@ class Describer:
         if value is DEAD:
             return NOTHING
         if cls is Choice:
-            options = value.possible(self.facts).values()
-            return reduce(unify, (self.form(option, depth) for option in options))
+            return self._either(value.possible(self.facts).values(), depth)
         held = unwrapped(value)
         if isinstance(held, Traced) and not held.region.open:
             form = general_form(value, self.inner)
@@ -415,6 +421,16 @@ class Describer:
             self.rebuilt.add(id(value))
             return self.structure(value, depth)
         return Same(value)
+
+    def _either(self, options: Iterable[Any], depth: int) -> Form:
+        """Only one option exists at a time, so they may hold the same new object."""
+        form, before, after = NOTHING, self.rebuilt, set(self.rebuilt)
+        for option in options:
+            self.rebuilt = set(before)
+            form = unify(form, self.form(option, depth))
+            after |= self.rebuilt
+        self.rebuilt = after
+        return form
 
     def structure(self, value: Any, depth: int) -> Form:
         if depth > _DEEPEST:

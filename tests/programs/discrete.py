@@ -1,7 +1,7 @@
 """Dynamic programming, searching, sorting, graphs and checksums."""
 
 # These are written as their fields write them, and are not adapted to any compiler or linter.
-# ruff: noqa: B007, B905, C408, C416, E741, RUF005, RUF007, SIM102, SIM108, SIM110, SIM113
+# ruff: noqa: B905
 
 import math
 

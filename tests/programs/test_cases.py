@@ -1,6 +1,6 @@
 """Each case must give the same results with `gk.function` as with no decorator at all."""
 
-import importlib.util
+import importlib
 from pathlib import Path
 
 import pytest
@@ -20,7 +20,7 @@ def cases():
                     yield pytest.param(case, id=name.removeprefix("case_"))
 
 
-@pytest.mark.parametrize("case", cases())
+@pytest.mark.parametrize("case", list(cases()))
 def test_case_keeps_the_one_law(case):
     reason = REFUSED.get(case.__name__.removeprefix("case_"))
     if reason:

@@ -113,7 +113,7 @@ class _Writer:
             return lines
         if kind < 0.25:
             body = self.inner(depth, loops, may_jump=True)
-            return ["try:", *body, "finally:", f"    {self.simple(loops)}"]
+            return ["try:", *body, "finally:", f"    {self.pick(*NUMBERS)} = {self.number(loops)}"]
         if kind > 0.42:
             return [self.simple(loops)]
         name = f"i{depth}"
