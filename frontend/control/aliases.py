@@ -82,7 +82,7 @@ def connect(storage: Storage, other: Storage, view: View | None, same: Value | N
     forward = Link(whole(storage), other, view or whole(other), same)
     forward.reverse = backward = Link(forward.theirs, storage, forward.mine, same)
     backward.reverse = forward
-    for owner, link in ((storage, forward), (other, backward)):
+    for owner, link in ((other, backward), (storage, forward)):
         owner.aliases = _Refresher(owner)
         links.setdefault(owner, []).append(link)
     return backward

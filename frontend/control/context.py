@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from graphkiln.frontend.errors import TraceError, user_location
 from graphkiln.frontend.trace import Trace, active_trace
-from graphkiln.frontend.values import Storage
+from graphkiln.frontend.values import Storage, TracedArray, View
 from graphkiln.ir.core import Value
 
 if TYPE_CHECKING:
@@ -30,8 +30,11 @@ class Context:
     def __init__(self, trace: Trace) -> None:
         self.journals: list[Journal] = []
         # For each storage, the others that may be the same memory, and those with newer contents.
+        # Of two that are linked, the older comes first.
         self.links: dict[Storage, list[Link]] = {}
         self.behind: dict[Storage, tuple[Link, ...]] = {}
+        # The arrays that are returned or stored outside the function.
+        self.leaving: dict[Storage, dict[View, TracedArray]] = {}
         # Whether any `Choice` or `Run` has been made, so that calls have to look out for them.
         self.undecided = False
         self.copies: list[Copies] = []

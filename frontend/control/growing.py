@@ -37,7 +37,7 @@ from graphkiln.ir.core import Value
 from graphkiln.ir.sizes import Size
 from graphkiln.ir.types import DType
 
-_LONGEST_SPELLED_OUT = 10_000
+_LONGEST_LISTED, _LONGEST_SPELLED_OUT = 128, 10_000
 _ITEM_WRITTEN = (
     "this writes to an array that was taken from a list that a compiled branch or loop changed",
     "Write to a .copy() of it, or keep the arrays in one larger array.",
@@ -68,6 +68,20 @@ def gathered(items: list[Any], *joining: Any) -> Run:
         return form.gathered(items, Packer())
     except UnjoinableError as error:
         raise TraceError(f"a list {error}", "Give its items one shape.") from None
+
+
+def listed(array: TracedArray, *, weak: bool) -> list[Any]:
+    """The elements as nested lists of NumPy scalars, or if `weak` of Python numbers."""
+    form: Form = Scalar(array.dtype, weak=weak)
+    for length in reversed(array.dims[1:]):
+        form = Stack(form, length)
+    return [Run(form, [TracedArray.of(array.read())], array.dims[0])]
+
+
+def is_long(array: TracedArray) -> bool:
+    """Whether a list of its elements is better kept as a run, rather than one by one."""
+    count = array.type.size
+    return not isinstance(count, int) or count > _LONGEST_LISTED
 
 
 def _item(run: Run, position: Size) -> Any:

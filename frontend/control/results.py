@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphkiln.frontend.capture.state import held
 from graphkiln.frontend.control import aliases, columns, growing
 from graphkiln.frontend.control.context import UNBOUND, current_context
 from graphkiln.frontend.control.dispatch import split
@@ -18,7 +19,7 @@ from graphkiln.frontend.control.undecided import Choice, is_growing, unknown_len
 from graphkiln.frontend.structure import assemble, children
 from graphkiln.frontend.tensor.tensor import wrap
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import TracedArray, TracedNumber, from_size
+from graphkiln.frontend.values import Storage, TracedArray, TracedNumber, from_size
 
 
 class Deferred(NamedTuple):
@@ -38,7 +39,20 @@ def finish(result: Any) -> Any:
     for storage in context.links:
         if storage.external:
             storage.read()
+    if context.links:
+        for array in _arrays_in([result, *held()], set()):
+            context.leaving.setdefault(array.storage, {}).setdefault(array.index_map, array)
     return _decided(result, set())
+
+
+def _arrays_in(value: Any, seen: set[int]) -> Iterator[TracedArray]:
+    if type(value) is TracedArray:
+        yield value
+    elif type(value) is value.__class__ and id(value) not in seen:
+        seen.add(id(value))
+        parts = value.options if type(value) is Choice else (children(value) or {}).values()
+        for part in parts:
+            yield from _arrays_in(part, seen)
 
 
 def _decided(value: Any, around: set[int]) -> Any:
@@ -72,11 +86,21 @@ def _of_choice(choice: Choice, around: set[int]) -> Any:
 
 
 def _of_array(array: TracedArray) -> Any:
-    """An array that may be the caller's own is given back as that."""
+    """An array that may be the caller's own, or a part of another result, is given back as that."""
+    context = current_context()
+    leaving, order = context.leaving, {storage: k for k, storage in enumerate(context.links)}
+
+    def claim(storage: Storage) -> tuple[bool, int]:
+        """Of storages that are one block of memory, all give way to the oldest."""
+        return storage.external, -order.get(storage, len(order))
+
     result: Any = array
-    for storage, view, same in aliases.overlaps(array):
-        if storage.external and storage is not array.storage and same is not None:
-            theirs = TracedArray(storage, view)
+    for storage, view, same in sorted(aliases.overlaps(array), key=lambda x: claim(x[0])):
+        if storage is array.storage or same is None:
+            continue
+        gives_way = array.index_map.is_whole and claim(storage) > claim(array.storage)
+        if storage.external or (storage in leaving and (gives_way or not view.is_whole)):
+            theirs = leaving.get(storage, {}).get(view, TracedArray(storage, view))
             result = Deferred(pick, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
     return result
 

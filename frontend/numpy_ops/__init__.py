@@ -5,6 +5,7 @@ from graphkiln.frontend.numpy_ops import (  # noqa: F401
     complex_rules,
     constructors,
     einsum,
+    gamma,
     inspection,
     joining,
     math_functions,

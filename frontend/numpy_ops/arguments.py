@@ -114,7 +114,10 @@ def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
 
 
 def as_shape(shape: Any) -> Shape:
-    return tuple([as_size(size) for size in as_sequence(shape)])
+    sizes = as_sequence(shape)
+    if any(isinstance(size, bool) for size in sizes):
+        raise mirrored(TypeError, "'bool' object cannot be interpreted as an integer")
+    return tuple([as_size(size) for size in sizes])
 
 
 def optional_dtype(dtype: Any) -> DType | None:

@@ -106,10 +106,15 @@ def _conjugate_number(x: Any) -> Any:
     return TracedNumber(Term(x.read()).conjugate().value) if x.type.dtype.kind == "c" else +x
 
 
+def _widened(value: Value) -> Value:
+    """In the dtype of the Python numbers of its kind."""
+    wide = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(value.dtype.kind, INT64)
+    return checked_cast(Term(value), wide).value
+
+
 def python_number(value: Value) -> TracedNumber:
     """The Python number that equals a scalar."""
-    wide = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(value.dtype.kind, INT64)
-    return TracedNumber(checked_cast(Term(value), wide).value)
+    return TracedNumber(_widened(value))
 
 
 @implements(method="item")
@@ -134,4 +139,10 @@ def tolist(x: Any) -> Any:
     known = x.known()
     if known is not None:
         return known.tolist()
-    return [tolist(row) for row in x] if x.ndim else item(x)
+    if not x.ndim:
+        return item(x)
+    from graphkiln.frontend.control import growing
+
+    if growing.is_long(x):
+        return growing.listed(TracedArray.of(_widened(x.read())), weak=True)
+    return [tolist(row) for row in x]

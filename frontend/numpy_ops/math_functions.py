@@ -25,10 +25,10 @@ from graphkiln.frontend.values import Term, TracedNumber, as_index, contains_tra
 from graphkiln.ir.graph import elementwise
 from graphkiln.ir.types import FLOAT64, INT64
 
-_DOMAIN, _RANGE = (ValueError, "math domain error"), (OverflowError, "math range error")
+DOMAIN, RANGE = (ValueError, "math domain error"), (OverflowError, "math range error")
 
 
-def _as_float(x: Any) -> Term:
+def as_float(x: Any) -> Term:
     return scalar_term(x).cast(FLOAT64) if contains_traced(x) else Term(number_as(x, FLOAT64))
 
 
@@ -39,14 +39,14 @@ def _number(term: Term) -> TracedNumber:
 def _checked(
     rule: Rule,
     on_infinity: tuple[type[Exception], str] | None,
-    convert: Callable[[Any], Term] = _as_float,
+    convert: Callable[[Any], Term] = as_float,
 ) -> Callable[..., Term]:
     """As in CPython, a NaN from numbers is an error, and so is an infinity from finite ones."""
 
     def compute(*args: Any) -> Term:
         terms = [convert(x) for x in args]
         result: Term = rule(*terms)
-        reduce(operator.or_, map(Term.is_nan, terms), result.equals(result)).require(*_DOMAIN)
+        reduce(operator.or_, map(Term.is_nan, terms), result.equals(result)).require(*DOMAIN)
         if on_infinity:
             finite = reduce(operator.and_, map(RULES[np.isfinite], terms))
             (~finite | RULES[np.isfinite](result)).require(*on_infinity)
@@ -60,7 +60,7 @@ def _register(function: Callable[..., Any], compute: Callable[..., Term]) -> Non
 
 
 def _unchecked(rule: Rule) -> Callable[..., Term]:
-    return lambda *args: rule(*map(_as_float, args))
+    return lambda *args: rule(*map(as_float, args))
 
 
 def _rule(name: str) -> Rule:
@@ -77,8 +77,8 @@ for _name in (
     _register(getattr(math, _name), _unchecked(_rule(_name)))
 for _names, _on_infinity in (
     (("sqrt", "sin", "cos", "tan", "asin", "acos", "acosh", "fmod"), None),
-    (("log2", "log10", "log1p", "atanh"), _DOMAIN),
-    (("exp", "exp2", "expm1", "sinh", "cosh"), _RANGE),
+    (("log2", "log10", "log1p", "atanh"), DOMAIN),
+    (("exp", "exp2", "expm1", "sinh", "cosh"), RANGE),
 ):
     for _name in _names:
         _register(getattr(math, _name), _checked(_rule(_name), _on_infinity))
@@ -89,10 +89,10 @@ _register(math.hypot, _unchecked(lambda x, *rest: reduce(RULES[np.hypot], rest, 
 
 for _name, _on_infinity in (
     ("sqrt", None),
-    ("log", _DOMAIN),
-    ("exp", _RANGE),
-    ("sin", _RANGE),
-    ("cos", _RANGE),
+    ("log", DOMAIN),
+    ("exp", RANGE),
+    ("sin", RANGE),
+    ("cos", RANGE),
 ):
     _register(getattr(cmath, _name), _checked(_rule(_name), _on_infinity, complex_term))
 
@@ -103,17 +103,22 @@ def phase(z: Any, /) -> TracedNumber:
     return _number(term.imag.apply(elementwise.arctan2, term.real))
 
 
+@overrides(cmath.polar)
+def polar(z: Any, /) -> tuple[Any, TracedNumber]:
+    return abs(_number(complex_term(z))), phase(z)
+
+
 @overrides(math.dist)
 def dist(p: Any, q: Any, /) -> Any:
     if len(p) != len(q):
         raise mirrored(ValueError, "both points must have the same number of dimensions")
-    gaps = (_as_float(x) - _as_float(y) for x, y in zip(p, q, strict=True))
-    return _number(reduce(RULES[np.hypot], gaps, _as_float(0.0)))
+    gaps = (as_float(x) - as_float(y) for x, y in zip(p, q, strict=True))
+    return _number(reduce(RULES[np.hypot], gaps, as_float(0.0)))
 
 
 @overrides(math.log)
 def log(x: Any, base: Any = None, /) -> Any:
-    natural = _number(_checked(RULES[np.log], _DOMAIN)(x))
+    natural = _number(_checked(RULES[np.log], DOMAIN)(x))
     if base is None:
         return natural
     return natural / (log(base) if contains_traced(base) else math.log(base))
@@ -121,9 +126,9 @@ def log(x: Any, base: Any = None, /) -> Any:
 
 @overrides(math.pow)
 def power(x: Any, y: Any, /) -> TracedNumber:
-    base, exponent = _as_float(x), _as_float(y)
-    (~(base.equals(0) & (exponent < 0) & is_finite(exponent))).require(*_DOMAIN)
-    return _number(_checked(exact_power, _RANGE)(x, y))
+    base, exponent = as_float(x), as_float(y)
+    (~(base.equals(0) & (exponent < 0) & is_finite(exponent))).require(*DOMAIN)
+    return _number(_checked(exact_power, RANGE)(x, y))
 
 
 def _register_rounding(primitive: elementwise.Elementwise) -> None:
@@ -135,7 +140,7 @@ def _register_rounding(primitive: elementwise.Elementwise) -> None:
             )
         if isinstance(x, (int, np.integer)):
             return to_int(x)
-        return _number(checked_cast(_as_float(x).apply(primitive), INT64))
+        return _number(checked_cast(as_float(x).apply(primitive), INT64))
 
 
 for _primitive in (elementwise.floor, elementwise.ceil, elementwise.trunc):
@@ -144,23 +149,23 @@ for _primitive in (elementwise.floor, elementwise.ceil, elementwise.trunc):
 
 @overrides(math.modf)
 def modf(x: Any, /) -> tuple[TracedNumber, ...]:
-    return tuple(map(_number, RULES[np.modf](_as_float(x))))
+    return tuple(map(_number, RULES[np.modf](as_float(x))))
 
 
 @overrides(math.frexp)
 def frexp(x: Any, /) -> tuple[TracedNumber, TracedNumber]:
-    fraction, exponent = RULES[np.frexp](_as_float(x))
+    fraction, exponent = RULES[np.frexp](as_float(x))
     return _number(fraction), _number(exponent.cast(INT64))
 
 
 @overrides(math.ldexp)
 def ldexp(x: Any, i: Any, /) -> TracedNumber:
-    return _number(_checked(lambda term: RULES[np.ldexp](term, int_term(as_index(i))), _RANGE)(x))
+    return _number(_checked(lambda term: RULES[np.ldexp](term, int_term(as_index(i))), RANGE)(x))
 
 
 @overrides(math.isclose)
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> TracedNumber:
-    x, y, relative, absolute = map(_as_float, (a, b, rel_tol, abs_tol))
+    x, y, relative, absolute = map(as_float, (a, b, rel_tol, abs_tol))
     (~((relative < 0) | (absolute < 0))).require(ValueError, "tolerances must be non-negative")
     near = abs(x - y) <= (relative * abs(x).max(abs(y))).max(absolute)
     return _number(x.equals(y) | (is_finite(x) & is_finite(y) & near))

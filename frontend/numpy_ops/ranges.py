@@ -43,7 +43,11 @@ def _range_length(start: Any, stop: Any, step: Any, dtype: DType) -> Size:
         forward = type(step) is int and step > 0
         count = (span + step - 1) // step if forward else -(-span // step)
     else:
-        count = call(math.ceil, (call(float, ((stop - start) / step,), {}),), {})
+        span = stop - start
+        steps = call(float, (span / step,), {})
+        # The start is in the range even if the quotient is too small for a float.
+        has_start = (steps == 0) & (span != 0) & ((span > 0) == (step > 0))
+        count = call(math.ceil, (steps,), {}) + call(int, (has_start,), {})
     return as_size(call(max, (count, 0), {}))
 
 

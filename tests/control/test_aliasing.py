@@ -1,7 +1,12 @@
 """Arrays that share memory keep doing so through branches and loops."""
 
-import numpy as np
+import types
 
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from support.compare import assert_same
 from support.flow import agrees, refused
 
 UP, DOWN = np.array([1.0, 2.0, 3.0]), np.array([-1.0, -5.0, 2.0])
@@ -200,3 +205,19 @@ def test_change_to_a_list_that_may_be_another_is_refused(x):
         b = [2.0]
     b[0] = 3.0
     return a
+
+
+@pytest.mark.parametrize("x", [UP, DOWN])
+def test_results_that_may_be_one_array_are_one(x):
+    def f(x, state):
+        new, other = x * 2, x * 3
+        if x[0] > 0:
+            other = state.kept = new
+        return other, new, new[1:] if x[1] > 0 else x[1:] + 1
+
+    def sharing(function):
+        state = types.SimpleNamespace(kept=np.zeros(3))
+        arrays = [*function(x, state), state.kept]
+        return [(a, a is b, np.shares_memory(a, b)) for a in arrays for b in arrays]
+
+    assert_same(sharing(gk.function(f)), sharing(f))

@@ -497,3 +497,23 @@ def test_traced_break_from_a_generator_is_refused(x):
         if x[0] < k:
             break
     return k
+
+
+def test_list_of_mixed_numbers_is_updated_one_item_at_a_time():
+    def table(x):
+        sums = [0.0] * len(x)
+        for i in range(2, len(x)):
+            sums[i] = sums[i - 2] + x[i]
+        return sums[-1]
+
+    x = np.arange(50.0)
+    assert gk.function(table)(x) == table(x)
+    assert "xi1" not in graph_text(table, x)
+
+
+@agrees(np.cos(np.arange(200, dtype=np.float32)), np.full(200, -1, np.float32))
+def test_long_arrays_become_lists(x):
+    rows, positive, scalars = x.reshape(-1, 2).tolist(), x[x > 0].tolist(), list(x)
+    x[0] = 5
+    positive.append(0.5)
+    return rows, rows[3][1], positive, max(scalars), sorted(x)[5], sum(a * b for a, b in rows[:9])

@@ -181,6 +181,10 @@ def _has_mixed_types(items: Any) -> bool:
     return Choice in classes or ((len(classes) > 1 or tuple in classes) and contains_traced(items))
 
 
+def _is_long_vector(x: Any) -> bool:
+    return type(x) is TracedArray and x.ndim == 1 and growing.is_long(x) and x.known() is None
+
+
 def _folding(real: Callable[..., Any]) -> Callable[..., Any]:
     def override(*args: Any, **kwargs: Any) -> Any:
         if current_trace() is None or not args:
@@ -189,6 +193,8 @@ def _folding(real: Callable[..., Any]) -> Callable[..., Any]:
         iterable, rest = (args, ()) if is_extreme and len(args) > 1 else (args[0], args[1:])
         if real is list and is_growing(iterable):
             return list(iterable)
+        if real is list and _is_long_vector(args[0]):
+            return growing.listed(args[0], weak=False)
         if _needs_loop(real, iterable) or (is_extreme and "key" in kwargs):
             return _drained(_all_of(iterable), _SINKS[real](*rest, **kwargs))
         return intercept(ops().implementation(real) or real, *args, **kwargs)

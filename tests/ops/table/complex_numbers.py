@@ -97,7 +97,7 @@ ROWS = [
     ),
     row(complex, [exact(), exact()], on_items, dtypes=("i4", "f8", *COMPLEX)),
     row(
-        [abs, cmath.sqrt, cmath.exp, cmath.log, cmath.sin, cmath.cos, cmath.phase],
+        [abs, cmath.sqrt, cmath.exp, cmath.log, cmath.sin, cmath.cos, cmath.phase, cmath.polar],
         [exact()],
         on_items,
         lambda f, z: f(1 / (z.item() * 2j - 1) ** 2),

@@ -64,6 +64,7 @@ ROWS = [
         lambda f, x, n: (f(0.5, n, 0.3), f(n * 0.7), f(0.1, n, 0.7, dtype="f4")),
         lambda f, x, n: f(1, n + 2, 2, x.dtype),
         lambda f, x, n: f(0, 3, int(n) * 0),
+        lambda f, x, n: (f(0, n, np.inf), f(0, n, -np.inf)),
     ),
     row(
         np.linspace,

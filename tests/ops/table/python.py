@@ -70,6 +70,8 @@ ROWS = [
     row(in_math("exp exp2 expm1 log log2 log10 log1p"), ONE, on_scalars, ulps=8),
     row(in_math("copysign fmod nextafter isclose"), TWO, on_scalars, dtypes=FLOATS),
     row(in_math("atan2 hypot pow log"), TWO, on_scalars, dtypes=FLOATS, ulps=16),
+    row(math.gamma, ONE, on_scalars, ulps=32),
+    row(math.lgamma, [exact()], lambda f, x: f(x.item() * 8.5 + 4.25), dtypes=NUMBERS, ulps=64),
     row(math.dist, [exact(3), exact(3)], ulps=4, dtypes=NUMBERS),
     row(math.ldexp, [*ONE, between(-1100, 1100)], on_items, dtypes=FLOATS),
     row(in_math("gcd lcm"), TWO, on_items, dtypes=("i1", "i4", "u2")),
