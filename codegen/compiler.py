@@ -14,7 +14,7 @@ from graphkiln.codegen.emit import boundary
 from graphkiln.codegen.emit.entry import ENTRY, EntryWriter, JitEntryWriter
 from graphkiln.codegen.emit.unit import JitUnit, Unit
 from graphkiln.codegen.frame import FrameLayout
-from graphkiln.ir.core import Module
+from graphkiln.ir.core import Module, Op
 from graphkiln.ir.loops import ops
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.target import Target
@@ -41,12 +41,12 @@ def object_code(
 def jit_object_code(module: Module, target: Target) -> tuple[bytes, dict[str, str]]:
     """Object code without the functions that programs share, and their text by runtime symbol."""
     unit = _write(module, target, ahead_of_time=False, sharing=True)
-    return llvm.to_object(llvm.Source(unit.text(), _scalar_loops(module)), target), unit.shared
+    return llvm.to_object(_with_hints(unit.text(), module), target), unit.shared
 
 
 def _source(module: Module, target: Target, ahead_of_time: bool, appended: str) -> llvm.Source:
     unit = _write(module, target, ahead_of_time=ahead_of_time, sharing=False)
-    return llvm.Source(unit.text() + appended, _scalar_loops(module))
+    return _with_hints(unit.text() + appended, module)
 
 
 def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool) -> Unit:
@@ -66,7 +66,14 @@ def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool
     return unit
 
 
-def _scalar_loops(module: Module) -> tuple[str, ...]:
+def _with_hints(text: str, module: Module) -> llvm.Source:
     """The program's own loops are in the entry, while those of kernels are already tuned."""
-    loops = any(op.kind in (ops.for_, ops.while_) for op in module.entry.body.walk())
-    return (ENTRY,) if loops else ()
+    loops = [op for op in module.entry.body.walk() if op.kind in (ops.for_, ops.while_)]
+    return llvm.Source(text, (ENTRY,) if loops else (), any(map(_may_vectorize, loops)))
+
+
+def _may_vectorize(loop: Op) -> bool:
+    """Whether it is an innermost loop that stores scalars and has no other way out."""
+    kinds = {op.kind for region in loop.regions for op in region.walk()}
+    obstacles = (ops.for_, ops.while_, ops.call, ops.vector_load, ops.vector_store)
+    return ops.store in kinds and kinds.isdisjoint(obstacles)

@@ -24,6 +24,8 @@ class Source(NamedTuple):
 
     text: str
     scalar_loops: tuple[str, ...] = ()
+    # Whether one of those loops fills an array, which LLVM may be able to do in vectors.
+    vectorize: bool = False
     optimize: bool = True
 
 
@@ -77,7 +79,9 @@ def _optimized(source: Source, target: Target) -> Iterator[tuple[Any, Any]]:
             _verify(module, "the generated code")
             if source.optimize:
                 _run_passes(machine, module, _few_passes)
-            for name in source.scalar_loops:
+            if source.vectorize:
+                _run_passes(machine, module, _whole_pipeline)
+            for name in () if source.vectorize else source.scalar_loops:
                 _run_passes(machine, module.get_function(name), _scalar_pipeline)
             # Invalid code would end the process in the back end.
             _verify(module, "what its optimiser made of the generated code")
@@ -104,10 +108,15 @@ def _scalar_pipeline(builder: Any) -> Any:
     return builder.getFunctionPassManager()
 
 
+def _whole_pipeline(builder: Any) -> Any:
+    """llvmlite offers the loop vectoriser only as a part of this."""
+    return builder.getModulePassManager()
+
+
 def _run_passes(machine: Any, unit: Any, choose: Callable[[Any], Any]) -> None:
     binding = _binding()
     with binding.create_pipeline_tuning_options(speed_level=2) as options:
-        options.loop_unrolling = False
+        options.loop_unrolling, options.loop_vectorization = False, True
         # Neither a builder nor a manager can be used twice.
         with binding.create_pass_builder(machine, options) as builder:
             manager = choose(builder)

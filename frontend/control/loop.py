@@ -19,10 +19,10 @@ from graphkiln.frontend.control.snapshot import Snapshot, Variable
 from graphkiln.frontend.control.undecided import Choice
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace
-from graphkiln.frontend.values import Storage, Term, Traced
+from graphkiln.frontend.values import Storage, Term, Traced, TracedArray
 from graphkiln.ir.core import Block, Value
 from graphkiln.ir.graph import control
-from graphkiln.ir.sizes import Size, Symbolic, symbols_of
+from graphkiln.ir.sizes import Size, Symbolic, is_nonnegative, symbols_of
 from graphkiln.ir.types import INT64, TensorType, scalar_type
 
 # Takes the number of the pass, if the loop is counted, and the carried result. Gives whether to go
@@ -30,6 +30,7 @@ from graphkiln.ir.types import INT64, TensorType, scalar_type
 Step: TypeAlias = Callable[[Any, Any], "tuple[bool | Value, Any]"]
 
 _MOST_ATTEMPTS = 24
+_MOST_SHORT_PASSES = 1 << 24
 
 
 class _Pass(NamedTuple):
@@ -142,7 +143,7 @@ class _Loop:
             trace.add(control.yield_, [_as_value(again), *counter, *crossing.graph_values(last)])
         counter = [trace.size_value(0) for _ in counter]
         operands = [_as_value(self.first), *counter, *crossing.graph_values(entry)]
-        attrs = {"counted": True} if counter else {}
+        attrs = {} if self.count is None else {"counted": True, "short": _is_short(self.count)}
         op = trace.add(control.while_, operands, self._new_types(), [body.region.block], **attrs)
 
         origins = [last] if self.first is True else [entry, last]
@@ -179,7 +180,10 @@ class _Loop:
         end = {key: body.changes.get(key, value) for key, value in self.initial.items()}
         end[RESULT] = body.result.carried
         if self.crossing.widen(end, body.region) or added:
-            self.crossing.storages.update(dict.fromkeys(body.written))
+            # This saves an attempt. But a buffer that is swapped is written through its copy from
+            # now on, and carrying the original too would bring that up to date in every pass.
+            carried = {x.storage for x in self.initial.values() if type(x) is TracedArray}
+            self.crossing.storages.update({x: None for x in body.written if x not in carried})
             return None
         return end
 
@@ -247,6 +251,12 @@ def _symbols_in_scope() -> set[str]:
         symbols |= region.symbols
         region = region.parent
     return symbols
+
+
+def _is_short(count: Size) -> bool:
+    """Whether `count` is at most a few million more than some size of an input."""
+    sizes = (n for x in active_trace().root.block.arguments for n in x.shape)
+    return any(is_nonnegative(size + _MOST_SHORT_PASSES - count) for size in (0, *sizes))
 
 
 def _outline(value: Any) -> object:

@@ -26,14 +26,17 @@ def iterate(first: Term, step: Step, *state: Term, **attrs: object) -> list[Term
 
 
 def fold(count: Term, step: Step, *state: Term) -> list[Term]:
-    """The state after `state = step(number, *state)` for each number in `range(count)`."""
+    """The state after `state = step(number, *state)` for each number in `range(count)`.
+
+    `count` is no more than the size of some array.
+    """
 
     def counted(number: Term, *carried: Term) -> Sequence[Term]:
         following = step(number, *carried)
         number += 1
         return number < count, number, *following
 
-    return iterate(count > 0, counted, count.like(0), *state, counted=True)[1:]
+    return iterate(count > 0, counted, count.like(0), *state, counted=True, short=True)[1:]
 
 
 def layer(x: Term, axis: int, position: Size) -> Term:

@@ -57,7 +57,7 @@ if_ = OpKind("graph.if", _verify_if, regions=2)
 
 # Takes whether to make a first pass, and the first carried values. The body takes the carried
 # values, and yields whether to make another pass, and the next ones. `counted=True` says that the
-# number of passes is bounded from the start.
+# number of passes is bounded from the start, and `short=True` that the bound is modest.
 while_ = OpKind("graph.while", _verify_while, regions=1)
 
 

@@ -119,9 +119,9 @@ class _EntryEmitter(NestEmitter):
 
     def loop(self, op: Op) -> None:
         body = op.regions[0]
-        # Ctrl-C need not be heard inside an innermost loop that is bounded and nested in another.
+        # A poll would keep LLVM from vectorising, so an innermost loop that soon ends has none.
         innermost = not any(x.kind in (control.while_, kernel.launch) for x in body.walk())
-        polls = not (op.attrs.get("counted") and innermost and self.loop_depth)
+        polls = not (innermost and op.attrs.get("counted" if self.loop_depth else "short"))
 
         def poll() -> None:
             self.b.call(helpers.POLL)
