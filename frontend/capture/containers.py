@@ -20,6 +20,7 @@ from graphkiln.frontend.errors import TraceError
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
+    from graphkiln.frontend.trace import Region
 
 COLLECTIONS = (list, set, deque, tuple)
 MAPPINGS = (dict, OrderedDict, defaultdict, MappingProxyType)
@@ -76,9 +77,14 @@ class Collection:
         self.group = type(self.real)
         # Whether traced code holds `items` itself, as it does an argument.
         self.private = False
+        # Whether `appended` passes through branches and loops, as a local list does.
+        self.is_followed = False
         self._has_read = False
+        # The branches and loops in which plain values were appended while it was not followed.
+        self._logged_in: list[tuple[Region, TraceError]] = []
 
     def opened(self) -> Any:
+        self._spell_out()
         if self.items is None:
             capture = self.subject.capture
             if self.base is tuple:
@@ -90,6 +96,15 @@ class Collection:
                 self.read_into(self.base())
         return self.items
 
+    def _spell_out(self) -> None:
+        """Python's own methods need the items that a compiled loop has appended one by one."""
+        if self.subject.capture.trace.control is not None:
+            from graphkiln.frontend.control.growing import spelled_out
+
+            items = self.appended if self.items is None else self.items
+            if type(items) is list:
+                items[:] = spelled_out(items)
+
     def read_into(self, copy: Any) -> None:
         self.items = copy
         self.found = captured_items(self.subject.capture, self.real, self.source, self.base)
@@ -99,6 +114,8 @@ class Collection:
     def method(self, name: str) -> Callable[..., Any]:
         if name == "__radd__":
             return self._add_to
+        if name not in ("append", "extend", "__iadd__"):
+            self._spell_out()
         if self.items is None and self.base is not tuple:
             if name in ("append", "add"):
                 return lambda item: self._extend((item,))
@@ -146,16 +163,25 @@ class Collection:
         items, is_conditional = list(items), self.subject.capture.trace.region.depth > 0
         if self.items is not None or (is_conditional and self._has_read):
             self._adder(self.opened(), items)
-        elif is_conditional and self._logged(items) is MISSING:
-            raise TraceError(
-                f"a traced value is added to the outer {self.base.__name__} {self.source} inside "
-                "a branch or loop that depends on values",
-                "Collect the values in a local list, and return that or extend the outer one with "
-                "it afterwards.",
-            )
         else:
+            if is_conditional and not self.is_followed:
+                self._follow_if_traced(items)
             self.appended += items
         return self.subject.receiver if in_place else None
+
+    def _follow_if_traced(self, items: list[Any]) -> None:
+        refusal = TraceError(
+            f"this adds to the outer {self.base.__name__} {self.source} inside a branch or loop "
+            "that depends on values",
+            "Collect the values in a local list, and return that or extend the outer one with it "
+            "afterwards.",
+        )
+        if self._logged(items) is not MISSING:
+            self._logged_in.append((self.subject.capture.trace.region, refusal))
+        elif self.base is list:
+            self.is_followed = True
+        else:
+            raise refusal
 
     @property
     def is_changed(self) -> bool:
@@ -178,10 +204,18 @@ class Collection:
         return self.base.update if self.base is set else self.base.extend
 
     def stores(self) -> Iterator[Store]:
+        if self.subject.capture.trace.region.depth == 0:
+            for region, refusal in self._logged_in:
+                # It was taken for a log entry, and has turned out to matter.
+                if region.depth and (self.items is not None or self._appends_in_each_call()):
+                    raise refusal
         if self.is_changed:
             yield functools.partial(_refill, self.base), self.source, (list(self.items),)
-        elif (self.appended and self._has_read) or self._logged(self.appended) is MISSING:
+        elif self.appended and self._appends_in_each_call():
             yield self._adder, self.source, (self.appended,)
+
+    def _appends_in_each_call(self) -> bool:
+        return self._has_read or self.is_followed or self._logged(self.appended) is MISSING
 
     def _logged(self, value: Any) -> Any:
         """`value` as it is in the call being traced, or MISSING unless it is all plain."""
@@ -192,7 +226,8 @@ class Collection:
 
     def log(self) -> Callable[[], None]:
         """What adds, once, plain values that were appended unseen and cannot change a result."""
-        logged = MISSING if self._has_read or not self.appended else self._logged(self.appended)
+        is_logged = self.appended and not self._appends_in_each_call()
+        logged = self._logged(self.appended) if is_logged else MISSING
         return lambda: None if logged is MISSING else self._adder(self.real, logged)
 
 

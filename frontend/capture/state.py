@@ -37,8 +37,26 @@ class _Positions(NamedTuple):
             self.collection.opened()[key] = value
 
 
+class _Appended(NamedTuple):
+    """What has been appended to an outer list whose own items have not been read."""
+
+    collection: Collection
+
+    def name(self, key: Any) -> str:
+        return self.collection.source.name
+
+    def get(self, key: Any) -> Any:
+        return self.collection.appended[:]
+
+    def set(self, key: Any, value: Any) -> None:
+        if self.collection.items is None:
+            self.collection.appended = list(value)
+        else:
+            self.collection.refill([*self.collection.found, *value])
+
+
 class Place(NamedTuple):
-    holder: Table | _Positions
+    holder: Table | _Positions | _Appended
     key: Any
 
     @property
@@ -92,12 +110,18 @@ def changes(before: Snapshot) -> list[tuple[Place, Any, Any]]:
     return found
 
 
+def _are_same(old: list[Any], new: list[Any]) -> bool:
+    return len(old) == len(new) and all(map(operator.is_, old, new))
+
+
 def _changed_items(collection: Collection, then: Any) -> Iterator[tuple[Place, Any, Any]]:
     if collection.items is None:
+        if collection.is_followed and not _are_same(then[1], collection.appended):
+            yield Place(_Appended(collection), None), then[1], collection.appended[:]
         return
     old = collection.found + then[1] if then[0] is None else then[0]
     new, positions = list(collection.items), _Positions(collection)
-    if len(old) == len(new) and all(map(operator.is_, old, new)):
+    if _are_same(old, new):
         return
     if len(old) != len(new) or collection.base is set:
         kind = set if collection.base is set else list

@@ -120,12 +120,13 @@ def test_callback_that_would_miss_a_store():
         gk.function(f)(X)
 
 
-def test_traced_value_appended_in_a_branch():
+def test_plain_value_appended_in_a_branch_and_counted():
     history = []
 
     def f(x):
         if x[0] > 0:
-            history.append(x)  # refused
+            history.append("positive")  # refused
+        return len(history)
 
     with refused("outer list history inside a branch"):
         gk.function(f)(X)

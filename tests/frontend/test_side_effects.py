@@ -273,6 +273,27 @@ def test_failed_call_stores_what_came_before_the_failure(jit):
     return seen
 
 
+@agrees
+def test_outer_list_grows_in_a_compiled_loop(jit):
+    losses, peaks, totals = [], [], [0.5]
+
+    @jit
+    def fit(x):
+        losses.append(-1)
+        for epoch in range(200):
+            x = x * 0.9
+            losses.append(x.sum())
+            if x[0] > 1.5:
+                peaks.append((epoch, x))
+            if x.sum() < 1:
+                break
+        for k in range(20):
+            totals.append(x[0] * k)
+        return totals[-2], len(totals)
+
+    return [fit(X), fit(X + 1), fit(X / 100)], losses, peaks, totals
+
+
 def test_failure_after_too_many_stores_is_refused():
     state = {}
 
