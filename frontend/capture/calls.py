@@ -126,6 +126,8 @@ class Calls:
         cls = type(function)
         if cls in NATIVE_METHODS:
             return functools.partial(self._call_unbound, function)
+        if cls is np.vectorize:
+            return functools.partial(self._implementation(cls.__call__), function)
         if cls in (operator.attrgetter, operator.methodcaller):
             return lambda value: function(self._capture.attributes.owner(value))
         if function is len:

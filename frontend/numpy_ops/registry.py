@@ -53,6 +53,8 @@ def public_name(function: Any) -> str:
     for maker in ("mgrid", "r_"):
         if function is type(getattr(np, maker)).__getitem__:
             return f"np.{maker}[]"
+    if function is np.vectorize.__call__:
+        return "np.vectorize"
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"np.{owner.__name__}.{function.__name__}"

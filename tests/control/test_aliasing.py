@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
+from graphkiln.ir.graph import control
 from support.compare import assert_same
 from support.flow import agrees, refused
 
@@ -221,3 +222,14 @@ def test_results_that_may_be_one_array_are_one(x):
         return [(a, a is b, np.shares_memory(a, b)) for a in arrays for b in arrays]
 
     assert_same(sharing(gk.function(f)), sharing(f))
+
+
+def test_swapped_arguments_are_not_copied_back_in_each_pass():
+    def f(a, b):
+        for t in range(20):
+            a[t] = b[t] + 1
+            a, b = b, a
+
+    module = gk.function(f).get_concrete_function(LONG, -LONG).standalone_module()
+    (loop,) = (op for op in module.entry.body.ops if op.kind is control.while_)
+    assert [op.kind for op in loop.walk()].count(control.if_) == 0

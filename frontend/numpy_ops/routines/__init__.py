@@ -9,6 +9,7 @@ from graphkiln.frontend.numpy_ops.routines import (  # noqa: F401
     histograms,
     index_tricks,
     linalg,
+    mapping,
     polynomials,
     quantiles,
     searching,

@@ -89,4 +89,26 @@ ROWS = [
         lambda f, at: f((at[0], 2), (5, 2)),
         dtypes=("i8",),
     ),
+    row(
+        np.apply_along_axis,
+        [exact("n", "m")],
+        lambda f, x: (f(np.flip, 0, x), f(lambda v: v.max() if v[0] > 0 else v.min(), -1, x)),
+        lambda f, x: f(lambda v, k: np.stack([v] * k), 1, x[..., None], 2),
+        dtypes=("i4", "f8"),
+    ),
+    row(
+        np.vectorize.__call__,
+        [exact("n", "m"), exact("m")],
+        lambda f, x, y: np.vectorize(lambda a, b: (a + 0.5) * 1.5 if a > b else 0)(x, y),
+        lambda f, x, y: f(np.vectorize(abs, otypes=[np.float32]), x),
+        dtypes=("i4", "f8"),
+    ),
+    row(
+        np.piecewise,
+        [exact("n", "m"), exact("k")],
+        lambda f, x, v: f(x, [x < 0, x > 2], [np.negative, lambda some: some.max(), 7]),
+        lambda f, x, v: f(v, v > 0, [1]),
+        lambda f, x, v: f(v, [v > 0], [1, 2, 3]),
+        dtypes=("i4", "f8"),
+    ),
 ]
