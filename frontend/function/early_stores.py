@@ -97,7 +97,7 @@ class EarlyStores:
         callbacks, results = self._capture.callbacks, rescue.results
         outer = {source: callbacks.outer_object(source) for source in results.needed}
         outputs = [(output, source) for _, output, source in results.outputs]
-        state, views, stores = callbacks.state, results.arrays, rescue.stores
+        views, stores = results.arrays, rescue.stores
 
         def store(*arrays: Array) -> tuple[()]:
             made = {source: unpack(arrays) for source, unpack in outer.items()}
@@ -105,7 +105,6 @@ class EarlyStores:
                 made[source] = _presented(array, output)
             for placeholder, source in views.items():
                 made[placeholder] = source.evaluate(made)
-            state.leave()
             for source in stores:
                 source.evaluate(made)
             return ()

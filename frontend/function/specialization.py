@@ -133,16 +133,18 @@ class Specialization:
             loader.registers[placeholder] = loader(source)
         for source in epilogue.stores:
             loader(source)
-        fail = functools.partial(_raise_failure, self.errors)
+        fail = functools.partial(_raise_failure, self.errors, callbacks.state)
         functions = complex_calls.callbacks(callbacks.functions, self.traced_module)
         return plan.finish(loader(epilogue.returned), fail, functions)
 
 
 def _raise_failure(
     errors: Mapping[str, Callable[[str], BaseException]],
+    state: CallState,
     failure: Failure,
     details: tuple[Any, ...],
 ) -> NoReturn:
+    state.leave()
     make, message = errors[failure.error], failure.message.format(*details)
     where = failure.location
     error = mirrored(make, message, location=where) if isinstance(make, type) else make(message)

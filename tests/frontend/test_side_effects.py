@@ -3,12 +3,14 @@
 import collections
 import contextlib
 import dataclasses
+import gc
 import heapq
 import logging
 import random
 import sys
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -292,6 +294,22 @@ def test_outer_list_grows_in_a_compiled_loop(jit):
         return totals[-2], len(totals)
 
     return [fit(X), fit(X + 1), fit(X / 100)], losses, peaks, totals
+
+
+def test_failed_call_keeps_nothing_alive():
+    class Model:
+        @gk.function
+        def step(self, x, i):
+            self.last = x[i]
+            return x[i + 1]
+
+    model = Model()
+    reference = weakref.ref(model)
+    with pytest.raises(IndexError):
+        model.step(X, np.int64(9))
+    del model
+    gc.collect()
+    assert reference() is None
 
 
 def test_failure_after_too_many_stores_is_refused():
