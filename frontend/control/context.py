@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from graphkiln.frontend.errors import TraceError, user_location
 from graphkiln.frontend.trace import Trace, active_trace
-from graphkiln.frontend.values import Storage, TracedArray, View
+from graphkiln.frontend.values import Storage, TracedArray
 from graphkiln.ir.core import Value
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Context:
         self.links: dict[Storage, list[Link]] = {}
         self.behind: dict[Storage, tuple[Link, ...]] = {}
         # The arrays that are returned or stored outside the function.
-        self.leaving: dict[Storage, dict[View, TracedArray]] = {}
+        self.leaving: dict[Storage, list[TracedArray]] = {}
         # Whether any `Choice` or `Run` has been made, so that calls have to look out for them.
         self.undecided = False
         self.copies: list[Copies] = []
@@ -48,7 +48,7 @@ class Context:
         self.unrolled = 1
         # How many passes have run in Python and computed nothing traced.
         self.passes = 0
-        # How many of the loops around this point have another way to be traced if it is refused.
+        # How many of the loops around this point can be unrolled cheaply if it is refused.
         self.attempts = 0
         trace.watchers.append(self._before_write)
 

@@ -41,7 +41,7 @@ def finish(result: Any) -> Any:
             storage.read()
     if context.links:
         for array in _arrays_in([result, *held()], set()):
-            context.leaving.setdefault(array.storage, {}).setdefault(array.index_map, array)
+            context.leaving.setdefault(array.storage, []).append(array)
     return _decided(result, set())
 
 
@@ -100,7 +100,8 @@ def _of_array(array: TracedArray) -> Any:
             continue
         gives_way = array.index_map.is_whole and claim(storage) > claim(array.storage)
         if storage.external or (storage in leaving and (gives_way or not view.is_whole)):
-            theirs = leaving.get(storage, {}).get(view, TracedArray(storage, view))
+            equal = (x for x in leaving.get(storage, ()) if x.index_map == view and x.region.open)
+            theirs = next(equal, TracedArray(storage, view))
             result = Deferred(pick, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
     return result
 

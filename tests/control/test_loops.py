@@ -517,3 +517,14 @@ def test_long_arrays_become_lists(x):
     x[0] = 5
     positive.append(0.5)
     return rows, rows[3][1], positive, max(scalars), sorted(x)[5], sum(a * b for a, b in rows[:9])
+
+
+def test_long_loop_over_alternating_buffers_stays_a_loop():
+    def smooth(x):
+        buffers = [x, x.copy()]
+        for t in range(101):
+            buffers[1 - t % 2][1:] = buffers[t % 2][:-1] * 0.5 + t
+        return buffers
+
+    agrees(UP)(smooth)()
+    assert graph_text(smooth, UP).count("graph.multiply") < 10

@@ -38,6 +38,8 @@ from graphkiln.ir.sizes import SYMBOL_LIMIT, Size
 # A loop this short is unrolled, while the unrolled loops around it make few copies of it, and its
 # passes come to few ops.
 _SHORT, _MOST_COPIES, _MOST_OPS = 8, 32, 600
+# A longer loop would rather branch on its index, as in `buffers[t % 2]`, than be unrolled.
+_LONG = 32
 # A `while` on Python values has no length to go by, so it gets this many passes to end in.
 _SHORT_WHILE = 16
 # Passes that compute nothing traced cost no code, and leave their results as Python values.
@@ -117,7 +119,9 @@ def _within_budget(passes: range, refusal: TraceError) -> Iterator[int]:
         yield number
 
 
-def _attempt(roots: list[Any], action: Callable[[], Exit]) -> Exit | TraceError:
+def _attempt(
+    roots: list[Any], action: Callable[[], Exit], *, is_long: bool = False
+) -> Exit | TraceError:
     """What `action` gives, or else its refusal, after which it is as if it had not run."""
     context, snapshot = current_context(), Snapshot(roots)
     if snapshot.iterators:
@@ -125,7 +129,7 @@ def _attempt(roots: list[Any], action: Callable[[], Exit]) -> Exit | TraceError:
             "this loop uses an iterator or a generator, so it has to end on Python values",
             "Put the items in an array first, and keep an index.",
         )
-    context.attempts += 1
+    context.attempts += not is_long
     copies = list(context.copies)
     try:
         path = Path(snapshot, action)
@@ -135,7 +139,7 @@ def _attempt(roots: list[Any], action: Callable[[], Exit]) -> Exit | TraceError:
         context.copies = copies
         return refusal
     finally:
-        context.attempts -= 1
+        context.attempts -= not is_long
     kept: Exit = path.keep()
     return kept
 
@@ -307,7 +311,9 @@ class _For:
             return self._roll(items, start)
         refusal = self.context.refusals.get((self.site, length))
         if refusal is None:
-            attempt = _attempt(self.roots, partial(self._roll, items, start))
+            attempt = _attempt(
+                self.roots, partial(self._roll, items, start), is_long=length > _LONG
+            )
             if isinstance(attempt, Exit):
                 return attempt
             refusal = attempt
