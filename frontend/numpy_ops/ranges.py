@@ -149,7 +149,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
-    lines = [astype(counting(length), dtype) for length in as_shape(dimensions)]
+    lines = [arange(from_size(length), dtype=dtype) for length in as_shape(dimensions)]
     grids = meshgrid(*lines, sparse=sparse, indexing="ij")
     return grids if sparse else array(grids, dtype)
 

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphkiln.ir.core import Func, Value
+from graphkiln.ir.core import Func, Module, Value
 from graphkiln.ir.loops.builder import Index, LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size
+from graphkiln.ir.target import Target
 from graphkiln.ir.types import INDEX, MemRefType, RegisterType, Type
 from graphkiln.lowering.loops.lanes import Lanes, load_lanes
 
@@ -20,6 +21,8 @@ _SUMS_PER_PASS = 2
 # Rows of a block are too short and too far apart for the hardware to see them coming.
 _ROWS_AHEAD = 4
 _CACHE_LINE_BITS = 512
+
+_BUILT: dict[tuple[str, Target], Func] = {}
 
 
 class Tile(NamedTuple):
@@ -45,12 +48,13 @@ def _shared(
 ) -> Func:
     """The function `name`, built at its first use as `body(builder, *arrays, *sizes)`."""
     name = f"graphkiln.{name}.{element}"
-    if name not in caller.module.functions:
+    if (name, caller.target) not in _BUILT:
         types: list[Type] = [*[MemRefType(element)] * arrays, *[INDEX] * sizes]
-        b = LoopBuilder(caller.module, caller.target, name, types)
+        b = LoopBuilder(Module("loops"), caller.target, name, types)
         body(b, *b.arguments[:arrays], *(Num(b, size) for size in b.arguments[arrays:]))
         b.finish().attrs["shared"] = True
-    return caller.module.functions[name]
+        _BUILT[name, caller.target] = b.function
+    return caller.module.functions.setdefault(name, _BUILT[name, caller.target])
 
 
 def multiply_strip(caller: LoopBuilder, tile: Tile, left_step: int) -> Func:

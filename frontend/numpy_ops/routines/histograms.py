@@ -182,10 +182,11 @@ def _reduce_segments(
     x, starts = as_numpy(array), as_vector(indices)
     if not x.ndim:
         raise mirrored(TypeError, "cannot reduceat on a scalar")
-    k, dtype = as_axis(axis, x.ndim), accumulator_dtype(ufunc, x, dtype, out)
+    k = as_axis(axis, x.ndim)
     starts = starts.astype(INT64, casting="unsafe" if starts.dims == (0,) else "safe")
     problem = f"index out-of-bounds in {ufunc.__name__}.reduceat"
     require((starts >= 0) & (starts < x.shape[k]), IndexError, problem)
+    dtype = accumulator_dtype(ufunc, x, dtype, out)
     stops = np.maximum(np.append(starts, x.shape[k])[1:], starts + 1)
     result = empty((*x.shape[:k], starts.size, *x.shape[k + 1 :]), dtype)
 
