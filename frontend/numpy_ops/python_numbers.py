@@ -7,6 +7,7 @@ values (`2 ** -1`, `(-1.0) ** 0.5`) raises TraceError.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,7 @@ from graphkiln.ir.sizes import Size, Symbolic
 from graphkiln.ir.types import FLOAT64, INT64
 
 _TOO_LARGE = "a Python int outgrew the 64 bits of compiled code; use a float, or np.int64 to wrap"
+_MIXED_MODE = (np.add, np.subtract, np.multiply, np.divide)
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _INTEGER_ONLY = (*_BITWISE, np.left_shift, np.right_shift, np.invert)
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
@@ -219,6 +221,18 @@ def _on_floats(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Term:
     return result
 
 
+def _mixed_mode(ufunc: np.ufunc, x: Term, y: Term, *, real_first: bool) -> Term:
+    """From Python 3.14 on, a real operand has no imaginary zero, which shows in signs and NaNs."""
+    rule = RULES[ufunc]
+    if ufunc is np.multiply and real_first:
+        return _mixed_mode(ufunc, y, x, real_first=False)
+    if real_first:
+        result: Term = rule(Term.from_parts(x.real, x.real.like(-0.0)), y)
+        return result
+    is_scaling = ufunc in (np.multiply, np.divide)
+    return Term.from_parts(rule(x.real, y.real), rule(x.imag, y.real) if is_scaling else x.imag)
+
+
 def _on_complex(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Term:
     if ufunc not in _ON_COMPLEX:
         raise mirrored(TypeError, f"unsupported operand type for {ufunc.__name__}: 'complex'")
@@ -226,6 +240,9 @@ def _on_complex(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Term:
     x, y = terms[0], terms[-1]
     if ufunc is np.divide:
         _check_divisor(y, "complex division by zero")
+    is_real = [not isinstance(operand, complex) for operand in operands]
+    if sys.version_info >= (3, 14) and any(is_real) and ufunc in _MIXED_MODE:
+        return _mixed_mode(ufunc, x, y, real_first=is_real[0])
     result: Term = RULES[ufunc](*terms)
     if ufunc is np.power:
         undefined = x.equals(0) & (y.imag.differs(0) | (y.real < 0))

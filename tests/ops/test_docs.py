@@ -15,6 +15,7 @@ def names_in(text):
 def test_the_page_lists_what_is_covered():
     page = SCRIPT["PAGE"].read_text()
     listed, covered = names_in(page), names_in(SCRIPT["updated"](page))
-    assert covered - listed == set(), "run `python docs/update_numpy.py`"
+    # The page is made with the newest NumPy, which has dropped this alias.
+    assert covered - listed - {("`np`", "trapz")} == set(), "run `python docs/update_numpy.py`"
     # An older NumPy lacks some of the functions.
     assert not {name for title, name in listed - covered if title != "`np`" or hasattr(np, name)}
