@@ -184,8 +184,9 @@ ROWS = [
     row(
         np.linalg.qr,
         [exact("m", "n")],
-        lambda f, x: f(x + 0.3),
-        lambda f, x: f(x[:3] + 0.3, "complete"),
+        # A broadcast operand alone has rank 1, and then rounding chooses the other columns of Q.
+        lambda f, x: f(x + 0.3 + 3 * np.eye(*x.shape, dtype=x.dtype)),
+        lambda f, x: f((x + 0.3 + 3 * np.eye(*x.shape, dtype=x.dtype))[:3], "complete"),
         dtypes=INEXACT,
         **SUMMED,
     ),
