@@ -33,11 +33,17 @@ from graphkiln.frontend.tensor.tensor import is_tensor as is_tensor
 if TYPE_CHECKING:
     from graphkiln.frontend.function.concrete import ConcreteFunction as ConcreteFunction
 else:
+    # `import graphkiln` does not wait for these, nor for the modules beside this file.
+    _LATE = {
+        "ConcreteFunction": "frontend.function.concrete",
+    }
 
     def __getattr__(name: str) -> object:
-        """This class brings in the whole tracer, which `import graphkiln` does not wait for."""
-        if name != "ConcreteFunction":
-            raise AttributeError(f"module 'graphkiln' has no attribute {name!r}")
-        from graphkiln.frontend.function.concrete import ConcreteFunction
+        from importlib import import_module, util
 
-        return ConcreteFunction
+        if name in _LATE:
+            globals()[name] = getattr(import_module(f"graphkiln.{_LATE[name]}"), name)
+            return globals()[name]
+        if name.isidentifier() and name[0] != "_" and util.find_spec(f"graphkiln.{name}"):
+            return import_module(f"graphkiln.{name}")
+        raise AttributeError(f"module 'graphkiln' has no attribute {name!r}")

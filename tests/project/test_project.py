@@ -16,7 +16,11 @@ MAY_IMPORT = {
     "lowering": {"ir"},
     "codegen": {"ir", "llvmlite"},
     "frontend": {"ir", "lowering", "codegen"},
-    "cli": {"ir", "lowering", "codegen", "frontend", "click"},
+    "training": {"ir", "frontend"},
+    "formats": {"ir", "lowering", "codegen", "frontend", "training"},
+    "viewer": {"ir", "lowering", "codegen", "frontend"},
+    "serving": {"ir", "codegen", "frontend", "formats"},
+    "cli": {"ir", "lowering", "codegen", "frontend", "formats", "viewer", "serving", "click"},
 }
 
 
@@ -72,5 +76,5 @@ def test_the_wheel_holds_the_source_tree_and_nothing_else(tmp_path):
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     files = [path.relative_to(source) for name in MAY_IMPORT for path in (source / name).rglob("*")]
     expected = {path.as_posix() for path in files if (source / path).is_file()}
-    expected |= {"__init__.py", "__main__.py", "py.typed"}
+    expected |= {path.name for path in (source / "src/graphkiln").iterdir() if path.is_file()}
     assert packed == {f"graphkiln/{name}" for name in expected}

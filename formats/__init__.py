@@ -1,0 +1,1 @@
+"""Files that hold models: saved models, checkpoints, ONNX and TFLite."""

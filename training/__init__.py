@@ -1,0 +1,1 @@
+"""Layers and optimisers, written over the public ops."""
