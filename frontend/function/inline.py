@@ -1,0 +1,115 @@
+"""Splices a finished graph into the current trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from graphkiln.frontend.trace import Trace, active_trace
+from graphkiln.ir.core import Block, Module, Op, Value
+from graphkiln.ir.errors import IRError
+from graphkiln.ir.graph import control, views
+from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.sizes import Size, Symbolic
+from graphkiln.ir.symbols import bare_symbols, replace_symbols
+from graphkiln.ir.types import TensorType
+
+Errors = Mapping[str, Callable[[str], BaseException]]
+
+
+def inline(module: Module, values: Sequence[Value], errors: Errors) -> list[Value]:
+    """The results of the entry of `module` on `values`, which have its arguments' dtypes and ranks.
+
+    `errors` makes the exception of each check, by the check's `error`.
+    """
+    trace, body = active_trace(), module.entry.body
+    sizes = _sizes_of_arguments(trace, module, values)
+    try:
+        return _Splice(trace, sizes, errors).run(body, values)
+    except IRError:
+        # With these sizes some op is ill-formed. It is unreachable, or a check before it fails,
+        # so the sizes stay run-time values, and the graph stays as it was verified.
+        opaque: dict[str, Size] = {
+            name: trace.bind(trace.size_value(size), name) for name, size in sizes.items()
+        }
+        results = _Splice(trace, opaque, errors).run(body, values)
+    known = {str(opaque[name]): size for name, size in sizes.items()}
+    return [_reshaped(trace, x, replace_symbols(x.type, known)) for x in results]
+
+
+def _sizes_of_arguments(trace: Trace, module: Module, values: Sequence[Value]) -> dict[str, Size]:
+    entry = module.entry
+    sizes: dict[str, Size] = {}
+    for argument, value in zip(entry.body.arguments, values, strict=True):
+        for declared, actual in zip(argument.shape, value.shape, strict=True):
+            if isinstance(declared, Symbolic) and declared.name:
+                sizes.setdefault(declared.name, actual)
+    for name, argument, value in zip(
+        entry.attrs["inputs"], entry.body.arguments, values, strict=True
+    ):
+        label = f"{name} of {entry.name}".replace("{", "{{").replace("}", "}}")
+        for axis, actual in enumerate(value.shape):
+            wanted = replace_symbols(argument.shape[axis], sizes)
+            message = f"axis {axis} of the input {label} has size {{}}, where {{}} is needed"
+            trace.check(trace.equal(actual, wanted), ValueError, message, actual, wanted)
+    return sizes
+
+
+def _reshaped(trace: Trace, value: Value, type_: TensorType) -> Value:
+    is_shape = all(isinstance(size, Symbolic) or size >= 0 for size in type_.shape)
+    if value.type == type_ or not is_shape:
+        return value
+    return trace.emit(views.reshape, value, shape=type_.shape)
+
+
+class _Splice:
+    def __init__(self, trace: Trace, sizes: Mapping[str, Size], errors: Errors) -> None:
+        self._trace = trace
+        self._sizes = dict(sizes)
+        self._errors = errors
+        self._new: dict[Value, Value] = {}
+
+    def run(self, body: Block, values: Sequence[Value]) -> list[Value]:
+        """Nothing with an effect is added to the trace unless all of `body` can be."""
+        trace = self._trace
+        for argument, value in zip(body.arguments, values, strict=True):
+            self._new[argument] = _reshaped(trace, value, self._sized(argument.type))
+        ops = [self._copy(op) for op in body.ops[:-1]]
+        for op in ops:
+            trace.builder.block.ops.append(op)
+            if op.kind is control.check and trace.on_check:
+                trace.on_check(op)
+        return [self._new[value] for value in body.yielded]
+
+    def _sized(self, attr: Any) -> Any:
+        return replace_symbols(attr, self._sizes)
+
+    def _rename(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._sizes[name] = self._trace.fresh_symbol()
+
+    def _region(self, old: Block) -> Block:
+        outer = dict(self._sizes)
+        self._rename(bare_symbols(old.arguments, outer))
+        block = Block(self._sized(x.type) for x in old.arguments)
+        self._new.update(zip(old.arguments, block.arguments, strict=True))
+        block.ops = [self._copy(op) for op in old.ops]
+        self._sizes = outer
+        return block
+
+    def _copy(self, op: Op) -> Op:
+        regions = [self._region(region) for region in op.regions]
+        attrs = {name: self._sized(value) for name, value in op.attrs.items()}
+        if op.kind is control.bind:
+            self._rename([attrs["symbol"]])
+            attrs["symbol"] = str(self._sizes[attrs["symbol"]])
+        elif op.kind is control.check:
+            attrs["error"] = self._trace.error_key(self._errors[attrs["error"]])  # type: ignore[arg-type]
+        elif not isinstance(op.kind, Primitive):
+            self._rename(bare_symbols(op.results, self._sizes))
+        operands = [self._new[x] for x in op.operands]
+        types = [self._sized(x.type) for x in op.results]
+        copy = Op(op.kind, operands, types, attrs, regions, op.location)
+        op.kind.verify(copy)
+        self._new.update(zip(op.results, copy.results, strict=True))
+        return copy
