@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,20 @@ from typing import Any
 import click
 
 from graphkiln.cli.arguments import parse_arguments
+from graphkiln.cli.compile import compile_
 from graphkiln.cli.errors import InputError, describe
 from graphkiln.cli.modules import transform
+from graphkiln.cli.options import (
+    output_option,
+    report_written,
+    takes_function,
+    target_option,
+    trace_source,
+)
 from graphkiln.cli.results import encoder_for, format_result
 from graphkiln.cli.sources import load_function
 from graphkiln.codegen.export.files import write_files
 from graphkiln.codegen.targets import TARGET_NAMES, can_run, named_target
-from graphkiln.frontend.export import export
-from graphkiln.frontend.function.concrete import ConcreteFunction
 from graphkiln.frontend.function.stages import DUMP_STAGES
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.lowering.pipeline import PASSES
@@ -48,47 +54,14 @@ def main(traceback: bool) -> None:
     """
 
 
-def _takes_function(command: Callable[..., None]) -> Callable[..., None]:
-    help_ = (
-        "Once for each argument: a type such as 'f32[batch,4]', a data file (.npy, .npz, .csv, "
-        ".json) or a Python literal. NAME=ARG passes it by keyword."
-    )
-    option = click.option("--arg", "texts", multiple=True, metavar="ARG", help=help_)
-    return click.argument("source")(option(command))
-
-
-_target_option = click.option(
-    "--target", type=click.Choice(TARGET_NAMES), help="The machine to compile for."
-)
-
-
-def _output_option(help_: str, *, required: bool = False) -> Callable[[Any], Any]:
-    path = click.Path(path_type=Path)
-    return click.option("-o", "--output", type=path, required=required, help=help_)
-
-
-def _trace(source: str, texts: Sequence[str]) -> ConcreteFunction:
-    # Standard output is kept for results, so what the user's code prints goes with our progress.
-    with redirect_stdout(sys.stderr):
-        function = load_function(source)
-        if function.input_signature is not None and not texts:
-            return function.get_concrete_function()
-        args, kwargs = parse_arguments(function, texts)
-        return function.get_concrete_function(*args, **kwargs)
-
-
 def _save(contents: dict[Path, bytes]) -> None:
     write_files(contents)
-    _report(list(contents))
-
-
-def _report(paths: list[Path]) -> None:
-    click.echo(f"Wrote {', '.join(map(str, paths))}", err=True)
+    report_written(list(contents))
 
 
 @main.command()
-@_takes_function
-@_output_option("Save the result as .npy, .npz, .csv or .json, rather than print it.")
+@takes_function
+@output_option("Save the result as .npy, .npz, .csv or .json, rather than print it.")
 def run(source: str, texts: Sequence[str], output: Path | None) -> None:
     """Compile a function and call it."""
     encode = output and encoder_for(output)
@@ -105,15 +78,15 @@ def run(source: str, texts: Sequence[str], output: Path | None) -> None:
 
 
 @main.command()
-@_takes_function
+@takes_function
 @click.option("--stage", type=click.Choice([*DUMP_STAGES, "all"]), required=True)
-@_target_option
-@_output_option("Write a file for each stage into this folder.")
+@target_option
+@output_option("Write a file for each stage into this folder.")
 def dump(
     source: str, texts: Sequence[str], stage: str, target: str | None, output: Path | None
 ) -> None:
     """Show a function at a stage of its compilation."""
-    concrete = _trace(source, texts)
+    concrete = trace_source(source, texts)
     stages = DUMP_STAGES if stage == "all" else (stage,)
     dumps = {name: concrete.dump(name, target).rstrip("\n") + "\n" for name in stages}
     if output:
@@ -130,8 +103,8 @@ def dump(
 @click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
 @click.option("--pass", "passes", type=click.Choice(list(PASSES)), multiple=True)
 @click.option("--to", "stage", type=click.Choice(DUMP_STAGES[1:]), help="Then lower to this stage.")
-@_target_option
-@_output_option("Write to this file, rather than print.")
+@target_option
+@output_option("Write to this file, rather than print.")
 def opt(
     file: Path, passes: Sequence[str], stage: str | None, target: str | None, output: Path | None
 ) -> None:
@@ -143,17 +116,7 @@ def opt(
         click.echo(text, nl=False)
 
 
-@main.command("compile")
-@_takes_function
-@_output_option("The .so or .o to write. NAME.h is written beside it.", required=True)
-@_target_option
-@click.option("--name", help="The function's name in C. By default, its name in SOURCE.")
-def compile_(
-    source: str, texts: Sequence[str], output: Path, target: str | None, name: str | None
-) -> None:
-    """Compile a function to a library with a C header."""
-    name = source.rpartition(":")[2].rpartition(".")[2] if name is None else name
-    _report(export(_trace(source, texts), output, target=target or "host", name=name))
+main.add_command(compile_)
 
 
 @main.command()
