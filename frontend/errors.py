@@ -5,6 +5,9 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -37,7 +40,22 @@ def user_frame() -> FrameType | None:
     return frame
 
 
+_stated_location: ContextVar[Location | None] = ContextVar("location", default=None)
+
+
+@contextmanager
+def located_at(location: Location) -> Iterator[None]:
+    """Attribute ops and errors to `location`, such as a node of a model, and not to Python code."""
+    token = _stated_location.set(location)
+    try:
+        yield
+    finally:
+        _stated_location.reset(token)
+
+
 def user_location() -> Location | None:
+    if (stated := _stated_location.get()) is not None:
+        return stated
     frame = user_frame()
     return frame and Location(frame.f_code.co_filename, frame.f_lineno)
 

@@ -193,6 +193,18 @@ class Trace:
         key = (array.dtype, array.tobytes())
         return self.recall(key) or self.remember(key, self.emit(sources.constant, value=array))
 
+    def adopt(self, array: Array) -> Value:
+        """A constant that shares the memory of `array`, which must never change."""
+        if not array.ndim:
+            return self.constant(array)
+        # The entry keeps the array alive, and so its id its own.
+        key = ("adopted", id(array))
+        if (entry := self.recall(key)) is None:
+            self.builder.location = user_location()
+            entry = self.remember(key, (array, complex_parts.constant(self.builder, array)))
+        value: Value = entry[1]
+        return value
+
     def size_value(self, size: Size) -> Value:
         if not isinstance(size, Symbolic):
             return self.constant(size, INT64)

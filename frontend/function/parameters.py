@@ -23,6 +23,8 @@ class ParameterList:
             self.signature = _ANY
         if hasattr(inner, "__signature__"):
             self.signature, self._function = _ANY, None
+        # The inputs of an imported model have names that no parameter can have.
+        self._aliases: Mapping[str, str] = getattr(self._function, "keyword_aliases", {})
 
     @property
     def positional(self) -> list[str]:
@@ -33,9 +35,12 @@ class ParameterList:
         self, args: Any, kwargs: Mapping[str, Any], *, partial: bool = False
     ) -> dict[str, Any]:
         """The parameters that the call gives values for."""
+        renamed = {self._aliases.get(name, name): value for name, value in kwargs.items()}
+        if len(renamed) < len(kwargs):
+            raise TypeError(f"{self.name}() got one argument under two names")
         try:
             bind = self.signature.bind_partial if partial else self.signature.bind
-            return bind(*args, **kwargs).arguments
+            return bind(*args, **renamed).arguments
         except TypeError as error:
             raise TypeError(f"{self.name}() {error}") from None
 

@@ -12,7 +12,7 @@ from graphkiln.frontend.values.base import shape_text
 from graphkiln.frontend.values.view import Axis
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import elementwise
-from graphkiln.ir.sizes import Shape, Size
+from graphkiln.ir.sizes import Call, Shape, Size, minimum, terms_of
 
 _HINT = "Counting from the last axis, sizes must be equal or 1."
 
@@ -34,6 +34,19 @@ def _common_size(sizes: list[Size]) -> Size:
     return common
 
 
+def _uncapped(sizes: list[Size]) -> Size | None:
+    """The `n` of sizes that are `n` and `min(n, limit)`, as in `x + table[: len(x)]`.
+
+    One is 1 only if the other is, so neither can be stretched.
+    """
+    for size, capped in (sizes, sizes[::-1]) if len(sizes) == 2 else ():
+        for call in (factor for term, _ in terms_of(capped) for factor in term):
+            for limit in call.arguments if isinstance(call, Call) else ():
+                if isinstance(limit, int) and limit > 1 and capped == minimum(size, limit):
+                    return size
+    return None
+
+
 def broadcast_shapes(
     shapes: Sequence[Shape], error: type[Exception] = ValueError, shown: Sequence[Shape] = ()
 ) -> Shape:
@@ -50,7 +63,10 @@ def broadcast_shapes(
             continue
         texts = " ".join(map(shape_text, shown or shapes))
         problem = f"operands could not be broadcast together with shapes {texts}"
-        result.append(_common_size(sizes))
+        if (uncapped := _uncapped(sizes)) is not None:
+            for size in sizes:
+                check_equal(size, uncapped, problem, error)
+        result.append(_common_size(sizes) if uncapped is None else uncapped)
         for size in sizes:
             _check_stretches(size, result[-1], problem, error)
     return tuple(result)

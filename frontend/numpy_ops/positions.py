@@ -14,7 +14,7 @@ from graphkiln.frontend.values.loops import fold, layer, with_layer
 from graphkiln.frontend.values.terms import reshaped, spread
 from graphkiln.frontend.values.view import Cut
 from graphkiln.ir.core import Value
-from graphkiln.ir.graph import elementwise, sources
+from graphkiln.ir.graph import elementwise, sources, views
 from graphkiln.ir.sizes import Size, ceildiv, product
 from graphkiln.ir.types import BOOL, INT64
 
@@ -82,11 +82,23 @@ def _checked(given: Term, length: Size, axis: int) -> Term:
         trace.check_order(high, length - 1, IndexError, _out_of_bounds(axis), high, length)
         trace.check_order(-length, low, IndexError, _out_of_bounds(axis), low, length)
         return given if low >= 0 else _from_either_end(given, length)
+    if _is_cut_from_valid_positions(given.value, length):
+        return given
     low_end, high_end = given.reduce("minimum"), given.reduce("maximum")
     culprit = (high_end < length).where(low_end, high_end)
     within = (high_end < length) & (low_end >= -length)
     within.require(IndexError, _out_of_bounds(axis), culprit, length)
     return _from_either_end(given, length)
+
+
+def _is_cut_from_valid_positions(indices: Value, length: Size) -> bool:
+    """Whether `indices` is a view of a constant that holds nothing but positions in the axis."""
+    while indices.producer is not None and isinstance(indices.producer.kind, views.View):
+        (indices,) = indices.producer.operands
+    known = active_trace().known(indices)
+    if known is None or not known.size or known.min() < 0:
+        return False
+    return active_trace().facts.proves(length - 1 - int(known.max()))
 
 
 def _clamped(bound: Term, length: Size, lowest: Term) -> Term:

@@ -1,0 +1,183 @@
+"""A model from another framework as a `gk.Function`."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphkiln.frontend.capture.active import current_capture
+from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.function import templates
+from graphkiln.frontend.function.decorator import Function
+from graphkiln.frontend.function.options import Options
+from graphkiln.frontend.function.parameters import ParameterList
+from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
+from graphkiln.frontend.structure import map_leaves
+from graphkiln.frontend.tensor.tensor import wrap
+from graphkiln.frontend.trace import current_trace
+from graphkiln.frontend.values import TracedArray, as_array
+from graphkiln.frontend.values.convert import as_ndarray, unwrapped
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.function.concrete import ConcreteFunction
+
+
+class SizesNeededError(TraceError):
+    """No one graph is right for all sizes of the inputs, though there may be one for each."""
+
+
+class ImportedModel(NamedTuple):
+    """`run` takes traced arrays by name, and gives them by name. It should be picklable.
+
+    The `optional` inputs are given by name or left out. In a `resizable` model the sizes of the
+    inputs are defaults, which `get_concrete_function` may replace by any others.
+    """
+
+    name: str
+    inputs: Mapping[str, TensorSpec]
+    run: Callable[[dict[str, Any]], Mapping[str, Any]]
+    optional: Mapping[str, TensorSpec] = {}
+    resizable: bool = False
+
+
+def identifiers(texts: Iterable[str], fallback: str) -> dict[str, str]:
+    """A distinct ASCII identifier for each text, which is the text itself where it can be."""
+    cleaned = {text: re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_") for text in texts}
+    taken: set[str] = set()
+    for text in sorted(cleaned, key=lambda text: cleaned[text] != text):
+        name = cleaned[text] if cleaned[text].isidentifier() else fallback + cleaned[text]
+        while name in taken or keyword.iskeyword(name):
+            name += "_"
+        taken.add(name)
+        cleaned[text] = name
+    return cleaned
+
+
+class ImportedFunction(Function):
+    """Takes the model's inputs by position or by name, and gives a dict of its outputs."""
+
+    __slots__ = ()
+
+    def __init__(self, model: ImportedModel) -> None:
+        function = _with_parameters(model, self._run)
+        super().__init__(function, Options(tuple(model.inputs.values())))
+        # The versions of it that have other signatures. That for None has a graph for each size.
+        self._versions: dict[tuple[TensorSpec, ...] | None, Function] = {}
+        self._model = model
+
+    def _run(self, required: tuple[Any, ...], optional: dict[str, Any]) -> dict[str, Any]:
+        model = self._model
+        if current_trace() is None:
+            # A model has no Python code to run eagerly.
+            results: dict[str, Any] = self._dispatcher.call(*required, **optional)
+            return results
+        for name in optional.keys() - model.optional.keys():
+            known = ", ".join(map(repr, model.inputs))
+            raise TypeError(f"{self.__name__}() has no input {name!r}: it takes {known}")
+        given = dict(zip(model.inputs, required, strict=True))
+        given |= templates.conform(self.__name__, optional, model.optional)
+        outputs = dict(model.run({name: as_ndarray(x) for name, x in given.items()}))
+        gives_tensors = any(unwrapped(x) is not x for x in given.values())
+
+        def owned(output: Any) -> Any:
+            array = TracedArray.of(as_array(output).read())
+            return wrap(array) if gives_tensors else array
+
+        results = map_leaves(owned, outputs)
+        return results
+
+    def _version(self, signature: tuple[TensorSpec, ...] | None) -> Function:
+        if signature not in self._versions:
+            options = Options(signature, reduce_retracing=False)
+            self._versions.setdefault(signature, Function(self.python_function, options))
+        return self._versions[signature]
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current_capture() is not None:
+            return super()._miss(*args, **kwargs)
+        if None not in self._versions:
+            try:
+                return super()._miss(*args, **kwargs)
+            except SizesNeededError:
+                pass
+        args, kwargs = self.conform(args, kwargs)
+        return self._version(None)._dispatcher.call(*args, **kwargs)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The graph for the model's own signature, with the sizes that TensorSpecs here fix."""
+        parameters = ParameterList(self.python_function)
+        given = parameters.bind(args, kwargs, partial=True)
+        declared = dict(zip(parameters.positional, self._model.inputs.values(), strict=True))
+        specs = {k: x for k, x in given.items() if isinstance(x, TensorSpec)}
+        signature = tuple(_narrowed(declared, specs, resizable=self._model.resizable).values())
+        given |= dict(zip(declared, signature, strict=True)) | {
+            k: x for k, x in given.items() if k not in specs
+        }
+        # What is wrong with the given specs is said in terms of the model's own.
+        templates.conform(self.__name__, _comparable(specs, declared, self._model), declared)
+        args, kwargs = parameters.spread(given)
+        if signature == self.input_signature:
+            return super().get_concrete_function(*args, **kwargs)
+        return self._version(signature).get_concrete_function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ImportedFunction, (self._model,)
+
+
+def _comparable(
+    specs: Mapping[str, TensorSpec], declared: Mapping[str, TensorSpec], model: ImportedModel
+) -> dict[str, TensorSpec]:
+    """`specs`, with the model's size wherever they leave it open or are free to differ."""
+    comparable = {}
+    for name, spec in specs.items():
+        own, shape = declared[name].shape, spec.shape
+        if shape is UNKNOWN_RANK:
+            shape = own
+        elif len(own) == len(shape):
+            pairs = zip(own, shape, strict=True)
+            shape = tuple(n if type(n) is int and not model.resizable else m for m, n in pairs)
+        comparable[name] = TensorSpec(shape, spec.dtype)
+    return comparable
+
+
+def _narrowed(
+    declared: Mapping[str, TensorSpec], specs: Mapping[str, TensorSpec], *, resizable: bool
+) -> dict[str, TensorSpec]:
+    """A named size that one spec fixes or renames is changed in all inputs."""
+    shapes = {name: spec.shape for name, spec in declared.items()}
+    named: dict[str, int | str] = {}
+
+    def chosen(own: Any, asked: Any) -> Any:
+        if type(own) is str and asked is not None and type(named.get(own)) is not int:
+            named[own] = asked
+        return asked if own is None or (resizable and type(own) is int) else own
+
+    for name, spec in specs.items():
+        if shapes[name] is UNKNOWN_RANK:
+            shapes[name] = spec.shape
+        elif spec.shape is not UNKNOWN_RANK and len(spec.shape) == len(shapes[name]):
+            shapes[name] = tuple(map(chosen, shapes[name], spec.shape))
+    return {
+        name: TensorSpec(
+            shape if shape is UNKNOWN_RANK else [named.get(n, n) for n in shape],  # type: ignore[arg-type]
+            declared[name].dtype,
+            declared[name].name,
+        )
+        for name, shape in shapes.items()
+    }
+
+
+def _with_parameters(model: ImportedModel, run: Callable[..., Any]) -> Callable[..., Any]:
+    """A Python function with a parameter for each input. Only identifiers reach its source."""
+    (name,) = identifiers([model.name], "model").values()
+    spelled = identifiers([*model.inputs, *model.optional], "input")
+    listed = "".join(f"{spelled[text]}, " for text in model.inputs)
+    source = f"def {name}({listed}**_optional): return _run(({listed}), _optional)"
+    # As a function of this package it runs unconverted, and a trace is guarded on its identity.
+    namespace: dict[str, Any] = {"__name__": __name__, "_run": run}
+    exec(compile(source, "<imported model>", "exec"), namespace)
+    function: Callable[..., Any] = namespace[name]
+    vars(function)["keyword_aliases"] = {text: spelled[text] for text in model.inputs}
+    return function
