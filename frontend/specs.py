@@ -36,15 +36,17 @@ class TensorSpec:
     """A shape and a dtype. A size is an int, None for any, or a name, which stands for one size.
 
     The shape None allows any rank. A graph has a fixed rank, so there is then one for each.
+    A `weak` one stands for a Python number of any value, which takes the dtype of what it meets.
     """
 
-    __slots__ = ("dtype", "name", "shape")
+    __slots__ = ("dtype", "name", "shape", "weak")
 
     def __init__(
         self,
         shape: Iterable[SupportsIndex | str | None] | None,
         dtype: DTypeLike = np.float32,
         name: str | None = None,
+        weak: bool = False,
     ) -> None:
         if isinstance(shape, str) or not isinstance(shape, Iterable | None):
             raise TypeError(
@@ -55,6 +57,9 @@ class TensorSpec:
             self.shape = TensorShape(map(_checked_size, shape))
         self.dtype: DType = np.dtype(dtype)
         self.name = name
+        self.weak = weak
+        if weak and (self.shape != () or self.dtype not in (bool, int, float, complex)):
+            raise ValueError("a weak TensorSpec has the shape [] and the type of a Python number")
         if self.dtype not in DTYPES:
             raise TypeError(f"graphkiln does not compile the dtype {self.dtype}")
         if math.prod(n for n in self.shape if isinstance(n, int)) * self.dtype.itemsize >= 2**63:
@@ -88,6 +93,7 @@ class TensorSpec:
             None if self.shape is UNKNOWN_RANK else self.shape,
             self.dtype,
             self.name,
+            self.weak,
         )
 
     def __eq__(self, other: object) -> bool:
@@ -97,7 +103,8 @@ class TensorSpec:
         return hash((self.shape, self.dtype))
 
     def __repr__(self) -> str:
-        return f"TensorSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r})"
+        weak = ", weak=True" * self.weak
+        return f"TensorSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r}{weak})"
 
 
 def _checked_size(size: Any) -> Any:

@@ -40,8 +40,9 @@ class Input(NamedTuple):
             value = self.source.fetch(parameters)
         except Exception:
             return f"{self.source} is gone"
-        if isinstance(value, TensorSpec) and self.form is not Form.NUMBER:
-            fits = (value.shape, value.dtype) == (self.declared, self.type.dtype)
+        if isinstance(value, TensorSpec):
+            declared = (self.declared, self.type.dtype, self.form is Form.NUMBER)
+            fits = (value.shape, value.dtype, value.weak) == declared
         else:
             fits = type(value) is self.python_type() and self._fits(value, sizes)
         if not fits:
@@ -138,6 +139,7 @@ class Inputs:
         """A Python number, a NumPy scalar, or a TensorSpec of rank 0."""
         is_number = type(real) in (bool, int, float, complex)
         dtype = np.dtype(type(real)) if is_number else native(real.dtype)
+        is_number = is_number or (isinstance(real, TensorSpec) and real.weak)
         type_, form = TensorType((), dtype), Form.NUMBER if is_number else Form.SCALAR
         argument = self._trace.argument(type_)
         traced: Traced = TracedNumber(argument) if is_number else TracedScalar(argument)

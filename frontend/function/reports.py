@@ -22,10 +22,14 @@ from graphkiln.lowering.pipeline import lower
 
 
 class Record(NamedTuple):
+    """`template` leaves out a method's object, of which `receiver` is the id."""
+
     number: int
     reason: str
     signature: str
     specialization: Specialization
+    template: Parameters | None
+    receiver: int | None
 
 
 def _input_text(input_: Input) -> str:

@@ -5,14 +5,17 @@ A template has the arguments' structure, with a TensorSpec in the place of each 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from graphkiln.codegen.call.plan import Form
 from graphkiln.frontend import structure
 from graphkiln.frontend.capture import library
+from graphkiln.frontend.capture.context import declared_spec
 from graphkiln.frontend.capture.guards import same_constant
-from graphkiln.frontend.capture.inputs import describe, native
+from graphkiln.frontend.capture.inputs import Input, describe, native
 from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.stand_ins import opened_deeply
 from graphkiln.frontend.complex_parts import DTYPES
@@ -37,6 +40,28 @@ def template_of(value: Any) -> Any:
         return leaf
 
     return structure.map_leaves(declare, value)
+
+
+def template_of_trace(arguments: Parameters, inputs: Iterable[Input]) -> dict[str, Any] | None:
+    """The template that asks again for a trace of these `inputs`. None if that takes an object."""
+    leaves, nesting = structure.flatten(dict(arguments))
+    places = [TensorSpec(()) for _ in leaves]
+    marked = nesting.rebuild(places)
+    found = {id(declared_spec(x.source, marked)): x for x in inputs if x.argument}
+
+    def declare(leaf: Any, place: TensorSpec) -> Any:
+        if (input_ := found.get(id(place))) is None:
+            return template_of(leaf)
+        sizes = zip(input_.declared, input_.type.shape, strict=True)
+        shape = [str(size) if declared == "" else declared for declared, size in sizes]
+        name = unwrap(leaf).name if isinstance(unwrap(leaf), TensorSpec) else None
+        spec = TensorSpec(shape, input_.type.dtype, name, input_.form is Form.NUMBER)
+        return wrap(spec) if isinstance(leaf, Tensor) else spec
+
+    declared = list(map(declare, leaves, places))
+    others = (x for x in declared if not isinstance(unwrap(x), TensorSpec))
+    is_plain = all(library.is_value(x) or x is None or type(x) is bool for x in others)
+    return nesting.rebuild(declared) if is_plain else None
 
 
 def specs_in(template: Any) -> list[TensorSpec]:
@@ -105,6 +130,11 @@ class _Matcher:
         return structure.assemble(value.__class__, matched)
 
     def _array(self, path: str, value: Any, spec: TensorSpec) -> Any:
+        if spec.weak and not isinstance(value, TensorSpec):
+            if python_type(value) is None or python_type(value) != spec.dtype:
+                kind = type(spec.dtype.type().item()).__name__
+                raise self._mismatch(path, f"expected a Python {kind}, got {describe(value)}")
+            return value
         if isinstance(value, (int, float, complex, list, tuple)) and not isinstance(
             value, np.generic
         ):

@@ -69,10 +69,17 @@ class Traces:
             if outcome.error is None:
                 self.count += 1
                 reason = reasons[0] if reasons else "the first call"
-                text = signature_text(self.parameter_list.name, parameters, outcome.specialization)
-                self.records.append(Record(self.count, reason, text, outcome.specialization))
-                del self.records[:-_MOST_TRACES]
+                self._record(reason, parameters, outcome.specialization)
             return outcome.specialization, outcome.error
+
+    def _record(self, reason: str, parameters: Parameters, traced: Specialization) -> None:
+        receiver = self.receiver(parameters)
+        arguments = {name: value for name, value in parameters.items() if name != receiver}
+        text = signature_text(self.parameter_list.name, parameters, traced)
+        template = templates.template_of_trace(arguments, traced.inputs)
+        owner = id(parameters[receiver]) if receiver else None
+        self.records.append(Record(self.count, reason, text, traced, template, owner))
+        del self.records[:-_MOST_TRACES]
 
 
 _ALL: weakref.WeakSet[Traces] = weakref.WeakSet()
