@@ -3,11 +3,13 @@
 JIT code is called as `frame` describes. Ahead-of-time code has no threads, no polls and no symbols
 of its own: `appended` is LLVM IR that exports what it likes, by calling these internal functions:
 
-    i32 @graphkiln.entry(i64 sizes..., ptr inputs..., ptr outputs..., ptr workspace)
+    i32 @graphkiln.entry(%index sizes..., ptr inputs..., ptr outputs..., ptr workspace)
     i64 @graphkiln.workspace_bytes(i64 sizes...)
 """
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 from graphkiln.codegen import llvm
 from graphkiln.codegen.emit import boundary
@@ -41,12 +43,12 @@ def object_code(
 def jit_object_code(module: Module, target: Target) -> tuple[bytes, dict[str, str]]:
     """Object code without the functions that programs share, and their text by runtime symbol."""
     unit = _write(module, target, ahead_of_time=False, sharing=True)
-    return llvm.to_object(_with_hints(unit.text(), module), target), unit.shared
+    return llvm.to_object(with_hints(unit.text(), {ENTRY: module}), target), unit.shared
 
 
 def _source(module: Module, target: Target, ahead_of_time: bool, appended: str) -> llvm.Source:
     unit = _write(module, target, ahead_of_time=ahead_of_time, sharing=False)
-    return _with_hints(unit.text() + appended, module)
+    return with_hints(unit.text() + appended, {ENTRY: module})
 
 
 def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool) -> Unit:
@@ -66,10 +68,17 @@ def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool
     return unit
 
 
-def _with_hints(text: str, module: Module) -> llvm.Source:
-    """The program's own loops are in the entry, while those of kernels are already tuned."""
-    loops = [op for op in module.entry.body.walk() if op.kind in (ops.for_, ops.while_)]
-    return llvm.Source(text, (ENTRY,) if loops else (), any(map(_may_vectorize, loops)))
+def with_hints(text: str, entries: Mapping[str, Module]) -> llvm.Source:
+    """A program's own loops are in its entry, while those of kernels are already tuned.
+
+    `entries` has each program by the symbol of its entry.
+    """
+    loops = {
+        name: [op for op in module.entry.body.walk() if op.kind in (ops.for_, ops.while_)]
+        for name, module in entries.items()
+    }
+    vectorize = any(_may_vectorize(loop) for found in loops.values() for loop in found)
+    return llvm.Source(text, tuple(name for name, found in loops.items() if found), vectorize)
 
 
 def _may_vectorize(loop: Op) -> bool:

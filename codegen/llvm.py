@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphkiln.codegen import platforms
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.object_file import undefined_symbols
 from graphkiln.ir.target import Target
@@ -27,6 +28,8 @@ class Source(NamedTuple):
     # Whether one of those loops fills an array, which LLVM may be able to do in vectors.
     vectorize: bool = False
     optimize: bool = True
+    # Functions of the system that the code may call.
+    imports: tuple[str, ...] = ()
 
 
 @cache
@@ -56,11 +59,15 @@ def describe_host() -> tuple[str, str, str]:
 
 
 @cache
-def _machine(triple: str, cpu: str, features: str, level: int) -> Any:
-    return (
-        _binding()
-        .Target.from_triple(triple)
-        .create_target_machine(cpu, features, opt=level, reloc="pic", codemodel="small")
+def _machine(target: Target, level: int) -> Any:
+    create = _binding().Target.from_triple(target.triple).create_target_machine
+    return create(
+        target.cpu,
+        target.features,
+        opt=level,
+        reloc="static" if target.system in ("none", "wasm") else "pic",
+        codemodel="small",
+        abiname=target.float_abi if target.architecture == "riscv32" else "",
     )
 
 
@@ -68,21 +75,28 @@ def _machine(triple: str, cpu: str, features: str, level: int) -> Any:
 def _optimized(source: Source, target: Target) -> Iterator[tuple[Any, Any]]:
     """The machine and the module. A context of its own takes the module's constants with it."""
     binding = _binding()
-    machine = _machine(target.triple, target.cpu, target.features, 2 if source.optimize else 0)
+    machine = _machine(target, 2 if source.optimize else 0)
     header = f'target datalayout = "{machine.target_data}"\n'
     with binding.create_context() as context:
         try:
-            module = binding.parse_assembly(header + source.text, context)
+            text = platforms.completed(source.text, target)
+            module = binding.parse_assembly(header + text, context)
         except RuntimeError as error:
             raise CodegenError(f"LLVM cannot parse the generated code: {error}") from None
         with module:
             _verify(module, "the generated code")
             if source.optimize:
                 _run_passes(machine, module, _few_passes)
-            if source.vectorize:
+            if target.bare_metal:
+                # The vectoriser would make the code large, or flush subnormals.
+                functions = [x for x in module.functions if not x.is_declaration]
+            elif source.vectorize:
                 _run_passes(machine, module, _whole_pipeline)
-            for name in () if source.vectorize else source.scalar_loops:
-                _run_passes(machine, module.get_function(name), _scalar_pipeline)
+                functions = []
+            else:
+                functions = list(map(module.get_function, source.scalar_loops))
+            for function in functions:
+                _run_passes(machine, function, _scalar_pipeline)
             # Invalid code would end the process in the back end.
             _verify(module, "what its optimiser made of the generated code")
             yield machine, module
@@ -137,7 +151,11 @@ def to_object(source: Source, target: Target) -> bytes:
     """Object code that needs nothing but our runtime: LLVM likes to invent calls of libraries."""
     with _optimized(source, target) as (machine, module):
         code: bytes = machine.emit_object(module)
-    foreign = [name for name in undefined_symbols(code) if not name.startswith(RUNTIME_PREFIX)]
+    foreign = [
+        name
+        for name in undefined_symbols(code).difference(source.imports)
+        if not name.startswith(RUNTIME_PREFIX) and not platforms.is_provided(name, target)
+    ]
     if foreign:
         raise CodegenError(f"code for {target.name} would need {', '.join(sorted(foreign))}")
     return code

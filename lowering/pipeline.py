@@ -58,7 +58,7 @@ PASSES = {
         Pass("canonicalize", "graph", _rewriting(ALGEBRA, FOLDING, share=True)),
         Pass("prune", "graph", lambda module, _: prune(module)),
         Pass("hoist", "graph", lambda module, _: hoist(module)),
-        Pass("fuse", "graph", lambda module, target: form_kernels(decompose(module), target)),
+        Pass("fuse", "graph", lambda module, on: form_kernels(decompose(module, on), on)),
         Pass("schedule", "kernel", emit_loops),
     )
 }

@@ -6,10 +6,10 @@ from graphkiln.ir import kernel
 from graphkiln.ir.core import Op
 from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.sizes import Shape, Size, product, substitute, total
+from graphkiln.ir.target import Target
 from graphkiln.ir.types import BufferType
 
 _LARGEST_TINY_BUFFER = 64
-MOST_TINY_WORK = 1024
 _WORK_OF_A_CALL = 48
 
 
@@ -32,13 +32,20 @@ def _work(op: Op) -> Size:
     return int(op.kind in (kernel.load, kernel.store))
 
 
-def is_better_unrolled(ops: Sequence[Op]) -> bool:
+def most_tiny_work(target: Target) -> int:
+    """The longest that a nest over tiny buffers may become by unrolling."""
+    return 64 if target.bare_metal else 1024
+
+
+def is_better_unrolled(ops: Sequence[Op], target: Target) -> bool:
     """Whether loops cost less than a call, or would let a buffer live in registers."""
     inner, work = [op for outer in ops for op in outer.walk()], work_in(ops)
     if not isinstance(work, int) or any(op.kind in (kernel.alloc, kernel.contract) for op in inner):
         return False
     buffers = (x.type for op in inner for x in op.operands if isinstance(x.type, BufferType))
-    return work <= (MOST_TINY_WORK if any(map(is_tiny_buffer, buffers)) else _WORK_OF_A_CALL)
+    return work <= (
+        most_tiny_work(target) if any(map(is_tiny_buffer, buffers)) else _WORK_OF_A_CALL
+    )
 
 
 def is_tiny_buffer(type_: BufferType) -> bool:

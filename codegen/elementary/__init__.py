@@ -14,6 +14,7 @@ from graphkiln.codegen.elementary import (
     logarithm,
     power,
     remainder,
+    root,
     rounding,
     trigonometry,
 )
@@ -47,7 +48,7 @@ _ROUNDING: dict[OpKind, Definition] = {
 }
 
 # The only kinds for which `expansion` may return a function.
-EXPANDABLE = frozenset({*_ALWAYS, *_ROUNDING, ops.extf, ops.truncf})
+EXPANDABLE = frozenset({*_ALWAYS, *_ROUNDING, ops.sqrt, ops.extf, ops.truncf})
 
 
 def expansion(
@@ -79,14 +80,15 @@ def _definition(
 ) -> Definition | None:
     if kind in _ALWAYS:
         return _ALWAYS[kind]
-    if target.triple.startswith(("aarch64", "arm64")):
+    if target.architecture == "aarch64":
         return None
-    features = target.features.split(",")
-    # Every x86 with FMA has the two older extensions that matter here.
-    modern = target.triple.startswith("x86_64") and target.has_fma
+    in_hardware = result.bits <= target.float_bits
+    if kind is ops.sqrt:
+        return None if in_hardware else root.sqrt
     if kind in _ROUNDING:
-        return None if modern or "+sse4.1" in features else _ROUNDING[kind]
-    converts_single = modern or "+f16c" in features
+        rounds = target.system == "wasm" or target.has("sse4.1") or target.has("fp-armv8d16sp")
+        return None if rounds and in_hardware else _ROUNDING[kind]
+    converts_single = target.has("f16c") or target.has("fp16")
     if source == F16 and not converts_single:
         return partial(half.widen, element=result)
     if result == F16 and not (converts_single and source == F32):

@@ -46,7 +46,12 @@ def row(table: Table, x: Num) -> tuple[float, ...]:
 
 
 def has_fma(x: Num) -> bool:
-    return x.builder.target.has_fma
+    return x.builder.target.fuses(x.type.bits)
+
+
+def may_widen(x: Num) -> bool:
+    """Whether float64 is at hand: on a microcontroller it is slow, and its routines are large."""
+    return x.type.bits == 64 or not x.builder.target.bare_metal
 
 
 def from_bits(bits: Num) -> Num:

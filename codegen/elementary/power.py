@@ -11,6 +11,7 @@ from graphkiln.codegen.elementary.arithmetic import (
     format_of,
     horner,
     leading_bits,
+    may_widen,
     nearest_integer,
     polynomial,
     power_of_two,
@@ -39,7 +40,8 @@ def powf(x: Num, y: Num) -> Num:
     unusual = (is_unusual(x) | y.is_nan()).any()
     exponent, mantissa = b.branch(unusual, lambda: _decompose_magnitude(x), lambda: decompose(x))
     y = clamp(y, _HUGE_EXPONENT)
-    power = (_single_power if x.type.bits == 32 else _double_power)(exponent, mantissa, y)
+    widens = x.type.bits == 32 and may_widen(x)
+    power = (_widened_power if widens else _two_part_power)(exponent, mantissa, y)
     return b.branch(unusual, lambda: [_special_cases(x, y, power)], lambda: [power])[0]
 
 
@@ -54,7 +56,7 @@ def _special_cases(x: Num, y: Num, power: Num) -> Num:
     return (x.equals(1) | y.equals(0)).where(1, undefined.where(math.nan, power))
 
 
-def _single_power(exponent: Num, mantissa: Num, y: Num) -> Num:
+def _widened_power(exponent: Num, mantissa: Num, y: Num) -> Num:
     """In float64, with polynomials only as long as a float32 result needs."""
     head = (mantissa - 1).convert(F64)
     s = head / (head + 2)
@@ -66,7 +68,7 @@ def _single_power(exponent: Num, mantissa: Num, y: Num) -> Num:
 
 
 def _long_log(exponent: Num, mantissa: Num) -> tuple[Num, Num]:
-    """The logarithm as a sum of two floats, good to about 64 bits."""
+    """The logarithm as a sum of two floats, good to about 11 bits more than one."""
     head = mantissa - 1
     divisor, divisor_low = exact_sum(head.like(2), head)
     inverse = 1 / divisor
@@ -90,12 +92,14 @@ def _long_log(exponent: Num, mantissa: Num) -> tuple[Num, Num]:
     return exact_sum(total, cube.multiply_add(series, low))
 
 
-def _double_power(exponent: Num, mantissa: Num, y: Num) -> Num:
+def _two_part_power(exponent: Num, mantissa: Num, y: Num) -> Num:
     logarithm, logarithm_low = _long_log(exponent, mantissa)
     product, product_low = exact_product(y, logarithm)
     product = clamp(product, exponential.saturation(y))
     # The low part is larger only where the product saturates.
-    product_low = clamp(y.multiply_add(logarithm_low, product_low), 2.0**-30)
+    product_low = clamp(
+        y.multiply_add(logarithm_low, product_low), 2.0 ** (-30 if y.type.bits == 64 else -14)
+    )
     n, biased = exponential.reduce(product)
     ln2, ln2_low = row(coefficients.LN2, y)
     r_high, r_low = n.multiply_add(-ln2, product), n.multiply_add(-ln2_low, product_low)

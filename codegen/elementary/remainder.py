@@ -12,10 +12,6 @@ from graphkiln.codegen.elementary.arithmetic import (
 )
 from graphkiln.codegen.elementary.cold import patch
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.types import F64
-
-# How far a remainder of 53 bits can move left within an unsigned 64-bit integer.
-_STEP_BITS = 11
 
 
 def remf(x: Num, y: Num) -> Num:
@@ -49,10 +45,11 @@ def _long_division(x: Num, y: Num) -> list[Num]:
     (x_exponent, dividend), (y_exponent, divisor) = _unpack(x), _unpack(y)
 
     def bring_down(rest: Num, bits: Num) -> list[Num]:
-        step = bits.min(_STEP_BITS)
+        # As far as a remainder can move left within an unsigned integer of the float's width.
+        step = bits.min(x.type.bits - 1 - format_of(x).fraction_bits)
         return [(rest << step).remainder(divisor), bits - step]
 
     start = [dividend.remainder(divisor), x_exponent - y_exponent]
     rest, _ = x.builder.loop_while(lambda _, bits: bits > 0, bring_down, start)
-    fraction = rest.as_unsigned(False).convert(F64) * 2.0 ** -format_of(x).fraction_bits
+    fraction = rest.as_unsigned(False).convert(x.type) * 2.0 ** -format_of(x).fraction_bits
     return [fraction * power_of_two(y_exponent)]

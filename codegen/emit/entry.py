@@ -10,21 +10,30 @@ from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.frame import Request, Status
 from graphkiln.ir.core import Func, Op, Value
 from graphkiln.ir.loops import helpers
+from graphkiln.ir.signature import Signature
+from graphkiln.ir.target import Target
 from graphkiln.ir.types import MemRefType
 
 ENTRY = "graphkiln.entry"
 
 
+def _check_fits(signature: Signature, target: Target) -> None:
+    """Refuse fixed sizes that a narrow address space cannot hold. The caller checks the others."""
+    arrays = [*(x.type for x in signature.inputs), *signature.outputs]
+    for size in (signature.workspace_bytes, *(x.size * x.dtype.itemsize for x in arrays)):
+        if target.index_bits < 64 and isinstance(size, int) and size >= target.size_limit:
+            raise CodegenError(f"{size} bytes are more than one array may take on {target.name}")
+
+
 class EntryWriter(FunctionWriter):
     """Writes `i32 entry(sizes..., arrays..., workspace)`, which returns 0 or a failure's code."""
-
-    leading_parameters: tuple[str, ...] = ()
 
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit, f"@{ENTRY}", unit.fastmath)
         self._exits: list[str] = []
 
     def write(self, function: Func) -> None:
+        _check_fits(Signature.of(function), self.unit.target)
         self.name_afresh(function.body.arguments)
         self.set_up(function)
         self.block(function.body)

@@ -21,8 +21,12 @@ Edge: TypeAlias = tuple[str, Sequence[str]]
 # The ops that need a library on some target.
 _EXPANDABLE = {
     *ops.ELEMENTARY.values(),
-    *(ops.remf, ops.floor, ops.ceil, ops.trunc, ops.roundeven, ops.extf, ops.truncf),
+    *(ops.remf, ops.sqrt, ops.floor, ops.ceil, ops.trunc, ops.roundeven, ops.extf, ops.truncf),
 }
+
+
+# What Helium would do with subnormals flushed to zero. Only its fused multiply-add is used.
+_FLUSHING = {ops.addf, ops.subf, ops.mulf, ops.cmpf}
 
 
 def return_type(values: Sequence[Value]) -> str:
@@ -31,6 +35,8 @@ def return_type(values: Sequence[Value]) -> str:
 
 
 class FunctionWriter(Writer):
+    leading_parameters: tuple[str, ...] = ()
+
     def __init__(self, unit: Unit, symbol: str, fastmath: bool) -> None:
         super().__init__()
         self.unit: Unit = unit
@@ -58,23 +64,43 @@ class FunctionWriter(Writer):
         for number, result in enumerate(results if len(results) > 1 else ()):
             returned = self.let(f"insertvalue {type_} {returned}, {self.typed(result)}, {number}")
         self.do(f"ret {type_} {returned}")
-        parameters = self.typed(*function.body.arguments)
+        parameters = ", ".join(
+            [*self.leading_parameters, *map(self.typed, function.body.arguments)]
+        )
         return self.definition(f"{linkage} {type_} {self.symbol}({parameters}) {attributes} #0")
 
     def block(self, block: Block) -> list[str]:
         """Write all but the terminator, and give its operands."""
         for op in block.ops[:-1]:
-            kind = op.kind
-            if kind in _EXPANDABLE and (expansion := self.unit.expansion(op)):
-                self._call(expansion, op)
-            elif rule := RULES.get(kind):
-                if (result := rule(self, op)) is not None:
-                    self.names[op.results[0]] = result
-            elif structure := _STRUCTURES.get(kind):
-                structure(self, op)
-            else:
-                raise CodegenError(f"there is no machine code for {kind.name}")
+            self._op(op)
         return self._names_of(block.yielded)
+
+    def _op(self, op: Op) -> None:
+        kind = op.kind
+        is_delicate = self.unit.target.bare_metal and (kind in _EXPANDABLE or kind in _FLUSHING)
+        if is_delicate and op.result.type.lanes > 1:
+            self._lane_by_lane(op)
+        elif kind in _EXPANDABLE and (expansion := self.unit.expansion(op)):
+            self._call(expansion, op)
+        elif rule := RULES.get(kind):
+            if (result := rule(self, op)) is not None:
+                self.names[op.results[0]] = result
+        elif structure := _STRUCTURES.get(kind):
+            structure(self, op)
+        else:
+            raise CodegenError(f"there is no machine code for {kind.name}")
+
+    def _lane_by_lane(self, op: Op) -> None:
+        type_, vector = llvm_type(op.result.type), "poison"
+        for lane in range(op.result.type.lanes):
+            operands = [Value(x.type.scalar) for x in op.operands]
+            for scalar, whole in zip(operands, op.operands, strict=True):
+                self.names[scalar] = self.let(f"extractelement {self.typed(whole)}, i32 {lane}")
+            part = Op(op.kind, operands, [op.result.type.scalar], op.attrs)
+            self._op(part)
+            element = self.typed(part.result)
+            vector = self.let(f"insertelement {type_} {vector}, {element}, i32 {lane}")
+        self.names[op.result] = vector
 
     def _call(self, symbol: str, op: Op) -> None:
         type_ = return_type(op.results)
@@ -91,9 +117,12 @@ class FunctionWriter(Writer):
     def _call_by_name(self, op: Op) -> None:
         callee = self.unit.module.functions[op.attrs["callee"].name]
         if callee.body.ops:
-            self._call(self.unit.function(callee), op)
+            self.call_function(callee, op)
         elif (result := self.helper(callee.name, op)) is not None:
             self.names[op.result] = result
+
+    def call_function(self, callee: Func, op: Op) -> None:
+        self._call(self.unit.function(callee), op)
 
     def helper(self, name: str, op: Op) -> str | None:
         if name != helpers.WORKER.name or self._worker is None:
@@ -119,17 +148,20 @@ class FunctionWriter(Writer):
         (body,) = op.regions
         loop, end, before = self.fresh("for"), self.fresh("end"), self.label
         exits: list[Edge] = []
+        target = self.unit.target
+        if target.index_bits < 64 and stop.isdigit() and int(stop) >= target.size_limit:
+            raise CodegenError(f"a loop over {stop} elements is too long for {target.name}")
         if start.isdigit() and stop.isdigit() and int(start) < int(stop):
             self.jump(loop)
         else:
-            self.branch(self.let(f"icmp slt i64 {start}, {stop}"), loop, end)
+            self.branch(self.let(f"icmp slt %index {start}, {stop}"), loop, end)
             exits.append((before, initial))
         self.begin(loop)
         self.name_afresh(body.arguments)
         gap = self.leave_gap()
         carried = self.block(body)
-        following = self.let(f"add nsw i64 {self.names[body.arguments[0]]}, {step}")
-        self.branch(self.let(f"icmp slt i64 {following}, {stop}"), loop, end)
+        following = self.let(f"add nsw %index {self.names[body.arguments[0]]}, {step}")
+        self.branch(self.let(f"icmp slt %index {following}, {stop}"), loop, end)
         edges = [(before, [start, *initial]), (self.label, [following, *carried])]
         self.fill_gap(gap, self._phis(body.arguments, edges))
         self._merge(end, op.results, [*exits, (self.label, carried)])
@@ -192,8 +224,11 @@ class FunctionWriter(Writer):
             address = task.let(f"getelementptr {layout}, ptr %closure, {field}")
             task.names[value] = task.let(f"load {llvm_type(value.type)}, ptr {address}, align 1")
         task._write_task(op.regions[0])
+        self.run_tasks(task.symbol, closure, tasks)
+
+    def run_tasks(self, task: str, closure: str, count: str) -> None:
         run = self.unit.runtime("parallel", "void", "ptr, ptr, i64, i64")
-        self.do(f"call {run}(ptr {task.symbol}, ptr {closure}, i64 {tasks}, i64 {threads})")
+        self.do(f"call {run}(ptr {task}, ptr {closure}, i64 {count}, i64 {self.unit.threads})")
 
     def _write_task(self, body: Block) -> None:
         self.names[body.arguments[0]], self._worker = "%task", "%worker"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from graphkiln.codegen.emit.syntax import element_bytes, literal, llvm_type, vector_of
 from graphkiln.ir.core import Op, OpKind, Value
 from graphkiln.ir.loops import ops
+from graphkiln.ir.types import INDEX
 
 if TYPE_CHECKING:
     from graphkiln.codegen.emit.function import FunctionWriter
@@ -50,7 +51,10 @@ def _conversion(name: str) -> Rule:
 
 
 def _index_cast(w: FunctionWriter, op: Op) -> str | None:
-    old, new = op.operands[0].type.bits, op.result.type.bits
+    old, new = (
+        w.unit.target.index_bits if x.type.scalar == INDEX else x.type.bits
+        for x in (*op.operands, op.result)
+    )
     if old == new:
         return w.names[op.operands[0]]
     return _conversion("sext" if old < new else "trunc")(w, op)
@@ -87,7 +91,7 @@ def _broadcast(w: FunctionWriter, op: Op) -> str:
 
 
 def _step(w: FunctionWriter, op: Op) -> str:
-    return f"<{', '.join([f'i64 {lane}' for lane in range(op.result.type.lanes)])}>"
+    return f"<{', '.join([f'%index {lane}' for lane in range(op.result.type.lanes)])}>"
 
 
 def _extract(w: FunctionWriter, op: Op) -> str:
@@ -113,20 +117,28 @@ def _address(w: FunctionWriter, memory: Value, index: Value, flags: str = "") ->
     base, offset = w.names[memory], w.names[index]
     if offset == "0":
         return base
-    return w.let(f"getelementptr {flags}{llvm_type(memory.type.element)}, ptr {base}, i64 {offset}")
+    element = llvm_type(memory.type.element)
+    return w.let(f"getelementptr {flags}{element}, ptr {base}, %index {offset}")
+
+
+def _alignment(w: FunctionWriter, op: Op, memory: Value) -> int:
+    """That of an element, unless the op promises less or more."""
+    is_index = memory.type.element == INDEX
+    natural = w.unit.target.index_bits // 8 if is_index else element_bytes(memory.type)
+    return int(op.attrs.get("alignment", natural))
 
 
 def _load(w: FunctionWriter, op: Op) -> str:
     memory, index = op.operands
     address = _address(w, memory, index, "inbounds ")
-    alignment = element_bytes(memory.type)
+    alignment = _alignment(w, op, memory)
     return w.let(f"load {llvm_type(op.result.type)}, ptr {address}, align {alignment}")
 
 
 def _store(w: FunctionWriter, op: Op) -> None:
     value, memory, index = op.operands
     address = _address(w, memory, index, "inbounds ")
-    w.do(f"store {w.typed(value)}, ptr {address}, align {element_bytes(memory.type)}")
+    w.do(f"store {w.typed(value)}, ptr {address}, align {_alignment(w, op, memory)}")
 
 
 def _masked_place(w: FunctionWriter, op: Op) -> str:
@@ -164,7 +176,10 @@ def _prefetch(w: FunctionWriter, op: Op) -> None:
 def _alloca(w: FunctionWriter, op: Op) -> str:
     element, size = op.result.type
     # Aligning beyond what the array or a register holds would only cost a frame pointer.
-    useful = min(size * element_bytes(op.result.type), w.unit.target.vector_bytes)
+    target = w.unit.target
+    useful = (
+        0 if target.bare_metal else min(size * element_bytes(op.result.type), target.vector_bytes)
+    )
     return w.stack(f"[{size} x {llvm_type(element)}]", max(8, 1 << useful.bit_length() >> 1))
 
 

@@ -14,7 +14,8 @@ from graphkiln.ir.core import Array
 from graphkiln.ir.types import MemRefType, RegisterType
 
 # A float16 travels as its bits. As a `half`, even a move may become a call of a soft-float library.
-_ELEMENTS = {"index": "i64", "f16": "i16", "f32": "float", "f64": "double"}
+# `%index` is a name for the integer type of pointers, which each module defines.
+_ELEMENTS = {"index": "%index", "f16": "i16", "f32": "float", "f64": "double"}
 
 UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
 
@@ -51,11 +52,12 @@ def _widened(bits: int) -> int:
     return int.from_bytes(struct.pack("<d", value), "little")
 
 
-def constant_data(name: str, array: Array) -> str:
+def constant_data(name: str, array: Array, alignment: int = 64) -> str:
     """The definition of read-only bytes."""
     contents = np.ascontiguousarray(array).tobytes()
     escaped = "\\" + contents.hex("\\") if contents else ""
-    return f'{name} = private unnamed_addr constant [{len(contents)} x i8] c"{escaped}", align 64'
+    data = f'[{len(contents)} x i8] c"{escaped}"'
+    return f"{name} = private unnamed_addr constant {data}, align {alignment}"
 
 
 def harmless(name: str) -> str:

@@ -14,6 +14,7 @@ from graphkiln.codegen.emit.syntax import (
     runtime_symbol,
 )
 from graphkiln.codegen.emit.writer import Writer
+from graphkiln.codegen.platforms import function_attributes
 from graphkiln.ir.core import Func, Module, Op, OpKind
 from graphkiln.ir.loops import ops
 from graphkiln.ir.target import Target
@@ -78,11 +79,14 @@ class Unit:
     def data_address(self, writer: Writer, name: str) -> str:
         symbol = self.data_symbol(name)
         if symbol not in self.definitions:
-            self.definitions[symbol] = constant_data(symbol, self.module.data[name])
+            alignment = 8 if self.target.bare_metal else 64
+            self.definitions[symbol] = constant_data(symbol, self.module.data[name], alignment)
         return symbol
 
     def expansion(self, op: Op) -> str | None:
         """The function that stands in for `op`, if the target has no instruction for it."""
+        if op.kind is ops.sqrt and op.result.type.bits <= self.target.float_bits:
+            return None
         types = tuple([operand.type for operand in op.operands])
         expanded = _expand(op.kind, types, op.result.type, self.target, self.sharing)
         if expanded is None:
@@ -99,13 +103,11 @@ class Unit:
         return f"{result} ({parameters}) {symbol}"
 
     def text(self) -> str:
-        bits = 8 * self.target.vector_bytes
-        # Without these LLVM turns loops into `memset`, and splits 512-bit vectors on some CPUs.
-        attributes = f'"no-builtins" "prefer-vector-width"="{bits}"'
         parts = [
             f'target triple = "{self.target.triple}"',
+            f"%index = type i{self.target.index_bits}",
             *self.definitions.values(),
-            f"attributes #0 = {{ nounwind {attributes} }}\n",
+            f"attributes #0 = {{ {function_attributes(self.target)} }}\n",
         ]
         return "\n\n".join(parts)
 
@@ -155,7 +157,7 @@ def _expand(
     if function is None:
         return None
     unit = _LibraryUnit(scratch, target, sharing=sharing)
-    if result.lanes == 1 and kind in ops.ELEMENTARY.values():
+    if target.bare_metal or (result.lanes == 1 and kind in ops.ELEMENTARY.values()):
         # Scalar code calls its elementary functions, as C does, so each is compiled only once.
         function.attrs["shared"] = True
         return unit.function(function), unit

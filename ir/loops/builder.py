@@ -6,6 +6,7 @@ later clean-up. Nothing but constants is lifted out of a branch.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -15,9 +16,9 @@ from graphkiln.ir.core import RETURN, Array, Attrs, Block, Func, Location, Modul
 from graphkiln.ir.loops import ops
 from graphkiln.ir.loops.helpers import Helper
 from graphkiln.ir.loops.num import Num, encode
-from graphkiln.ir.sizes import Call, Size, Symbolic
+from graphkiln.ir.sizes import Call, Size, Symbolic, terms_of
 from graphkiln.ir.target import Target
-from graphkiln.ir.types import I1, INDEX, MemRefType, RegisterType, Type, memory_type
+from graphkiln.ir.types import I1, I64, INDEX, MemRefType, RegisterType, Type, memory_type
 
 Index: TypeAlias = Num | int
 Body: TypeAlias = Callable[..., Sequence[Num] | None]
@@ -108,15 +109,46 @@ class LoopBuilder:
         return Num(self, value, elements[0].unsigned)
 
     def size(self, size: Size, symbols: Mapping[str, Num]) -> Num:
-        """The value of `size`, summed from the outermost term inwards and the constant last."""
+        """`size` as an `index`. It is right if it fits, however large its parts are.
+
+        A symbol is an `index` below the target's `size_limit`, or any `i64`.
+        """
+        return self._evaluate(size, symbols, INDEX)
+
+    def exact_size(self, size: Size, symbols: Mapping[str, Num]) -> Num:
+        """`size` as an `i64`, which is wider than `index` on some targets."""
+        type_ = INDEX if self.fits_index(size, symbols) else I64
+        return self._evaluate(size, symbols, type_).convert(I64)
+
+    def fits_index(self, size: Size, symbols: Mapping[str, Num]) -> bool:
+        """Whether an `index` is sure to hold `size` as well as an `i64` does."""
+        bits = self.target.index_bits
+        return bits == 64 or self._magnitude(size, symbols) < 1 << bits - 1
+
+    def _magnitude(self, size: Size, symbols: Mapping[str, Num]) -> int:
+        def of_factor(factor: str) -> int:
+            if not isinstance(factor, Call):
+                if (known := symbols[factor].known) is not None:
+                    return abs(int(known))
+                return self.target.size_limit - 1 if symbols[factor].type == INDEX else 1 << 63
+            left, right = (self._magnitude(argument, symbols) for argument in factor.arguments)
+            if factor.function != "floordiv":
+                return max(left, right)
+            return left // right + 1 if isinstance(factor.arguments[1], int) else left
+
+        return sum(abs(n) * math.prod(map(of_factor, factors)) for factors, n in terms_of(size))
+
+    def _evaluate(self, size: Size, symbols: Mapping[str, Num], type_: RegisterType) -> Num:
+        """Summed from the outermost term inwards, and the constant last."""
         if not isinstance(size, Symbolic):
-            return self.index(size)
+            return self.constant(size, type_)
         terms, offset = [], 0
         for monomial, count in size.terms:
             if not monomial:
                 offset = count
                 continue
-            first, *factors = sorted((self._factor(x, symbols) for x in monomial), key=self._depth)
+            values = (self._factor(x, symbols).convert(type_) for x in monomial)
+            first, *factors = sorted(values, key=self._depth)
             term = first * count
             for factor in factors:
                 term = term * factor
@@ -132,17 +164,21 @@ class LoopBuilder:
     def _factor(self, factor: str, symbols: Mapping[str, Num]) -> Num:
         if not isinstance(factor, Call):
             return symbols[factor]
-        left, right = (self.size(argument, symbols) for argument in factor.arguments)
+        # Unlike sums and products, these go wrong if an argument wraps around.
+        fit = all(self.fits_index(argument, symbols) for argument in factor.arguments)
+        left, right = (self._evaluate(x, symbols, INDEX if fit else I64) for x in factor.arguments)
         if factor.function != "floordiv":
             return left.min(right) if factor.function == "min" else left.max(right)
         divisor = factor.arguments[1]
         if isinstance(divisor, int) and divisor > 0:
             if divisor & divisor - 1 == 0:
                 return left >> divisor.bit_length() - 1
-            return (left < 0).where(left - (divisor - 1), left).quotient(divisor)
+            # A negative number's complement is positive, and its quotient rounds the other way.
+            signs = (left < 0).where(left.like(-1), 0)
+            return (left ^ signs).as_unsigned().quotient(divisor).as_unsigned(False) ^ signs
         safe = right.equals(0).where(1, right)
         rounded_up = left.remainder(safe).differs(0) & ((left ^ safe) < 0)
-        return right.equals(0).where(0, left.quotient(safe) - rounded_up.convert(INDEX))
+        return right.equals(0).where(0, left.quotient(safe) - rounded_up.convert(left.type))
 
     def load(self, memory: Value, at: Index, lanes: int = 1, mask: Num | None = None) -> Num:
         """Consecutive elements from `at` on. Lanes outside `mask` are not read, and hold zero."""

@@ -170,7 +170,7 @@ class Num:
 
     def multiply_add(self, factor: Operand, addend: Operand) -> Num:
         """`self * factor + addend`, in one rounding where the target can."""
-        if self.type.is_float and self.builder.target.has_fma:
+        if self.type.is_float and self.builder.target.fuses(self.type.bits):
             return self.apply(ops.fma, factor, addend)
         return self * factor + addend
 

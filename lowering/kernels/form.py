@@ -48,7 +48,7 @@ class _Former:
         self.function = function
         self.target = target
         self.sizes = tuple(bare_symbols(function.body.arguments))
-        self.writer = Writer(function.name, _unused_prefix(function))
+        self.writer = Writer(function.name, _unused_prefix(function), target)
         self.builder, self.places = self.writer.builder, self.writer.places
         self.memory = Ownership(self.writer, self.sizes)
         self.regions = Regions(self.memory, self.lower_block, self.sizes)

@@ -10,6 +10,7 @@ from graphkiln.ir.graph import sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
 from graphkiln.ir.sizes import Shape, Size, maximum, symbols_of
+from graphkiln.ir.target import Target
 from graphkiln.ir.types import BufferType, DType
 from graphkiln.lowering.kernels.nest import Nest
 from graphkiln.lowering.kernels.outline import Kernels
@@ -28,7 +29,8 @@ def dense(buffer: Value, shape: Shape) -> Destination:
 class Writer:
     """`prefix` starts the names of indices, and of no other symbol."""
 
-    def __init__(self, entry_name: str, prefix: str) -> None:
+    def __init__(self, entry_name: str, prefix: str, target: Target) -> None:
+        self.target = target
         self.builder = GraphBuilder()
         self.places = Places()
         self.kernels = Kernels(entry_name, prefix)
@@ -190,9 +192,8 @@ class Writer:
     def _nest(self) -> Nest:
         return Nest(self.places, self.prefix, self.builder.location)
 
-    @staticmethod
-    def _fits_in_place(ops: list[Op]) -> bool:
-        return not any(op.regions for op in ops) or is_better_unrolled(ops)
+    def _fits_in_place(self, ops: list[Op]) -> bool:
+        return not any(op.regions for op in ops) or is_better_unrolled(ops, self.target)
 
     def _run(self, ops: list[Op]) -> None:
         if self._fits_in_place(ops):

@@ -4,19 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphkiln.ir.core import Op
+from graphkiln.ir.core import Op, Value
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, multiply
 from graphkiln.ir.graph.reductions import identity
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.types import F64, I32, I64, register_type
+from graphkiln.ir.types import F64, FLOAT32, I32, I64, register_type
 
 State = Sequence[Num]
 
 
 def accumulator(b: LoopBuilder, op: Op) -> Accumulator:
     combine = op.attrs["combine"]
-    return Position(b, op) if combine in ("argmax", "argmin") else Accumulator(b, op, combine)
+    if combine in ("argmax", "argmin"):
+        return Position(b, op)
+    is_single_sum = combine == "add" and op.result.dtype == FLOAT32
+    if is_single_sum and b.target.bare_metal:
+        return CompensatedSum(b, op, combine)
+    return Accumulator(b, op, combine)
+
+
+def factors_of(reduction: Op) -> Sequence[Value] | None:
+    """The two factors, if `reduction` is a sum of products of floats."""
+    (element,) = reduction.regions[0].yielded
+    source = element.producer
+    is_float_sum = reduction.attrs["combine"] == "add" and element.dtype.kind == "f"
+    return source.operands if is_float_sum and source and source.kind is multiply else None
 
 
 class Accumulator:
@@ -32,9 +45,7 @@ class Accumulator:
         self.identity = start.as_unsigned(dtype.kind in "ub")
         # Long sums of floats are taken in blocks, so that rounding errors do not pile up.
         self.is_float_sum = combine == "add" and dtype.kind == "f"
-        source = self.element.producer
-        is_product = self.is_float_sum and source is not None and source.kind is multiply
-        self.factors = source.operands if source and is_product else None
+        self.factors = factors_of(op)
 
     def start(self, lanes: int) -> State:
         return [self.identity.spread(lanes)] * self.rows
@@ -55,6 +66,9 @@ class Accumulator:
         """The state in which blocks are merged."""
         return [x.convert(F64) for x in state] if self.is_float_sum else state
 
+    def absorb(self, wide: State, block: State) -> State:
+        return self.merge(wide, self.widen(block))
+
     def narrow(self, state: State) -> State:
         return [x.convert(self.identity.type) for x in state] if self.is_float_sum else state
 
@@ -73,6 +87,24 @@ class Accumulator:
 
     def result(self, state: State) -> Num:
         return state[0]
+
+
+class CompensatedSum(Accumulator):
+    """Where float64 is slow or missing, blocks are merged as a total and what rounding took."""
+
+    def widen(self, state: State) -> State:
+        return [state[0], state[0].like(0)]
+
+    def absorb(self, wide: State, block: State) -> State:
+        (total, lost), (part,) = wide, block
+        following = total + part
+        taken = following - total
+        return [following, lost + ((total - (following - taken)) + (part - taken))]
+
+    def narrow(self, state: State) -> State:
+        # What was lost is NaN once the total is infinite.
+        total, lost = state
+        return [lost.is_nan().where(total, total + lost)]
 
 
 class Position(Accumulator):

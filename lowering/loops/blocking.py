@@ -37,7 +37,7 @@ def _even_part(size: Size, longest: int) -> int:
 
 
 def choose_tile(dtype: DType, rows: Size, columns: Size, target: Target) -> Tile:
-    lanes = target.vector_bytes // dtype.itemsize
+    lanes = target.lanes(dtype.itemsize)
     vectors = _even_part(ceildiv(columns, lanes), target.vector_registers // 8)
     # The other registers hold one row of a panel, an element of the left matrix and a product.
     tallest = min((target.vector_registers - vectors - 2) // vectors, 6 if vectors > 1 else 8)

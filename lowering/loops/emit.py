@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Func, Module
 from graphkiln.ir.loops.builder import LoopBuilder
@@ -49,4 +51,5 @@ def _emit_kernel(function: Func, module: Module, target: Target) -> Kernel:
         emit_product(emitter, scratch, ops[0])
     else:
         emit_nest(emitter, scratch, ops)
-    return Kernel(b.finish(), sizes, scratch.bytes)
+    extents = (op.attrs.get("extents", [op.attrs.get("extent", 0)]) for op in function.body.walk())
+    return Kernel(b.finish(), sizes, scratch.bytes, tuple(dict.fromkeys(chain(*extents))))

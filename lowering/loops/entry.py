@@ -12,10 +12,10 @@ from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.signature import Callback, Failure, Signature
-from graphkiln.ir.sizes import Size, product, substitute, symbol, terms_of
+from graphkiln.ir.sizes import Size, is_nonnegative, product, substitute, symbol, terms_of
 from graphkiln.ir.symbols import symbols_in
 from graphkiln.ir.target import Target
-from graphkiln.ir.types import BYTES, F64, I32, I64, INDEX, BufferType, MemRefType, memory_type
+from graphkiln.ir.types import BYTES, F32, F64, I32, I64, INDEX, BufferType, MemRefType, memory_type
 from graphkiln.lowering.loops.lanes import Lanes
 from graphkiln.lowering.loops.memory import User, plan_memory
 from graphkiln.lowering.loops.nests import NestEmitter
@@ -30,6 +30,8 @@ class Kernel(NamedTuple):
     function: Func
     sizes: tuple[str, ...]
     scratch_bytes: Size
+    # Of all its loops.
+    extents: tuple[Size, ...]
 
 
 def emit_entry(function: Func, kernels: dict[str, Kernel], module: Module, target: Target) -> None:
@@ -94,7 +96,9 @@ class _EntryEmitter(NestEmitter):
             case kernel.callback:
                 self.callback(op)
             case control.bind:
-                self.symbols[op.attrs["symbol"]] = self.values[op.operands[0]].convert(INDEX)
+                # A narrow `index` may not hold the value, which matters only if a kernel gets it.
+                type_ = INDEX if self.b.target.index_bits == 64 else I64
+                self.symbols[op.attrs["symbol"]] = self.values[op.operands[0]].convert(type_)
             case control.check:
                 self.check(op)
             case control.if_:
@@ -143,15 +147,17 @@ class _EntryEmitter(NestEmitter):
         condition, *details = op.operands
         dtypes = tuple(detail.dtype for detail in details)
         failure = Failure(op.attrs["error"], op.attrs["message"], dtypes, op.location)
+        self.require(self.values[condition], failure, [self.values[x] for x in details])
+
+    def require(self, condition: Num, failure: Failure, numbers: Sequence[Num] = ()) -> None:
         code = self.b.constant(self.failures.setdefault(failure, len(self.failures) + 1), I32)
 
         def fail() -> None:
-            numbers = [self.values[detail] for detail in details]
             words = [x.convert(F64).bits() if x.type.is_float else x.convert(I64) for x in numbers]
             words += [self.b.constant(0, I64)] * (helpers.FAILURE_DETAILS - len(words))
             self.b.call(helpers.FAIL, code, *words)
 
-        self.b.branch(~self.values[condition], fail)
+        self.b.branch(~condition, fail)
 
     def allocate(self, op: Op) -> None:
         buffer = op.result
@@ -173,14 +179,16 @@ class _EntryEmitter(NestEmitter):
         )
 
     def checked(self, size: Size) -> Num:
-        """`size`, or -1 if a term of it may not fit in 64 bits."""
-        bound = self.b.constant(0, F64)
+        """`size`, or -1 if a term of it may not fit in an `index`."""
+        bits = self.b.target.index_bits
+        real = F64 if bits == 64 else F32
+        bound = self.b.constant(0, real)
         for factors, count in terms_of(size):
-            term = self.b.constant(abs(count), F64)
+            term = self.b.constant(min(abs(count), 2**bits), real)
             for factor in factors:
-                term *= abs(self.size(symbol(factor)).convert(F64))
+                term *= abs(self.b.exact_size(symbol(factor), self.symbols).convert(real))
             bound += term
-        return (bound < 2.0**62).where(self.size(size), -1)
+        return (bound < 2.0 ** (bits - 2)).where(self.size(size), -1)
 
     def memory(self, buffer: Value) -> Value:
         if buffer in self.memories:
@@ -213,8 +221,25 @@ class _EntryEmitter(NestEmitter):
     def launch(self, op: Op) -> None:
         scratch = self.obtain(op, self.scratch_bytes[op], BYTES)
         function = self.kernels[op.attrs["callee"].name].function
+        if self.b.target.index_bits < 64:
+            self.check_range(op)
         sizes = map(self.size, op.attrs["sizes"])
         self.b.call(function, *map(self.argument, op.operands), *sizes, scratch)
+
+    def check_range(self, launch: Op) -> None:
+        """Kernels count in `index`, so their sizes must fit, and the lengths of their loops too."""
+        callee, limit = self.kernels[launch.attrs["callee"].name], self.b.target.size_limit
+        given = dict(zip(callee.sizes, launch.attrs["sizes"], strict=True))
+        lengths = [x.type.size for x in launch.operands if isinstance(x.type, BufferType)]
+        failure = Failure("MemoryError", "a size is too large for this target", (), launch.location)
+        for size in given.values():
+            if not self.b.fits_index(size, self.symbols):
+                value = self.b.exact_size(size, self.symbols)
+                self.require(value.as_unsigned() < limit, failure)
+        for extent in (substitute(x, given) for x in callee.extents if not isinstance(x, int)):
+            in_memory = any(is_nonnegative(length - extent) for length in lengths)
+            if not in_memory and not self.b.fits_index(extent, self.symbols):
+                self.require(self.checked(extent).differs(-1), failure)
 
     def callback(self, op: Op) -> None:
         inputs, outputs = op.attrs["inputs"], op.attrs["outputs"]

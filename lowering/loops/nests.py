@@ -23,7 +23,7 @@ from graphkiln.lowering.loops.accumulate import Accumulator, Position, State, ac
 from graphkiln.lowering.loops.lanes import SCALAR, Lanes, load_lanes, store_lanes
 from graphkiln.lowering.loops.overlap import needed_for_effects, work_to_do_early
 from graphkiln.lowering.loops.schedule import Vectors
-from graphkiln.lowering.work import MOST_TINY_WORK, work_in
+from graphkiln.lowering.work import most_tiny_work, work_in
 
 # How many elements a lane adds up before its sum is passed on in float64.
 _SUM_BLOCK = 64
@@ -89,10 +89,11 @@ class NestEmitter:
         elif op.kind is sources.constant:
             self.define(op.result, self._constant(op))
         elif op.kind is sources.size:
-            size, step = self.size(op.attrs["value"]), coefficient(op.attrs["value"], lanes.loop)
-            if step != 0:
-                size += self.b.lane_numbers(lanes.width) * self.size(step)
-            self.define(op.result, size.convert(I64))
+            size = self.b.exact_size(op.attrs["value"], self.symbols)
+            if (step := coefficient(op.attrs["value"], lanes.loop)) != 0:
+                numbers = self.b.lane_numbers(lanes.width).convert(I64)
+                size += numbers * self.b.exact_size(step, self.symbols)
+            self.define(op.result, size)
         elif op.kind is kernel.for_:
             self._map(op, lanes)
         elif op.kind is kernel.reduce:
@@ -121,8 +122,11 @@ class NestEmitter:
         if first is not None and last is not None:
             passes, work = range(int(first), int(last), step), work_in(op.regions[0].ops)
             copies = len(passes) * (self.vectors[op].interleave if op in self.vectors else 1)
-            is_small = isinstance(work, int) and copies * work <= _MOST_UNROLLED_WORK
-            is_tiny = isinstance(work, int) and len(passes) * max(work, 1) <= MOST_TINY_WORK
+            tiny = most_tiny_work(self.b.target)
+            is_small = isinstance(work, int) and copies * work <= min(
+                _MOST_UNROLLED_WORK, tiny // 4
+            )
+            is_tiny = isinstance(work, int) and len(passes) * max(work, 1) <= tiny
             if (self.unroll and is_tiny) or (is_small and copies <= _MOST_UNROLLED_COPIES):
                 for position in passes:
                     state = body(self.b.index(position), state)
@@ -177,7 +181,8 @@ class NestEmitter:
     def _vector_passes(self, op: Op, span: Span, lanes: Lanes, last: Num | None = None) -> None:
         """Passes that would start beyond `last` start there."""
         body = op.regions[0].ops
-        early, passed_on = ([], []) if self.unroll else work_to_do_early(body)
+        in_order = self.unroll or self.b.target.bare_metal
+        early, passed_on = ([], []) if in_order else work_to_do_early(body)
 
         def prepare(at: Num) -> State:
             self.symbols[lanes.loop] = at.min(span.stop - lanes.width if last is None else last)
@@ -279,7 +284,7 @@ class NestEmitter:
             return run(span)
 
         def block(at: Num, *state: Num) -> State:
-            return total.merge(state, total.widen(run(Span(at, (at + length).min(span.stop)))))
+            return total.absorb(state, run(Span(at, (at + length).min(span.stop))))
 
         return total.narrow(
             self.b.loop(*span, length, block, total.widen(total.start(lanes.width)))

@@ -11,7 +11,8 @@ from graphkiln.ir.graph import sources
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
 from graphkiln.ir.sizes import coefficient, symbols_of
 from graphkiln.ir.target import Target
-from graphkiln.ir.types import BOOL
+from graphkiln.ir.types import BOOL, FLOAT32
+from graphkiln.lowering.loops.accumulate import factors_of
 from graphkiln.lowering.loops.overlap import is_long_chain
 
 LOOPS = (kernel.for_, kernel.reduce)
@@ -21,6 +22,8 @@ _COST_OF_FOLDING_LANES = 8
 # Above this a body has enough independent work to hide the latency of its one accumulator.
 _CHEAP_BODY = 12
 _ROWS_AT_ONCE = 4
+# On a microcontroller, a nest with more than this in it is not worth having once for each lane.
+_SMALL_NEST = 64
 
 
 class Vectors(NamedTuple):
@@ -56,7 +59,7 @@ def native_lanes(ops: Iterable[Op], target: Target) -> int:
         widths.append(
             min(4, max((x.dtype.itemsize for op in inner for x in op.results), default=1))
         )
-    return max(1, target.vector_bytes // max(floats or widths or [8]))
+    return target.lanes(max(floats or widths or [8]))
 
 
 def _extent(op: Op) -> int:
@@ -74,15 +77,35 @@ def _best(loop: Op, target: Target) -> tuple[float, dict[Op, Vectors]]:
         plan |= inner
     if loop.attrs.get("ordered") or extent < 2 or not _can_vectorize(loop):
         return extent * pass_cost, plan
-    plan |= _rows_at_once(loop, plan)
-    lanes = min(native_lanes(body, target), extent)
+    if target.bare_metal:
+        lanes = min(_microcontroller_lanes(loop, target), extent)
+    else:
+        plan |= _rows_at_once(loop, plan)
+        lanes = min(native_lanes(body, target), extent)
     body_cost = _vector_cost(body, loop.attrs["index"], lanes, set())
     cost = -(-extent // lanes) * (body_cost + 1)
     if loop.kind is kernel.reduce:
         cost += _COST_OF_FOLDING_LANES
     if lanes == 1 or cost >= extent * pass_cost:
         return extent * pass_cost, plan
-    return cost, {loop: Vectors(lanes, _interleave(loop, lanes), not _is_in_place(loop))}
+    interleave = 1 if target.bare_metal else _interleave(loop, lanes)
+    return cost, {loop: Vectors(lanes, interleave, not _is_in_place(loop))}
+
+
+def _microcontroller_lanes(loop: Op, target: Target) -> int:
+    """Helium flushes subnormals, so of all work on floats it gets only the sums of products.
+
+    Without it those gain from lanes too: each is a register, and they share their loads.
+    """
+    inner = list(loop.walk())
+    dtypes = {x.dtype for op in inner for x in op.results}
+    sums = (op for op in inner if op.kind is kernel.reduce and op.result.dtype == FLOAT32)
+    if any(map(factors_of, sums)) and sum(map(_scalar_cost, inner)) <= _SMALL_NEST:
+        is_fixed_map = loop.kind is kernel.for_ and isinstance(loop.attrs["extent"], int)
+        return 4 if target.has("mve.fp") or (target.has_fma and is_fixed_map) else 1
+    if any(dtype.kind == "f" for dtype in dtypes):
+        return 1
+    return target.lanes(max((dtype.itemsize for dtype in dtypes), default=8))
 
 
 def _rows_at_once(loop: Op, plan: dict[Op, Vectors]) -> dict[Op, Vectors]:

@@ -38,7 +38,7 @@ def stream_columns(ops: Sequence[Op], target: Target, threads: int) -> list[Op]:
 
 def _column_reduction(loop: Op, target: Target) -> Op | None:
     nested = [op for op in loop.regions[0].walk() if op.regions]
-    if len(nested) != 1 or nested[0].attrs.get("combine") not in ELEMENTWISE:
+    if target.bare_metal or len(nested) != 1 or nested[0].attrs.get("combine") not in ELEMENTWISE:
         return None
     (reduction,) = nested
     across, down = loop.attrs["index"], reduction.attrs["index"]
@@ -83,7 +83,7 @@ class _Streamer(GraphBuilder):
         width: Size = widest // 4
         if isinstance(columns, int):
             count = round_up(ceildiv(columns, widest), threads)
-            width = round_up(ceildiv(columns, count), target.vector_bytes)
+            width = round_up(ceildiv(columns, count), target.lanes(1))
         self.first_column = symbol(name) * width
         even = isinstance(columns, int) and columns % width == 0
         self.width: Size = width if even else minimum(width, columns - self.first_column)

@@ -47,7 +47,7 @@ def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None
         worth = emitter.name(worth)
         if op.kind is kernel.for_ and b.target.threads > 1:
             _split_map(emitter, scratch, op, minimum(worth, _TASKS_PER_THREAD * b.target.threads))
-        elif op.kind is kernel.reduce:
+        elif op.kind is kernel.reduce and not b.target.bare_metal:
             _split_reduction(emitter, scratch, op, minimum(worth, _MOST_PARTIAL_RESULTS))
         else:
             _place_scratch(emitter, scratch, op, parallel=False)
@@ -134,7 +134,7 @@ def _split_reduction(emitter: NestEmitter, scratch: Scratch, op: Op, wanted: Siz
         partial = [
             b.load(memory, number).convert(x.type, unsigned=x.unsigned) for x, memory in parts
         ]
-        return total.merge(state, total.widen(partial))
+        return total.absorb(state, partial)
 
     run_tasks(b, count, emitter.symbols, task)
     merged = b.loop(0, emitter.size(count), 1, merge, total.widen(start))

@@ -42,7 +42,8 @@ def test_no_undefined_symbols(name):
     module = build_module(
         tempts_llvm_to_call_libraries, [doubles, halves], [doubles, doubles, halves], target=target
     )
-    assert undefined_symbols(object_code(module, target)) == set()
+    needed = undefined_symbols(object_code(module, target))
+    assert all(x.startswith("__") for x in needed) if target.bare_metal else not needed
 
 
 @pytest.mark.parametrize("triple", ["x86_64-unknown-linux-gnu", "x86_64-apple-macosx12.0"])
