@@ -4,7 +4,15 @@ from types import ModuleType
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import RETURN, OpKind
-from graphkiln.ir.graph import control, elementwise, indexing, reductions, sources, views
+from graphkiln.ir.graph import (
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    reductions,
+    sources,
+    views,
+)
 from graphkiln.ir.loops import ops
 
 
@@ -17,7 +25,9 @@ def _by_name(*kinds: OpKind) -> dict[str, OpKind]:
 
 
 DIALECTS = {
-    "graph": _by_name(*_kinds(sources, views, elementwise, reductions, indexing, control)),
+    "graph": _by_name(
+        *_kinds(sources, views, elementwise, reductions, indexing, convolution, control)
+    ),
     "kernel": _by_name(
         *_kinds(kernel, elementwise),
         *(sources.constant, sources.size),

@@ -1,0 +1,193 @@
+"""Primitives that slide a window over arrays whose axes are batch, spatial axes, channels.
+
+Along each spatial axis, tap `k` of the window at output position `o` lies on the input position
+`o * stride + k * dilation - low`. The input has `low` elements of padding before it and `high`
+after it. `sizes` are the result's spatial sizes. A check before the op must make sure that no
+spatial axis is empty, and that no window reaches beyond the padding.
+
+A filter's axes are the window's, the input channels of one group, and all output channels. The
+three convolutions are the derivatives of `sum(convolve(x, filter) * y)` by `y`, `x` and `filter`,
+so the gradients of each are the other two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkiln.ir.core import Array, Attrs, require
+from graphkiln.ir.graph.primitive import Primitive, checked_shape
+from graphkiln.ir.graph.reductions import identity
+from graphkiln.ir.sizes import Shape, Size, exact_quotient
+from graphkiln.ir.types import BOOL, FLOAT16, TensorType
+
+
+class Geometry(NamedTuple):
+    """The attributes that place the windows, each with one entry for each spatial axis."""
+
+    strides: tuple[int, ...]
+    dilation: tuple[int, ...]
+    low: Shape
+    high: Shape
+
+    @staticmethod
+    def of(attrs: Attrs) -> Geometry:
+        return Geometry(*(attrs[name] for name in Geometry._fields))
+
+    def positions(self, outputs: Shape, taps: Shape) -> Shape:
+        """Where in the input one tap of one window lies."""
+        axes = zip(outputs, taps, self.strides, self.dilation, self.low, strict=True)
+        return tuple(o * stride + k * dilation - low for o, k, stride, dilation, low in axes)
+
+    def overhang(self, inputs: Shape, window: Shape, outputs: Shape) -> Shape:
+        """How far the last window reaches beyond the input's end."""
+        last = self.positions(tuple(n - 1 for n in outputs), tuple(n - 1 for n in window))
+        return tuple(position + 1 - size for position, size in zip(last, inputs, strict=True))
+
+    def check(self, inputs: Shape, window: Shape, outputs: Shape) -> None:
+        parts = (*self, inputs, window, outputs)
+        require(len({len(checked_shape(part)) for part in parts}) == 1, "the ranks differ")
+        steps = self.strides + self.dilation
+        require(all(type(n) is int and n > 0 for n in steps), "steps must be positive integers")
+        require(0 not in inputs + window + outputs, "a spatial axis is empty")
+        for reach, high in zip(self.overhang(inputs, window, outputs), self.high, strict=True):
+            room = high - reach
+            require(not isinstance(room, int) or room >= 0, "a window leaves the padded input")
+
+
+def per_group(channels: Size, groups: Size) -> Size:
+    share = exact_quotient(channels, groups)
+    require(share is not None and groups != 0, f"{channels} channels are not {groups} groups")
+    assert share is not None
+    return share
+
+
+def _check_operands(first: TensorType, second: TensorType) -> None:
+    require(first.dtype == second.dtype not in (BOOL, FLOAT16), "wrong dtypes in a convolution")
+    require(first.rank == second.rank >= 2, "wrong ranks in a convolution")
+
+
+def _check_shapes(x: Shape, filter_: Shape, y: Shape, groups: Size, geometry: Attrs) -> None:
+    Geometry(**geometry).check(x[1:-1], filter_[:-2], y[1:-1])
+    per_group(y[-1], groups)
+    fits = (x[0], per_group(x[-1], groups), y[-1]) == (y[0], *filter_[-2:])
+    require(fits, f"convolving {x} with {filter_} does not give {y}")
+
+
+def _convolve_type(
+    x: TensorType, filter_: TensorType, *, sizes: Shape, groups: Size, **geometry: Any
+) -> TensorType:
+    _check_operands(x, filter_)
+    shape = (x.shape[0], *sizes, filter_.shape[-1])
+    _check_shapes(x.shape, filter_.shape, shape, groups, geometry)
+    return TensorType(shape, x.dtype)
+
+
+def _transposed_type(
+    y: TensorType, filter_: TensorType, *, sizes: Shape, groups: Size, **geometry: Any
+) -> TensorType:
+    _check_operands(y, filter_)
+    shape = (y.shape[0], *sizes, groups * filter_.shape[-2])
+    _check_shapes(shape, filter_.shape, y.shape, groups, geometry)
+    return TensorType(shape, y.dtype)
+
+
+def _filter_type(
+    x: TensorType, y: TensorType, *, sizes: Shape, groups: Size, **geometry: Any
+) -> TensorType:
+    _check_operands(x, y)
+    shape = (*sizes, per_group(x.shape[-1], groups), y.shape[-1])
+    _check_shapes(x.shape, shape, y.shape, groups, geometry)
+    return TensorType(shape, x.dtype)
+
+
+def _pool_type(
+    x: TensorType, *, combine: str, window: Shape, sizes: Shape, **geometry: Any
+) -> TensorType:
+    require(combine in ("add", "maximum"), f"cannot pool with {combine}")
+    require(x.rank >= 2 and x.dtype not in (BOOL, FLOAT16), f"cannot pool {x}")
+    Geometry(**geometry).check(x.shape[1:-1], window, sizes)
+    return TensorType((x.shape[0], *sizes, x.shape[-1]), x.dtype)
+
+
+Sizes = tuple[int, ...]
+
+
+def _padded(x: Array, geometry: Attrs, fill: float = 0) -> Array:
+    widths = [(0, 0), *zip(geometry["low"], geometry["high"], strict=True), (0, 0)]
+    return np.pad(x, widths, constant_values=x.dtype.type(fill)) if np.any(widths) else x
+
+
+def _taps(
+    padded: Array, window: Sizes, outputs: Sizes, geometry: Attrs
+) -> Iterator[tuple[Sizes, Array]]:
+    """Each tap, and a view of the element that it lies on in every window."""
+    for tap in np.ndindex(window):
+        axes = zip(tap, outputs, geometry["strides"], geometry["dilation"], strict=True)
+        spans = (slice(k * gap, k * gap + n * stride, stride) for k, n, stride, gap in axes)
+        yield tap, padded[(slice(None), *spans)]
+
+
+def _by_group(array: Array, groups: int) -> Array:
+    """A stack with a matrix for each group, whose columns are the group's channels."""
+    rows = int(np.prod(array.shape[:-1]))
+    return array.reshape(rows, groups, array.shape[-1] // groups).swapaxes(0, 1)
+
+
+def _mix(array: Array, matrices: Array) -> Array:
+    """The channels of each group of `array` times that group's matrix."""
+    groups, inputs, outputs = matrices.shape
+    if inputs == 1:
+        mixed = array[..., None] * matrices[:, 0]
+    else:
+        mixed = np.matmul(_by_group(array, groups), matrices).swapaxes(0, 1)
+    result: Array = mixed.reshape(*array.shape[:-1], groups * outputs)
+    return result
+
+
+def _convolve(x: Array, filter_: Array, *, sizes: Sizes, groups: int, **geometry: Any) -> Array:
+    y = np.zeros((len(x), *sizes, filter_.shape[-1]), x.dtype)
+    for tap, part in _taps(_padded(x, geometry), filter_.shape[:-2], sizes, geometry):
+        y += _mix(part, _by_group(filter_[tap], groups))
+    return y
+
+
+def _transposed(y: Array, filter_: Array, *, sizes: Sizes, groups: int, **geometry: Any) -> Array:
+    x = _padded(np.zeros((len(y), *sizes, groups * filter_.shape[-2]), y.dtype), geometry)
+    for tap, part in _taps(x, filter_.shape[:-2], y.shape[1:-1], geometry):
+        part += _mix(y, _by_group(filter_[tap], groups).swapaxes(1, 2))
+    inside = (slice(low, low + n) for low, n in zip(geometry["low"], sizes, strict=True))
+    return np.ascontiguousarray(x[(slice(None), *inside)])
+
+
+def _filter(x: Array, y: Array, *, sizes: Sizes, groups: int, **geometry: Any) -> Array:
+    filter_ = np.empty((*sizes, x.shape[-1] // groups, y.shape[-1]), x.dtype)
+    columns = _by_group(y, groups)
+    for tap, part in _taps(_padded(x, geometry), sizes, y.shape[1:-1], geometry):
+        sums = np.matmul(_by_group(part, groups).swapaxes(1, 2), columns)
+        filter_[tap] = sums.swapaxes(0, 1).reshape(filter_.shape[-2:])
+    return filter_
+
+
+def _pool(x: Array, *, combine: str, window: Sizes, sizes: Sizes, **geometry: Any) -> Array:
+    start = identity(combine, x.dtype)
+    y = np.full((len(x), *sizes, x.shape[-1]), start, x.dtype)
+    for _, part in _taps(_padded(x, geometry, start), window, sizes, geometry):
+        getattr(np, combine)(y, part, out=y)
+    return y
+
+
+# Each window of `x` times the filter, summed: a correlation, as in every neural network. The
+# padding holds zeros.
+convolve = Primitive("convolve", _convolve_type, _convolve)
+
+# Takes `y` and a filter. Each element of `y` adds its multiple of the filter to its window.
+convolve_transposed = Primitive("convolve_transposed", _transposed_type, _transposed)
+
+# Takes `x` and `y`. The sum of the windows of `x`, each times its element of `y`.
+convolve_filter = Primitive("convolve_filter", _filter_type, _filter)
+
+# Combines each `window` of each channel, with "add" or "maximum". The padding does not count.
+pool = Primitive("pool", _pool_type, _pool)
