@@ -6,7 +6,6 @@ SECTIONS {
     .ARM.exidx : { *(.ARM.exidx*) }
     board_stack_limit = RAM;
     board_stack_top = RAM + 32K;
-    .data board_stack_top : { *(.data .data.* .sdata .sdata.*) }
-    .bss : { *(.bss .bss.* .sbss .sbss.* COMMON) }
+    .data board_stack_top : { *(.data .data.* .sdata .sdata.* .bss .bss.* .sbss .sbss.* COMMON) }
     board_memory = ALIGN(64);
 }
