@@ -60,9 +60,12 @@ def _verify_contract(op: Op) -> None:
     _check_buffer(right)
     _check_sizes(op, "left_at", "right_at")
     extents = checked_shape(op.attrs["extents"])
-    require(len(set(op.attrs["indices"])) == len(extents) >= 3, "too few indices")
+    count = len(set(op.attrs["indices"]))
+    require(count == len(extents) >= op.attrs["summed"] >= 1, "too few indices")
     (sum_,) = op.regions[0].arguments
-    require(left.dtype == right.dtype == sum_.dtype and not sum_.shape, "the dtypes differ")
+    dtypes = {left.dtype, right.dtype, sum_.dtype}
+    are_integers = all(dtype.kind in "iu" for dtype in dtypes)
+    require((len(dtypes) == 1 or are_integers) and not sum_.shape, "the dtypes differ")
 
 
 def _verify_buffer_result(op: Op) -> None:
@@ -129,8 +132,10 @@ for_ = OpKind("kernel.for", _verify_for, regions=1)
 # or is "argmax" or "argmin".
 reduce = OpKind("kernel.reduce", _verify_reduce, regions=1)
 
-# A matrix product. The last three `indices` run over rows, columns and the summed axis, and those
-# before them over the batch. The body is the epilogue: it takes each finished sum.
+# A matrix product or a convolution: the elements at `left_at` and `right_at` are multiplied, and
+# added up over the last `summed` of the `indices`. The body is the epilogue: it takes each finished
+# sum. `bounds`, if there are any, are pairs of a position and a length. Where a position is not in
+# `range(length)`, the left element is padding, and is not read.
 contract = OpKind("kernel.contract", _verify_contract, regions=1)
 
 # Calls a kernel on buffers and scalars. `sizes` are the values of the kernel's own `sizes`.

@@ -21,8 +21,8 @@ def work_in(ops: Iterable[Op]) -> Size:
 def _work(op: Op) -> Size:
     if op.kind is kernel.contract:
         extents: Shape = op.attrs["extents"]
-        *outer, summed = extents
-        return product(outer) * (summed + work_in(op.regions[0].ops))
+        outer, summed = extents[: -op.attrs["summed"]], extents[-op.attrs["summed"] :]
+        return product(outer) * (product(summed) + work_in(op.regions[0].ops))
     if op.kind in (kernel.for_, kernel.reduce):
         extent: Size = op.attrs["extent"]
         first_pass = substitute(work_in(op.regions[0].ops), {op.attrs["index"]: 0})

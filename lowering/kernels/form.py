@@ -11,7 +11,7 @@ from graphkiln.ir.sizes import Shape, Size, symbols_of
 from graphkiln.ir.symbols import bare_symbols
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BufferType
-from graphkiln.lowering.kernels.fusion import plan_fusion
+from graphkiln.lowering.kernels.fusion import addressed_operands, plan_fusion
 from graphkiln.lowering.kernels.ownership import Ownership, is_plain_allocation
 from graphkiln.lowering.kernels.places import Address, Stored
 from graphkiln.lowering.kernels.regions import Regions
@@ -121,9 +121,8 @@ class _Former:
 
     def lower_op(self, op: Op, live: dict[Value, None]) -> None:
         """`live` are the arrays that are used after `op`."""
-        if op.kind is reductions.matmul or op.kind is indexing.gather:
-            for operand in op.operands[: 2 if op.kind is reductions.matmul else 1]:
-                self.writer.make_addressable(operand)
+        for operand in addressed_operands(op):
+            self.writer.make_addressable(operand)
         if op.kind is control.if_:
             self.regions.branch(op, live)
         elif op.kind is control.while_:

@@ -11,10 +11,11 @@ import itertools
 from typing import NamedTuple
 
 from graphkiln.ir.core import Block, Op, Value, free_values
-from graphkiln.ir.graph import indexing, reductions, sources, views
+from graphkiln.ir.graph import indexing, sources, views
 from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.sizes import Shape, product, symbols_of
 from graphkiln.ir.target import Target
+from graphkiln.lowering.kernels.contractions import contract, remap, remap_padded
 from graphkiln.lowering.kernels.spaces import (
     REDUCTIONS,
     Loop,
@@ -146,7 +147,7 @@ class _Planner:
 
     def scratch_row(self, op: Op, reads: set[_Read]) -> _Read | None:
         """The read that fills a scratch row from which all of `reads` can be served."""
-        if len({read.kernel for read in reads}) != 1 or op.kind is reductions.matmul:
+        if len({read.kernel for read in reads}) != 1 or op.kind is contract:
             return None
         value, first = op.result, next(iter(reads))
         for count in range(min(first.outer, *(len(read.loops) for read in reads)), 0, -1):
@@ -170,6 +171,8 @@ class _Planner:
         return None
 
     def read_operands(self, op: Op, read: _Read, depth: int) -> None:
+        addressed = addressed_operands(op)
+        self.in_memory.update(addressed)
         if isinstance(op.kind, views.View):
             self.read(op.operands[0], read.at(source_index(op, read.position)), depth)
         elif op.kind in REDUCTIONS:
@@ -178,19 +181,23 @@ class _Planner:
             inside = read._replace(loops=(*read.loops, *loops))
             self.read(source, inside.at(interleave(read.position, axes, index)), depth)
         elif op.kind is indexing.gather:
-            self.in_memory.add(op.operands[0])
             for indices in op.operands[1:]:
                 self.read(indices, read.at(read.position[: indices.type.rank]), depth)
-        elif op.kind is reductions.matmul:
-            self.in_memory.update(op.operands)
-        else:
+        elif not addressed:
             for operand in op.operands:
                 self.read(operand, read, depth)
 
 
+def addressed_operands(op: Op) -> tuple[Value, ...]:
+    """The operands that `op` reads from memory, with any strides."""
+    if op.kind in (contract, remap, remap_padded):
+        return op.operands
+    return op.operands[:1] if op.kind is indexing.gather else ()
+
+
 def is_fusible(op: Op) -> bool:
     """Whether one element of the result of `op` can be computed on its own."""
-    kinds = (*REDUCTIONS, reductions.matmul, indexing.gather, sources.iota, sources.empty)
+    kinds = (*REDUCTIONS, contract, remap_padded, indexing.gather, sources.iota, sources.empty)
     return isinstance(op.kind, Elementwise) or op.kind in kinds or is_linear_view(op)
 
 

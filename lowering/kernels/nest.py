@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,11 @@ import numpy as np
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Location, Op, OpKind, Value
 from graphkiln.ir.graph import elementwise as ew
-from graphkiln.ir.graph import indexing, reductions, sources, views
+from graphkiln.ir.graph import indexing, sources, views
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.sizes import Shape, Size, coefficient, product, substitute, symbol, symbols_of
 from graphkiln.ir.types import INT64, BufferType, Type, scalar_type
+from graphkiln.lowering.kernels.contractions import contract, locate, padded_axes, remap_padded
 from graphkiln.lowering.kernels.places import Address, Places
 from graphkiln.lowering.kernels.spaces import (
     REDUCTIONS,
@@ -41,7 +43,7 @@ class _Level:
 
 
 class Product(NamedTuple):
-    """A deferred matrix product that the nest reads, and the stand-in for its element."""
+    """A deferred contraction that the nest reads, and the stand-in for its element."""
 
     value: Value
     at: Shape
@@ -205,7 +207,9 @@ class Nest:
             source, *indices = op.operands
             address, offset = self.indirect(source, indices, index)
             element = self.load(address, offset, index=index)
-        elif op.kind is reductions.matmul:
+        elif op.kind is remap_padded:
+            element = self._padded_element(op, index)
+        elif op.kind is contract:
             element = Value(scalar_type(value.dtype))
             self._depths[element] = self._depth(index)
             self.products.append(Product(value, index, element))
@@ -230,24 +234,44 @@ class Nest:
             element = self._close(loop, kernel.reduce, [element], types, combine=combine).result
         return element
 
+    def _padded_element(self, op: Op, index: Shape) -> Value:
+        """Reads the nearest element, and replaces it if it is not the one that was asked for."""
+        (source,), at = op.operands, locate(op.attrs["index"], index)
+        wanted = {axis: self.size(at[axis]) for axis in padded_axes(op.attrs["padding"])}
+        nearest = {axis: self._clamped(x, source.shape[axis]) for axis, x in wanted.items()}
+        tests = (self.apply(ew.equal, x, nearest[axis]) for axis, x in wanted.items())
+        inside = reduce(partial(self.apply, ew.bitwise_and), tests)
+        element = self.load(*self._computed_address(source, at, nearest), index=at)
+        fill = self.apply(sources.constant, value=np.array(op.attrs["fill"], source.dtype))
+        return self.apply(ew.select, inside, element, fill)
+
     def indirect(
         self, array: Value, indices: Sequence[Value], index: Shape
     ) -> tuple[Address, Value]:
         """Where `array[indices][index]` is: a linear address, and an offset that is computed."""
-        rank, names = indices[0].type.rank, [f"#{axis}" for axis in range(len(indices))]
-        address = self.places.address(array, (*map(symbol, names), *index[rank:]))
+        rank = indices[0].type.rank
+        # The graph has checked the range. This is for vector lanes beyond the end of a loop.
+        positions = {
+            axis: self._clamped(self.element(x, index[:rank]), array.shape[axis])
+            for axis, x in enumerate(indices)
+        }
+        return self._computed_address(array, (0,) * len(indices) + index[rank:], positions)
+
+    def _clamped(self, position: Value, length: Size) -> Value:
+        position = self.apply(ew.minimum, position, self.size(length - 1))
+        return self.apply(ew.maximum, position, self.size(0))
+
+    def _computed_address(
+        self, array: Value, index: Shape, positions: dict[int, Value]
+    ) -> tuple[Address, Value]:
+        """Where the element at `index` is, if `positions` replace some of its axes."""
+        names = {axis: f"#{axis}" for axis in positions}
+        index = tuple(symbol(names[axis]) if axis in names else at for axis, at in enumerate(index))
+        address = self.places.address(array, index)
         assert address is not None
-        terms = []
-        for name, positions, limit in zip(names, indices, array.shape, strict=False):
-            # The graph has checked the range. This is for vector lanes beyond the end of a loop.
-            position = self.apply(
-                ew.minimum, self.element(positions, index[:rank]), self.size(limit - 1)
-            )
-            position = self.apply(ew.maximum, position, self.size(0))
-            terms.append(
-                self.apply(ew.multiply, position, self.size(coefficient(address.at, name)))
-            )
-        offset, *rest = terms
-        for term in rest:
-            offset = self.apply(ew.add, offset, term)
-        return address._replace(at=substitute(address.at, dict.fromkeys(names, 0))), offset
+        terms = [
+            self.apply(ew.multiply, positions[axis], self.size(coefficient(address.at, name)))
+            for axis, name in names.items()
+        ]
+        at = substitute(address.at, dict.fromkeys(names.values(), 0))
+        return address._replace(at=at), reduce(partial(self.apply, ew.add), terms)

@@ -8,8 +8,9 @@ from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op
 from graphkiln.ir.graph import sources
 from graphkiln.ir.sizes import Shape, Size, coefficient, substitute, symbol
+from graphkiln.lowering.kernels.contractions import locate, padded_axes
 from graphkiln.lowering.kernels.nest import Nest
-from graphkiln.lowering.kernels.spaces import Loop
+from graphkiln.lowering.kernels.spaces import Loop, loops_over
 
 _OFFSET_ATTRS = {kernel.load: "at", kernel.store: "at", sources.size: "value"}
 
@@ -79,20 +80,28 @@ def as_epilogue(nest: Nest, at: Shape) -> list[Op] | None:
         return None
     op = product.value.producer
     assert op is not None
-    left, right = op.operands
-    summed = Loop(next(nest.names), left.shape[-1])
-    left_place = nest.places.address(left, (*at[:-1], symbol(summed.name)))
-    right_place = nest.places.address(right, (*at[:-2], symbol(summed.name), at[-1]))
+    (left, right), form = op.operands, op.attrs["form"]
+    summed, summed_at = loops_over(form.summed, nest.names)
+    left_index = locate(form.left_index, at + summed_at)
+    left_place = nest.places.address(left, left_index)
+    right_place = nest.places.address(right, locate(form.right_index, at + summed_at))
     assert left_place and right_place
 
     body = Block()
     body.arguments, body.ops = [product.element], [*plain, Op(kernel.yield_)]
-    *batch, rows, columns = (by_position[position] for position, _ in wanted)
-    offsets = [left_place.at, right_place.at]
-    # A batch of matrices times one matrix is a taller matrix, which packs the right one only once.
-    while batch and _merge(batch[-1], rows, body, offsets):
-        rows = Loop(rows.name, batch.pop().extent * rows.extent)
-    indices, extents = zip(*batch, rows, columns, summed, strict=True)
-    attrs = {"indices": indices, "extents": extents, "left_at": offsets[0], "right_at": offsets[1]}
+    loops, padded = [by_position[position] for position, _ in wanted], padded_axes(form.padding)
+    offsets = [left_place.at, right_place.at, *(left_index[axis] for axis in padded)]
+    # The last loop stays apart, since it is the one that runs across vectors.
+    for outer in reversed(range(len(loops) - 2)):
+        first, second = loops[outer : outer + 2]
+        if _merge(first, second, body, offsets):
+            loops[outer : outer + 2] = [Loop(second.name, first.extent * second.extent)]
+    summed = summed or [Loop(next(nest.names), 1)]
+    indices, extents = zip(*loops, *summed, strict=True)
+    attrs = {"indices": indices, "extents": extents, "summed": len(summed)}
+    attrs |= {"left_at": offsets[0], "right_at": offsets[1]}
+    if padded:
+        attrs["bounds"] = tuple(zip(offsets[2:], (left.shape[k] for k in padded), strict=True))
+    attrs |= {name: x for name, x in op.attrs.items() if name not in ("form", "dtype")}
     buffers = (left_place.buffer, right_place.buffer)
     return [Op(kernel.contract, buffers, (), attrs, [body], op.location)]
