@@ -71,10 +71,10 @@ def compile_calls(op, calls, signature):
     return gk.function(all_calls, input_signature=signature)
 
 
-def _assert_close(actual, expected, dtype, epsilons=0, **tolerance):
+def assert_close(actual, expected, dtype, epsilons=0, **tolerance):
     if epsilons and type(expected) in (tuple, list) and type(actual) is type(expected):
         for pair in zip(actual, expected, strict=True):
-            _assert_close(*pair, dtype, epsilons, **tolerance)
+            assert_close(*pair, dtype, epsilons, **tolerance)
         return
     if epsilons:
         dtypes = (np.dtype(dtype), getattr(expected, "dtype", np.dtype("f8")), np.dtype("f8"))
@@ -132,7 +132,7 @@ class Trial:
             raise results
         for call, actual in zip(passing, results, strict=True):
             try:
-                _assert_close(actual, expected[call], self.dtype, **self.row.tolerance)
+                assert_close(actual, expected[call], self.dtype, **self.row.tolerance)
             except AssertionError as difference:
                 pytest.fail(f"{_line(call)} {where}: {difference}")
 
