@@ -111,9 +111,13 @@ def mirrored(
     return _mirror_of(kind)(cause, way_out, location)  # type: ignore[arg-type]
 
 
+class Restart(BaseException):
+    """The trace must start again from the beginning."""
+
+
 def is_refusal(error: BaseException) -> bool:
-    """Whether `error` is a limit of the compiler, which the undecorated function does not meet."""
-    return isinstance(error, TraceError) and not isinstance(error, MirroredError)
+    """Whether `error` is the compiler's own, which the undecorated function does not meet."""
+    return isinstance(error, TraceError | Restart) and not isinstance(error, MirroredError)
 
 
 class mirroring:

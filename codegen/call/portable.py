@@ -128,7 +128,7 @@ def _as_array(value: Any, dtype: DType) -> Array:
     return value if isinstance(value, np.ndarray) else np.array(value, dtype)
 
 
-def _present(output: Output, array: Array) -> Any:
+def present(output: Output, array: Array) -> Any:
     if output.form == Form.ARRAY:
         return array if output.axes is None else array.transpose(output.axes)
     return array[()] if output.form == Form.SCALAR else array.item()
@@ -165,6 +165,6 @@ def finish_plan(plan: CallPlan, executable: Executable | None, *loaded: Any) -> 
             return MISMATCH
         arrays = [_as_array(x, spec.type.dtype) for x, spec in zip(values, specs, strict=True)]
         outputs = executable.execute(words, arrays, plan.callbacks, plan.fail)
-        registers += map(_present, plan.outputs, outputs)
+        registers += map(present, plan.outputs, outputs)
     _run_steps(plan.results, registers)
     return registers[plan.returned]

@@ -100,7 +100,7 @@ class Attributes:
     def _class_table(self, cls: type) -> Table:
         return self._capture.table(ClassTable, cls, fixed(cls, cls.__name__), f"{cls.__name__}.")
 
-    def _instance_table(self, subject: Subject) -> Table:
+    def instance_table(self, subject: Subject) -> Table:
         real, source = subject.real, subject.source
         assert source is not None
         if issubclass(type(real), type):
@@ -185,7 +185,7 @@ class Attributes:
             return MISSING
         if subject.source is None:
             return object.__getattribute__(real, "__dict__").get(name, MISSING)
-        return self._instance_table(subject).get(name)
+        return self.instance_table(subject).get(name)
 
     def bind(self, value: Any, subject: Subject | None, cls: type, name: str) -> Any:
         """What the class attribute `value` gives when it is reached through an instance."""
@@ -249,7 +249,7 @@ class Attributes:
         elif subject.source is None:
             (object.__setattr__ if values else object.__delattr__)(real, name, *values)
         elif _is_field(descriptor) or _has_dict(cls):
-            table = (self._slot_table if _is_field(descriptor) else self._instance_table)(subject)
+            table = (self._slot_table if _is_field(descriptor) else self.instance_table)(subject)
             if not values and table.get(name) is MISSING:
                 raise AttributeError(name)
             table.set(name, value)

@@ -22,6 +22,7 @@ from graphkiln.frontend.capture.tables import (
     is_traces_own,
     table_behind,
 )
+from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber
 from graphkiln.ir.core import RETURN, Array, Block, Func, Module, Op, Value
@@ -31,6 +32,7 @@ from graphkiln.ir.types import TensorType
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
+    from graphkiln.frontend.capture.inputs import Entry
 
 Callback: TypeAlias = Callable[..., Sequence[Any]]
 # Makes a real object from the arrays that a callback is given.
@@ -111,6 +113,8 @@ class Callbacks:
         if cls is Tensor:
             inner = self.pack(unwrap(value), operands)
             return lambda arrays: wrap(inner(arrays))
+        if cls is Variable:
+            return self.outer_object(self._capture.variables.source(value))
         if issubclass(cls, RunTimeObject):
             key = value.key
             return lambda _: state.made[key]
@@ -184,11 +188,7 @@ class Callbacks:
         body = Block()
         body.arguments, body.ops = trace.root.block.arguments, [*trace.root.block.ops]
         body.ops.append(Op(RETURN, values))
-        arguments = [np.asarray(x.real, x.input.type.dtype) for x in entries]
-        arguments = [
-            array.transpose(x.input.axes) if x.input.axes else array
-            for array, x in zip(arguments, entries, strict=True)
-        ]
+        arguments = list(map(graph_argument, entries))
         copying = {key: functools.partial(_on_copies, x) for key, x in self.functions.items()}
         self.enter()
         self.state.recording = recorded = {}  # type: ignore[var-annotated]
@@ -200,6 +200,12 @@ class Callbacks:
         finally:
             self.state.rehearsed, self.state.recording = recorded, None
         return list(map(np.array, results))
+
+
+def graph_argument(entry: Entry) -> Array:
+    """The contents of an input in the call that is being traced."""
+    array = np.asarray(entry.real, entry.input.type.dtype)
+    return array.transpose(entry.input.axes) if entry.input.axes else array
 
 
 def _on_copies(function: Callback, *arrays: Array) -> list[Array]:

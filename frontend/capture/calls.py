@@ -37,7 +37,7 @@ from graphkiln.frontend.capture.tables import is_traces_own
 from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.tensor.tensor import Tensor
+from graphkiln.frontend.tensor.tensor import TensorLike
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import from_size
 
@@ -250,7 +250,7 @@ def _call_opened(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _has_tensor(value: Any) -> bool:
     if type(value) in (tuple, list):
         return any(map(_has_tensor, value))
-    return type(value) is Tensor
+    return issubclass(type(value), TensorLike)
 
 
 def _as_array_like(value: Any) -> Any:

@@ -55,7 +55,7 @@ def captured_items(capture: Capture, real: Any, source: Source, base: Any) -> li
     return [capture.value(x, source.item(k, *names[k : k + 1])) for k, x in enumerate(items)]
 
 
-def _refill(base: Any, collection: Any, items: list[Any]) -> None:
+def refill(base: Any, collection: Any, items: list[Any]) -> None:
     base.clear(collection)
     (base.update if base is set else base.extend)(collection, items)
 
@@ -79,7 +79,7 @@ class Collection:
         self.private = False
         # Whether `appended` passes through branches and loops, as a local list does.
         self.is_followed = False
-        self._has_read = False
+        self.has_read = False
         # The branches and loops in which plain values were appended while it was not followed.
         self._logged_in: list[tuple[Region, TraceError]] = []
 
@@ -108,7 +108,7 @@ class Collection:
     def read_into(self, copy: Any) -> None:
         self.items = copy
         self.found = captured_items(self.subject.capture, self.real, self.source, self.base)
-        _refill(self.base, copy, self.found + self.appended)
+        refill(self.base, copy, self.found + self.appended)
         self.appended = []
 
     def method(self, name: str) -> Callable[..., Any]:
@@ -145,13 +145,13 @@ class Collection:
         return operator.add(other, self.opened())
 
     def _measure(self, function: Callable[[Any], Any]) -> Any:
-        self._has_read = True
+        self.has_read = True
         source = call(function, self.source, name=f"{function.__name__}({self.source})")
         return self.subject.capture.value(function(self.real), source)
 
     def _item(self, index: Any) -> Any:
         if type(index) is int and self.items is None:
-            self._has_read = True
+            self.has_read = True
             if -len(self.appended) <= index < 0:
                 return self.appended[index]
             stored = index + len(self.appended) if index < 0 else index
@@ -161,7 +161,7 @@ class Collection:
 
     def _extend(self, items: Iterable[Any], in_place: bool = False) -> Any:
         items, is_conditional = list(items), self.subject.capture.trace.region.depth > 0
-        if self.items is not None or (is_conditional and self._has_read):
+        if self.items is not None or (is_conditional and self.has_read):
             self._adder(self.opened(), items)
         else:
             if is_conditional and not self.is_followed:
@@ -197,7 +197,7 @@ class Collection:
         return None if self.items is None else list(self.items), self.appended[:]
 
     def refill(self, items: Iterable[Any]) -> None:
-        _refill(self.base, self.opened(), list(items))
+        refill(self.base, self.opened(), list(items))
 
     @property
     def _adder(self) -> Any:
@@ -210,12 +210,12 @@ class Collection:
                 if region.depth and (self.items is not None or self._appends_in_each_call()):
                     raise refusal
         if self.is_changed:
-            yield functools.partial(_refill, self.base), self.source, (list(self.items),)
+            yield functools.partial(refill, self.base), self.source, (list(self.items),)
         elif self.appended and self._appends_in_each_call():
             yield self._adder, self.source, (self.appended,)
 
     def _appends_in_each_call(self) -> bool:
-        return self._has_read or self.is_followed or self._logged(self.appended) is MISSING
+        return self.has_read or self.is_followed or self._logged(self.appended) is MISSING
 
     def _logged(self, value: Any) -> Any:
         """`value` as it is in the call being traced, or MISSING unless it is all plain."""

@@ -39,11 +39,13 @@ from graphkiln.frontend.capture.stand_ins import (
 )
 from graphkiln.frontend.capture.tables import DictTable, Store, Table, is_traces_own
 from graphkiln.frontend.capture.variability import Site, Variability
+from graphkiln.frontend.capture.variables import Variables
 from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, TracedScalar
@@ -82,6 +84,7 @@ class Capture:
         self.attributes = Attributes(self)
         self.calls = Calls(self)
         self.callbacks = Callbacks(self)
+        self.variables = Variables(self)
         self.guards: list[Guard] = []
         self.tables: dict[tuple[type, int], Table] = {}
         self.collections: list[Collection] = []
@@ -101,6 +104,7 @@ class Capture:
                 subject.receiver, subject.contents = subject.real, None
         for table in self.tables.values():
             table.close()
+        self.variables = Variables(self)
         self.parameters, self.settings = {}, self.settings._replace(template=None)
         self.inputs.entries, self.collections, self.tables, self.origins = [], [], {}, {}
         self.own_objects, self._by_source, self._by_identity = {}, {}, {}
@@ -151,6 +155,12 @@ class Capture:
             # Its globals are then at a fixed address.
             return self._object(self.value_is(real, source), fixed(real, source.name))
         self.guard(guards.TYPE, source, cls)
+        if cls is Variable:
+            self._by_identity[id(real)], self.origins[id(real)] = (
+                (real, source),
+                (real, real, source),
+            )
+            return real
         if cls is Tensor:
             return wrap(self.value(unwrap(real), source.attribute("_value", source.name)))
         if issubclass(cls, tuple) and _is_record(real):

@@ -20,7 +20,7 @@ from graphkiln.frontend.capture.active import current_capture, untraced
 from graphkiln.frontend.capture.sources import Source, fixed
 from graphkiln.frontend.capture.stand_ins import Subject
 from graphkiln.frontend.capture.tables import CellTable, DictTable
-from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.errors import Restart, TraceError
 from graphkiln.ir.core import Location
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _RUNTIME_CELLS = {RUNTIME: CellType(runtime), FLOW_RUNTIME: CellType(flow_runtime)}
 
 
-class SourcelessFunctionMet(BaseException):
+class SourcelessFunctionMet(Restart):
     """The trace must start again, with stand-ins even for classes and library functions."""
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.capture.trackable import Trackable
+
 # The results of these packages' functions depend on nothing but their arguments.
 _PURE_PACKAGES: frozenset[str] = frozenset().union(
     ("abc", "bisect", "builtins", "cmath", "collections", "copy", "dataclasses", "datetime"),
@@ -17,6 +19,8 @@ _PURE_PACKAGES: frozenset[str] = frozenset().union(
     ("keyword", "math", "numbers", "numpy", "operator", "re", "statistics", "string", "struct"),
     ("textwrap", "types", "typing", "unicodedata"),
 )
+# Layers and optimizers are meant to be subclassed and changed.
+_TRACED_LIKE_USERS_CODE = "graphkiln.training."
 _IMPURE_NAMES: frozenset[str] = frozenset().union(
     ("__import__", "breakpoint", "compile", "dir", "eval", "exec", "id", "input", "locals"),
     ("memoryview", "open", "now", "today", "utcnow", "getcontext", "setcontext", "localcontext"),
@@ -28,6 +32,7 @@ _VALUE_TYPES = (str, bytes, int, float, complex, range, slice, frozenset)
 _VALUE_CLASSES: frozenset[str] = frozenset().union(
     ("datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "re.Pattern"),
     ("decimal.Decimal", "fractions.Fraction", "pathlib.PosixPath", "pathlib.WindowsPath"),
+    ("graphkiln.Reference", "graphkiln.Waiting"),
 )
 _STATELESS_MODULES = ("dataclasses", "typing", "numpy.lib._index_tricks_impl", "numpy._globals")
 _STATELESS_CLASSES = ("_tuplegetter", "GenericAlias", "UnionType", "itemgetter", "attrgetter")
@@ -88,7 +93,7 @@ def is_pure(entity: Any) -> bool:
     if package not in _PURE_PACKAGES or is_random(entity):
         return False
     if package == "graphkiln":
-        return True
+        return not module_of(entity).startswith(_TRACED_LIKE_USERS_CODE)
     if type(entity) is FunctionType and "<locals>" in entity.__code__.co_qualname:
         # What a decorator returns hides a function of the user's.
         return entity.__code__.co_qualname.startswith("namedtuple.")
@@ -97,6 +102,8 @@ def is_pure(entity: Any) -> bool:
 
 def is_users_class(cls: type) -> bool:
     """Whether the class may change, and its methods need converting."""
+    if issubclass(cls, Trackable):
+        return True
     immutable = cls.__flags__ & IMMUTABLE_TYPE
     return not (immutable or is_pure(cls) or is_display(cls) or is_random(cls))
 

@@ -12,7 +12,7 @@ from graphkiln.frontend.capture.containers import Collection
 from graphkiln.frontend.capture.stand_ins import is_stand_in, real_of, subject_of
 from graphkiln.frontend.capture.tables import MISSING, CellTable, Table
 
-__all__ = ["MISSING", "Place", "adopted", "changes", "held", "own_object", "snapshot"]
+__all__ = ["MISSING", "Place", "adopted", "changes", "end_region", "held", "own_object", "snapshot"]
 
 _WHOLE = object()
 
@@ -140,6 +140,12 @@ def held() -> Iterator[Any]:
     for collection in capture.collections:
         yield from [collection.items] if collection.private else collection.items or ()
         yield from collection.appended
+
+
+def end_region() -> None:
+    """To be called at the end of an arm or a loop's body, before its changes are put back."""
+    if (capture := current_capture()) is not None:
+        capture.variables.end_region()
 
 
 def own_object(value: Any) -> Any:

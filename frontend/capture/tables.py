@@ -47,7 +47,7 @@ class Table:
     def _read(self, key: Any) -> Any:
         raise NotImplementedError
 
-    def _store(self, key: Any, value: Any) -> Store:
+    def store(self, key: Any, value: Any) -> Store:
         raise NotImplementedError
 
     def original(self, key: Any) -> Any:
@@ -81,7 +81,7 @@ class Table:
         return changed | dict.fromkeys(gone, MISSING)
 
     def stores(self) -> Iterator[Store]:
-        return (self._store(key, value) for key, value in self.changed().items())
+        return (self.store(key, value) for key, value in self.changed().items())
 
 
 class _Namespace(dict[Any, Any]):
@@ -168,11 +168,11 @@ class DictTable(Table):
         kept = [key for key, old in self.found.items() if old is not MISSING and key in self.values]
         if self.complete and kept != list(self.values)[: len(kept)]:
             yield _base(self.real).clear, self.source, ()
-            yield from (self._store(key, value) for key, value in self.values.items())
+            yield from (self.store(key, value) for key, value in self.values.items())
         else:
             yield from super().stores()
 
-    def _store(self, key: Any, value: Any) -> Store:
+    def store(self, key: Any, value: Any) -> Store:
         if value is MISSING:
             return _base(self.real).__delitem__, self.source, (key,)
         store = operator.setitem if self._plain else _base(self.real).__setitem__
@@ -186,7 +186,7 @@ class ClassTable(DictTable):
         super().__init__(capture, vars(real), fixed(vars(real), source.name), prefix)
         self._class = source
 
-    def _store(self, key: Any, value: Any) -> Store:
+    def store(self, key: Any, value: Any) -> Store:
         if value is MISSING:
             return type.__delattr__, self._class, (key,)
         return type.__setattr__, self._class, (key, value)
@@ -206,7 +206,7 @@ class SlotTable(Table):
         self.capture.guard(guards.THAT, self.source, functools.partial(_lacks, key), always=True)
         return MISSING
 
-    def _store(self, key: Any, value: Any) -> Store:
+    def store(self, key: Any, value: Any) -> Store:
         if value is MISSING:
             return object.__delattr__, self.source, (key,)
         return object.__setattr__, self.source, (key, value)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from graphkiln.frontend.capture import state
 from graphkiln.frontend.control import selects
 from graphkiln.frontend.control.context import DEAD, current_context
 from graphkiln.frontend.control.crossing import RESULT, Crossing
@@ -59,9 +60,14 @@ def branch(
         trace.assume_condition(condition, outcome)
         return on_true() if outcome else on_false()
 
+    def in_region(outcome: bool) -> Any:
+        result = arm(outcome)
+        state.end_region()
+        return result
+
     try:
-        first = Path(snapshot, partial(arm, True))
-        second = None if first.error else Path(snapshot, partial(arm, False))
+        first = Path(snapshot, partial(in_region, True))
+        second = None if first.error else Path(snapshot, partial(in_region, False))
     except RecursionError:
         raise TooDeepError from None
     if second is None:

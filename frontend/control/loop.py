@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
+from graphkiln.frontend.capture import state
 from graphkiln.frontend.control import aliases
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.context import DEAD, StorageState, current_context
@@ -167,6 +168,7 @@ class _Loop:
         stored = {x: self.crossing.context.state(x) for x in self.crossing.storages}
         copies = list(self.crossing.copies([entry], unpacker))
         again, result = self.step(index, carried)
+        state.end_region()
         for each in copies:
             each.verify()
         return _Pass(again, result, index, unpacker.sizes, stored)

@@ -22,6 +22,7 @@ from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.function.standalone import standalone_module
 from graphkiln.frontend.function.traces import Caller, Traces
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
+from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.ir.core import Module
 from graphkiln.ir.target import Target
@@ -227,7 +228,11 @@ class Concretes:
             return ConcreteFunction(traces, template, bound, None)
         traced, _ = traces.specialization(parameters, template, will_run=False)
         leaves = structure.flatten({k: x for k, x in template.items() if k != receiver})[0]
-        objects = (x for x in map(unwrap, leaves) if library.is_users_class(type(x)) or callable(x))
+        objects = (
+            x
+            for x in leaves
+            if library.is_users_class(type(x)) or callable(x) or type(x) is Variable
+        )
         key = (traced, len(bound), id(parameters.get(receiver or "")), *map(id, objects))
         with traces.lock:
             if (concrete := self._made.get(key)) is None:

@@ -10,7 +10,6 @@ import functools
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from graphkiln.codegen.call.plan import Form, Output
 from graphkiln.frontend.capture.callbacks import Callback
 from graphkiln.frontend.capture.context import Capture
 from graphkiln.frontend.capture.sources import Source
@@ -96,26 +95,13 @@ class EarlyStores:
     def _storer(self, rescue: _Rescue) -> Callback:
         callbacks, results = self._capture.callbacks, rescue.results
         outer = {source: callbacks.outer_object(source) for source in results.needed}
-        outputs = [(output, source) for _, output, source in results.outputs]
-        views, stores = results.arrays, rescue.stores
+        recipe = results.recipe(rescue.stores)
 
         def store(*arrays: Array) -> tuple[()]:
-            made = {source: unpack(arrays) for source, unpack in outer.items()}
-            for (output, source), array in zip(outputs, arrays, strict=True):
-                made[source] = _presented(array, output)
-            for placeholder, source in views.items():
-                made[placeholder] = source.evaluate(made)
-            for source in stores:
-                source.evaluate(made)
+            recipe.follow({source: unpack(arrays) for source, unpack in outer.items()}, arrays)
             return ()
 
         return store
-
-
-def _presented(array: Array, output: Output) -> object:
-    if output.form is Form.ARRAY:
-        return array.transpose(output.axes) if output.axes else array
-    return array.item() if output.form is Form.NUMBER else array[()]
 
 
 def _refuse(error: str, targets: str, location: Location | None) -> tuple[()]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, MethodType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphkiln.codegen.call.plan import Axes, Form, Output
+from graphkiln.codegen.call.portable import present
 from graphkiln.frontend import structure
 from graphkiln.frontend.capture import library, objects
 from graphkiln.frontend.capture.context import Capture
@@ -21,7 +22,8 @@ from graphkiln.frontend.capture.tables import Store, is_traces_own
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
-from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
+from graphkiln.frontend.state.variable import Variable
+from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap, wrap_new
 from graphkiln.frontend.values import (
     PLACEHOLDER,
     Storage,
@@ -33,6 +35,23 @@ from graphkiln.frontend.values import (
 )
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import symbol
+
+
+class Recipe(NamedTuple):
+    """How Python makes stores outside a call's plan. See `Results` for the fields."""
+
+    outputs: list[tuple[Output, Source]]
+    arrays: dict[Source, Source]
+    stores: list[Source]
+
+    def follow(self, needed: dict[Source, Any], outputs: Sequence[Array]) -> None:
+        made = dict(needed)
+        for (output, source), array in zip(self.outputs, outputs, strict=True):
+            made[source] = present(output, array)
+        for placeholder, source in self.arrays.items():
+            made[placeholder] = source.evaluate(made)
+        for source in self.stores:
+            source.evaluate(made)
 
 
 class Results:
@@ -74,6 +93,8 @@ class Results:
         cls = type(value)
         if (origin := self._capture.origins.get(id(value))) is not None:
             return self.outer(origin[2])
+        if cls is Variable:
+            return self.outer(self._capture.variables.source(value))
         if cls is TracedArray:
             placeholder = Source(Step.REGISTER)
             self._sharing.setdefault(value.storage, []).append((value, placeholder))
@@ -84,7 +105,7 @@ class Results:
         if cls is Tensor:
             if not isinstance(unwrap(value), Traced):
                 return self.source(wrap(as_traced(unwrap(value))))
-            return call(wrap, self._output(unwrap(value).read(), Form.ARRAY))
+            return call(wrap_new, self._output(unwrap(value).read(), Form.ARRAY))
         if cls is np.ndarray or (is_returned and fits_a_register(value)):
             return self.source(as_traced(value))
         if cls is OuterMethod:
@@ -164,6 +185,9 @@ class Results:
                 else:
                     self.arrays[placeholder] = self._view_of(whole, array, entry)
         self._sort_outputs()
+
+    def recipe(self, stores: list[Source]) -> Recipe:
+        return Recipe([(output, source) for _, output, source in self.outputs], self.arrays, stores)
 
     def _sort_outputs(self) -> None:
         """Into the order of the result, which is what a reader of the graph expects."""

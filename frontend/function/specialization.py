@@ -23,6 +23,7 @@ from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.function import complex_calls, tracebacks
 from graphkiln.frontend.split_complex import split_complex
 from graphkiln.ir.core import Location, Module, Value
+from graphkiln.ir.equivalence import same_program
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import Size
 from graphkiln.lowering.pipeline import lower
@@ -69,6 +70,7 @@ class Specialization:
         varying: tuple[Site, ...],
         definition: Location | None,
         converted: tuple[Converted, ...],
+        creates_variables: bool,
     ) -> None:
         # As it was traced, complex values included.
         self.traced_module = module
@@ -83,6 +85,8 @@ class Specialization:
         self.varying = varying
         self.definition = definition
         self.converted = converted
+        # It then serves one call only.
+        self.creates_variables = creates_variables
         self._executable: Executable | None = None
 
     def violation(self, parameters: Parameters, template: Parameters | None) -> str | None:
@@ -114,6 +118,12 @@ class Specialization:
             target = jit_target()
             self._executable = load(lower(self.module, target), target)
         return self._executable
+
+    def share_code(self, other: Specialization) -> None:
+        """Take the machine code of `other`, if that has some and is the same graph."""
+        has_use = self._executable is None and other._executable is not None
+        if has_use and same_program(self.module.entry, other.module.entry):
+            self._executable = other._executable
 
     def plan(self, plan: PlanBuilder, definitions: Mapping[str, Source]) -> CallPlan:
         loader, epilogue, callbacks = Loader(plan, definitions), self.epilogue, self.callbacks

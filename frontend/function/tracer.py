@@ -13,7 +13,7 @@ import numpy as np
 from graphkiln.frontend import structure
 from graphkiln.frontend.autograph.converter import underlying_function
 from graphkiln.frontend.capture import guards, library
-from graphkiln.frontend.capture.active import capturing
+from graphkiln.frontend.capture.active import capturing, untraced
 from graphkiln.frontend.capture.context import Capture, Settings, declared_spec
 from graphkiln.frontend.capture.functions import SourcelessFunctionMet
 from graphkiln.frontend.capture.inputs import Entry, Input, fits_a_register, is_packed
@@ -22,7 +22,8 @@ from graphkiln.frontend.capture.sources import Parameters, fixed, parameter
 from graphkiln.frontend.capture.stand_ins import is_stand_in
 from graphkiln.frontend.capture.variability import History, Site, Variability
 from graphkiln.frontend.control import hooks
-from graphkiln.frontend.errors import TraceError, is_refusal, mirrored, user_location
+from graphkiln.frontend.errors import Restart, TraceError, is_refusal, mirrored, user_location
+from graphkiln.frontend.function.creation import Lifts
 from graphkiln.frontend.function.early_stores import EarlyStores
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.results import Results
@@ -50,6 +51,7 @@ class Request(NamedTuple):
     receiver: str | None
     settings: Settings
     fastmath: bool
+    creation_ban: str | None = None
 
 
 class Outcome(NamedTuple):
@@ -94,15 +96,16 @@ def _groups(variability: Variability) -> Iterable[set[Site]]:
 
 def _attempt(request: Request, variability: Variability) -> Outcome | None:
     """None if the function failed while something varied, which may be why."""
-    settings = request.settings
+    settings, lifts = request.settings, Lifts(request.creation_ban)
     while True:
         variability.varying.clear()
         trace = Trace()
         capture = Capture(trace, request.parameters, settings, variability)
         early_stores = EarlyStores(capture)
+        lifts.watch(capture)
         with closing(capture), trace, capturing(capture):
             try:
-                result, error = _run(request, capture)
+                result, error = _run_and_lift(request, capture, lifts)
                 if variability.varying and TraceError in trace.errors.values():
                     # It may be refused at run time for a value that a trace of its own would take.
                     return None
@@ -115,6 +118,8 @@ def _attempt(request: Request, variability: Variability) -> Outcome | None:
                 settings = settings._replace(overlaps=overlaps)
             except SourcelessFunctionMet:
                 settings = settings._replace(sourceless=True)
+            except Restart:
+                pass
             except Exception:
                 if variability.varying:
                     return None
@@ -123,11 +128,23 @@ def _attempt(request: Request, variability: Variability) -> Outcome | None:
                 raise
 
 
+def _run_and_lift(request: Request, capture: Capture, lifts: Lifts) -> tuple[Any, Exception | None]:
+    try:
+        result, error = _run(request, capture)
+    except Exception:
+        lifts.failure()
+        raise
+    if error is None:
+        lifts.function_end(capture)
+    else:
+        lifts.failure()
+    return result, error
+
+
 def _run(request: Request, capture: Capture) -> tuple[Any, Exception | None]:
     for declared in (request.parameters, capture.settings.template):
-        specs = specs_in(
-            {name: x for name, x in (declared or {}).items() if name != request.receiver}
-        )
+        with untraced():
+            specs = specs_in({k: x for k, x in (declared or {}).items() if k != request.receiver})
         capture.trace.symbol_names.update(n for x in specs for n in x.shape if isinstance(n, str))
     values = {
         name: capture.value(real, parameter(name))
@@ -188,6 +205,7 @@ def _specialization(request: Request, capture: Capture, result: Any) -> Speciali
         fastmath=request.fastmath,
     )
     callbacks = capture.callbacks
+    capture.variables.finish()
     return Specialization(
         module=module,
         parameters=tuple(request.parameters),
@@ -200,6 +218,7 @@ def _specialization(request: Request, capture: Capture, result: Any) -> Speciali
         varying=tuple(capture.variability.varying),
         definition=_definition(request.function),
         converted=tuple(capture.calls.functions.converted.values()),
+        creates_variables=bool(capture.variables.created),
     )
 
 

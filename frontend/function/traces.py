@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from graphkiln.codegen.call.dispatcher import Dispatcher
@@ -15,8 +16,10 @@ from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.context import Settings
 from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.variability import History
+from graphkiln.frontend.capture.variables import CreationError
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import templates, tracebacks, tracer
+from graphkiln.frontend.function.creation import AFTER_FIRST_TRACE, ON_EVERY_CALL
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.reports import Record, signature_text
@@ -38,6 +41,9 @@ class Traces:
         self.records: list[Record] = []
         self.count = 0
         self._history = History(options.reduce_retracing)
+        # The objects whose method this is, and that it has been traced for.
+        self._receivers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._has_traced = False
         _ALL.add(self)
 
     def receiver(self, parameters: Parameters) -> str | None:
@@ -47,7 +53,12 @@ class Traces:
         return first if is_method and library.is_users_class(type(parameters[first])) else None  # type: ignore[index]
 
     def specialization(
-        self, parameters: Parameters, template: Parameters | None, *, will_run: bool
+        self,
+        parameters: Parameters,
+        template: Parameters | None,
+        *,
+        will_run: bool,
+        creation_ban: str | None = None,
     ) -> tuple[Specialization, Exception | None]:
         """A trace for the call, and the exception that ended it, if one did."""
         with self.lock:
@@ -59,8 +70,16 @@ class Traces:
                     reasons.append(f"since trace {record.number}, {reason}")
             settings = Settings(self.options.autograph, will_run, template)
             receiver, fastmath = self.receiver(parameters), self.options.fastmath
+            if id(parameters[receiver]) in self._receivers if receiver else self._has_traced:
+                creation_ban = creation_ban or AFTER_FIRST_TRACE
             request = tracer.Request(
-                self.function, self.parameter_list, parameters, receiver, settings, fastmath
+                self.function,
+                self.parameter_list,
+                parameters,
+                receiver,
+                settings,
+                fastmath,
+                creation_ban,
             )
             try:
                 outcome = tracer.trace(request, self._history if will_run else None)
@@ -69,8 +88,34 @@ class Traces:
             if outcome.error is None:
                 self.count += 1
                 reason = reasons[0] if reasons else "the first call"
-                self._record(reason, parameters, outcome.specialization)
+                if outcome.specialization.creates_variables:
+                    for record in self.records:
+                        outcome.specialization.share_code(record.specialization)
+                else:
+                    self._record(reason, parameters, outcome.specialization)
+                    self._note_first_trace(parameters)
             return outcome.specialization, outcome.error
+
+    def _note_first_trace(self, parameters: Parameters) -> None:
+        self._has_traced = True
+        if (receiver := self.receiver(parameters)) and type(parameters[receiver]).__weakrefoffset__:
+            self._receivers[id(parameters[receiver])] = parameters[receiver]
+
+    def trace_again(
+        self, first: Specialization, parameters: Parameters, template: Parameters | None
+    ) -> None:
+        """After the call that has created variables, make sure that the next would not."""
+        self._note_first_trace(parameters)
+        try:
+            second, _ = self.specialization(
+                parameters, template, will_run=False, creation_ban=ON_EVERY_CALL
+            )
+        except CreationError:
+            raise
+        except Exception:
+            # That is for the next call to report, if it comes.
+            return
+        second.share_code(first)
 
     def _record(self, reason: str, parameters: Parameters, traced: Specialization) -> None:
         receiver = self.receiver(parameters)
@@ -127,25 +172,39 @@ class Caller:
             parameters = parameter_list.complete(given, self._presets)
             if any(isinstance(value, TensorSpec) for value in parameters.values()):
                 raise TypeError("a TensorSpec has no values: give it to get_concrete_function")
-            specialization, error = self._traces.specialization(
-                parameters, self._template, will_run=True
-            )
-            try:
-                with self._traces.lock:
-                    executable = specialization.executable()
-                    plan = self._plan(specialization, len(args), tuple(kwargs), keep=error is None)
-                result = run_plan(plan, executable, args, kwargs)
-            finally:
-                specialization.callbacks.state.leave()
+            specialization, result = self._try(parameters, args, kwargs)
             if result is not MISMATCH:
-                if error is not None:
-                    raise tracebacks.for_users(error)
                 return result
         raise TraceError(
             f"what {parameter_list.name} reads keeps changing between tracing and running it: "
             f"{specialization.violation(parameters, self._template)}",
             "Read that value outside the function, and pass it in.",
         )
+
+    def _try(
+        self, parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Specialization, Any]:
+        traces = self._traces
+        with ExitStack() as locked:
+            locked.enter_context(traces.lock)
+            traced, error = traces.specialization(parameters, self._template, will_run=True)
+            try:
+                executable, keep = (
+                    traced.executable(),
+                    error is None and not traced.creates_variables,
+                )
+                plan = self._plan(traced, len(args), tuple(kwargs), keep)
+                if not traced.creates_variables:
+                    # Otherwise other threads wait, so that they find the variables.
+                    locked.close()
+                result = run_plan(plan, executable, args, kwargs)
+            finally:
+                traced.callbacks.state.leave()
+            if result is not MISMATCH and error is not None:
+                raise tracebacks.for_users(error)
+            if result is not MISMATCH and traced.creates_variables:
+                traces.trace_again(traced, parameters, self._template)
+        return traced, result
 
     def _plan(
         self, specialization: Specialization, positional: int, keywords: tuple[str, ...], keep: bool

@@ -45,8 +45,10 @@ def leaves(value: Any) -> Iterator[Any]:
 def natural_dtype(value: Any) -> DType:
     """The dtype of a tensor made from `value`. Python numbers alone give float32 or int32."""
     typed, numbers, wide = set(), set(), False
-    for leaf in map(unwrap, leaves(value)):
-        if number := python_type(leaf):
+    for leaf in leaves(value):
+        if is_tensor(leaf):
+            typed.add(leaf.dtype)
+        elif number := python_type(leaf):
             numbers.add(number)
             wide = wide or (type(leaf) is int and not _INT32.min <= leaf <= _INT32.max)
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,9 +28,19 @@ from graphkiln.frontend.tensor.operands import (
     unwrap,
     unwrap_nested,
 )
+from graphkiln.ir.core import Array
 from graphkiln.ir.types import DType
 
-__all__ = ["Tensor", "TensorShape", "constant", "convert_to_tensor", "is_tensor", "unwrap", "wrap"]
+__all__ = [
+    "Tensor",
+    "TensorLike",
+    "TensorShape",
+    "constant",
+    "convert_to_tensor",
+    "is_tensor",
+    "unwrap",
+    "wrap",
+]
 
 
 class TensorShape(tuple[int, ...]):
@@ -58,7 +68,7 @@ class TensorShape(tuple[int, ...]):
 
 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Tensor]:
-    def method(self: Tensor, *other: Any) -> Tensor:
+    def method(self: TensorLike, *other: Any) -> Tensor:
         if other and not _is_operand(*other):
             return NotImplemented  # type: ignore[no-any-return]
         operands = (*other, self) if reflected else (self, *other)
@@ -76,23 +86,22 @@ def _is_operand(value: object) -> bool:
 
 
 def _method(name: str) -> Callable[..., Any]:
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def method(self: TensorLike, *args: Any, **kwargs: Any) -> Any:
         return _call_numpy(getattr(self._value, name), args, kwargs)
 
     return method
 
 
-class Tensor:
-    """An immutable array. NumPy's functions and operators take tensors, and then give tensors."""
+class TensorLike:
+    """The operators and NumPy's protocols, which tensors and variables share."""
 
-    __slots__ = ("__weakref__", "_value")
-    _value: Any
+    __slots__ = ()
 
-    def __new__(cls, value: Any, dtype: DTypeLike | None = None) -> Tensor:
-        to_integers = dtype is not None and np.dtype(dtype).kind in "biu"
-        if to_integers and any(python_type(leaf) is float for leaf in leaves(value)):
-            raise TypeError(f"Python floats cannot make a Tensor of {np.dtype(dtype)}; use gk.cast")
-        return wrap(owned_array(value, dtype))
+    if TYPE_CHECKING:
+
+        @property
+        def _value(self) -> Any:
+            """The array or the traced value, which never changes."""
 
     def __graphkiln_array__(self) -> Any:
         return self._value
@@ -192,22 +201,6 @@ class Tensor:
     def __round__(self) -> int:
         return round(float(self))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self.numpy(),)
-
-    def __repr__(self) -> str:
-        if is_traced(self._value):
-            return f"<gk.Tensor: shape={self.shape}, dtype={self.dtype}, traced>"
-        text = repr(self._value) if self.ndim else str(self._value[()])
-        start = "\n" if "\n" in text else ""
-        return f"<gk.Tensor: shape={self.shape}, dtype={self.dtype}, numpy={start}{text}>"
-
-    def __str__(self) -> str:
-        if is_traced(self._value):
-            return repr(self)
-        start = "\n" if self.ndim > 1 else ""
-        return f"gk.Tensor({start}{self._value!s}, shape={self.shape}, dtype={self.dtype})"
-
     def __format__(self, spec: str) -> str:
         return format(self._value[()], spec)
 
@@ -242,7 +235,38 @@ class Tensor:
     any, all, cumsum, item, tolist = map(_method, ("any", "all", "cumsum", "item", "tolist"))
 
 
-_OPERAND_TYPES = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range)
+class Tensor(TensorLike):
+    """An immutable array. NumPy's functions and operators take tensors, and then give tensors."""
+
+    __slots__ = ("__weakref__", "_value", "assign")
+    _value: Any
+    # Only a part of a variable, `v[index]`, has this.
+    assign: Callable[..., Tensor]
+
+    def __new__(cls, value: Any, dtype: DTypeLike | None = None) -> Tensor:
+        to_integers = dtype is not None and np.dtype(dtype).kind in "biu"
+        if to_integers and any(python_type(leaf) is float for leaf in leaves(value)):
+            raise TypeError(f"Python floats cannot make a Tensor of {np.dtype(dtype)}; use gk.cast")
+        return wrap(owned_array(value, dtype))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.numpy(),)
+
+    def __repr__(self) -> str:
+        if is_traced(self._value):
+            return f"<gk.Tensor: shape={self.shape}, dtype={self.dtype}, traced>"
+        text = repr(self._value) if self.ndim else str(self._value[()])
+        start = "\n" if "\n" in text else ""
+        return f"<gk.Tensor: shape={self.shape}, dtype={self.dtype}, numpy={start}{text}>"
+
+    def __str__(self) -> str:
+        if is_traced(self._value):
+            return repr(self)
+        start = "\n" if self.ndim > 1 else ""
+        return f"gk.Tensor({start}{self._value!s}, shape={self.shape}, dtype={self.dtype})"
+
+
+_OPERAND_TYPES = (TensorLike, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 # NumPy's functions that write to their first argument.
 _WRITERS = frozenset(("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"))
@@ -265,9 +289,19 @@ def wrap(value: Any) -> Tensor:
     return tensor
 
 
+def wrap_new(array: Array) -> Tensor:
+    """`wrap` for a real ndarray, as each call of a function does with its results."""
+    array.setflags(write=False)
+    tensor = object.__new__(Tensor)
+    tensor._value = array
+    return tensor
+
+
 def _refuse_write(target: object) -> None:
     if isinstance(target, Tensor):
         raise TypeError("a Tensor cannot be changed; .numpy() gives a copy that can")
+    if isinstance(target, TensorLike):
+        raise TypeError("a Variable is changed only by its own methods, such as assign")
 
 
 def _match_arguments(args: tuple[Any, ...], where: slice | None) -> tuple[Any, ...]:
@@ -277,7 +311,7 @@ def _match_arguments(args: tuple[Any, ...], where: slice | None) -> tuple[Any, .
             return args
         return (_match_arguments(tuple(args[0]), slice(None)), *args[1:])
     result, operands = list(args), args[where]
-    if any(isinstance(x, Tensor) for x in operands) and all(map(_is_operand, operands)):
+    if any(isinstance(x, TensorLike) for x in operands) and all(map(_is_operand, operands)):
         result[where] = matched(*operands)
     return tuple(result)
 
@@ -319,14 +353,14 @@ def convert_to_tensor(
     name: str | None = None,
 ) -> Tensor:
     """`value` as a tensor. `dtype_hint` is followed where an operand would take that dtype."""
-    if isinstance(value, Tensor):
+    if isinstance(value, TensorLike):
         if dtype is not None and value.dtype != np.dtype(dtype):
             raise ValueError(f"the Tensor is {value.dtype}, not {np.dtype(dtype)}; use gk.cast")
-        return value
+        return value if isinstance(value, Tensor) else wrap(unwrap(value))
     if dtype is None and dtype_hint is not None and follows(value, np.dtype(dtype_hint)):
         dtype = dtype_hint
     return Tensor(value, dtype)
 
 
 def is_tensor(x: object) -> bool:
-    return isinstance(x, Tensor)
+    return isinstance(x, TensorLike)

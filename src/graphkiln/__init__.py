@@ -15,6 +15,10 @@ from graphkiln.frontend.function.numpy_function import numpy_function as numpy_f
 from graphkiln.frontend.function.operations import Graph as Graph
 from graphkiln.frontend.function.operations import Operation as Operation
 from graphkiln.frontend.specs import TensorSpec as TensorSpec
+from graphkiln.frontend.state.module import Module as Module
+from graphkiln.frontend.state.scopes import *
+from graphkiln.frontend.state.updates import *
+from graphkiln.frontend.state.variable import Variable as Variable
 from graphkiln.frontend.tensor import dtypes as dtypes
 from graphkiln.frontend.tensor import linalg as linalg
 from graphkiln.frontend.tensor import math as math

@@ -1,0 +1,169 @@
+"""The variables that one trace reaches or creates.
+
+Traced code holds the real Variable, which asks here for its memory. That is a captured array
+like any other, so writes to it pass through branches and loops and are made in place.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from graphkiln.frontend.capture import guards
+from graphkiln.frontend.capture.guards import Guard
+from graphkiln.frontend.capture.sources import Source, fixed
+from graphkiln.frontend.capture.stand_ins import subject_of
+from graphkiln.frontend.capture.tables import SlotTable, Table
+from graphkiln.frontend.errors import ConcreteValueError, TraceError, user_location
+from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.state.variable import CONTENTS, Variable
+from graphkiln.frontend.trace import Region
+from graphkiln.frontend.values import Storage, Traced, TracedArray
+from graphkiln.ir.core import Array, Location, Value
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.capture.context import Capture
+
+
+class CreationError(TraceError, ValueError):
+    """A function creates a variable where it may not."""
+
+    def __init__(self, cause: str, way_out: str = "", location: Location | None = None) -> None:
+        way_out = way_out or (
+            "Create it outside the function, or only if it does not exist yet:\n"
+            "    if self.v is None:\n"
+            "        self.v = gk.Variable(...)\n"
+            "Build layers and optimizers beforehand with layer.build(input_shape) and "
+            "optimizer.build(variables)."
+        )
+        super().__init__(cause, way_out, location)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CreationError, (self.cause, self.way_out, self.location)
+
+
+class Creation(NamedTuple):
+    """`initial` is None if the variable holds its initial value already.
+
+    `state` has the contents of the other variables at that moment.
+    """
+
+    variable: Variable
+    initial: Value | None
+    state: dict[Storage, Value]
+    region: Region
+    location: Location | None
+
+
+class Variables:
+    """`creation_ban` says why no variable may be created, unless it is None."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._memory: dict[int, TracedArray] = {}
+        self._are_told_apart = False
+        self._ends: Counter[Location | None] = Counter()
+        self.creation_ban: str | None = None
+        self.created: list[Creation] = []
+        # The ids of the variables that have been updated, once for each update.
+        self.updated: list[int] = []
+        # Is told of the end of each arm and loop body, by a key that is the same in other traces.
+        self.on_region_end: Callable[[Hashable], None] = lambda _: None
+
+    def source(self, variable: Variable) -> Source:
+        """A variable that library code holds, or that the trace made, is at a fixed address."""
+        if id(variable) not in self._capture.origins:
+            self._capture.value(variable, fixed(variable, variable._name))
+        return self._capture.origins[id(variable)][2]
+
+    def memory(self, variable: Variable, *, writing: bool = False) -> TracedArray:
+        if id(variable) not in self._memory:
+            source, real = self.source(variable), variable._contents
+            self._memory[id(variable)] = self._capture.inputs.array(
+                real, source.attribute(CONTENTS, source.name), TensorSpec.from_tensor(real)
+            )
+        if writing:
+            self.updated.append(id(variable))
+        return self._memory[id(variable)]
+
+    def fields(self, variable: Variable) -> Table:
+        return self._capture.table(SlotTable, variable, self.source(variable))
+
+    def pin(self, variable: Variable) -> None:
+        self._capture.guard(guards.IS, self.source(variable), variable)
+
+    def tell_apart(self) -> None:
+        """The trace is right only for calls in which different variables are still different."""
+        self._are_told_apart = True
+
+    def finish(self) -> None:
+        """A call finds by itself that a written variable has become one with another input."""
+        if not self._are_told_apart:
+            return
+        written = {id(entry.real) for entry in self._capture.inputs.entries if entry.written}
+        reached = (x for x in self._capture.origins.values() if type(x[0]) is Variable)
+        sources = tuple(source for x, _, source in reached if id(x._contents) not in written)
+        if len(sources) > 1 and not all(source.is_fixed for source in sources):
+            self._capture.guards.append(Guard(guards.THAT, sources, guards.all_distinct))
+
+    def attributes_with_state(
+        self, owner: Any, holds_state: Callable[[Any], bool]
+    ) -> dict[str, Any]:
+        """Of the other attributes, the trace learns only that they hold no variables."""
+        capture = self._capture
+        table = capture.attributes.instance_table(subject_of(owner))
+        capture.guard(guards.KEYS, table.source, tuple(table.real), always=True)
+        for name, real in table.real.items():
+            if name in table.found or name in table.values:
+                continue
+            if holds_state(real):
+                table.get(name)
+            elif isinstance(real, (list, tuple, dict)):
+                stateless = functools.partial(_lacks, holds_state)
+                capture.guard(guards.THAT, table.source.item(name, table.name(name)), stateless)
+            else:
+                capture.guard(guards.TYPE, table.source.item(name, table.name(name)), type(real))
+        return {x: table.values[x] for x in (*table.real, *table.values) if x in table.values}
+
+    def create(self, variable: Variable, value: Any) -> None:
+        """Give a new variable its memory. A traced `value` is written to it by the call."""
+        if self.creation_ban is not None:
+            raise CreationError(f"the variable {variable._name!r} {self.creation_ban}")
+        initial = None
+        if isinstance(value, Traced):
+            initial = value.read()
+            if not all(isinstance(size, int) for size in initial.shape):
+                raise ConcreteValueError(
+                    f"the shape of the variable {variable._name!r} is not known until run time",
+                    "Give its initial value sizes that are the same in every call.",
+                )
+            if (value := value.known()) is not None:
+                initial = None
+        shape: Any = initial and initial.shape
+        contents = np.array(value, order="C") if initial is None else np.zeros(shape, initial.dtype)
+        variable._contents = contents
+        state = {x.storage: x.storage.value for x in self._memory.values()}
+        region = self._capture.trace.region
+        self.created.append(Creation(variable, initial, state, region, user_location()))
+        if initial is not None:
+            self.memory(variable).write(initial)
+
+    def reinitialise(self, variable: Variable, contents: Array) -> bool:
+        """Replace the initial value, unless a call would have to write the new one."""
+        is_new = any(x.variable is variable and x.initial is None for x in self.created)
+        if is_new := is_new and id(variable) not in self.updated:
+            variable._contents[...] = contents
+        return is_new
+
+    def end_region(self) -> None:
+        location = user_location()
+        self._ends[location] += 1
+        self.on_region_end((location, self._ends[location]))
+
+
+def _lacks(holds_state: Callable[[Any], bool], container: Any) -> bool:
+    return not holds_state(container)
