@@ -122,10 +122,12 @@ main.add_command(compile_)
 @main.command()
 def targets() -> None:
     """List the machines that --target can name."""
-    rows = [("NAME", "TRIPLE", "CPU", "VECTORS", "RUNS HERE")]
+    rows = [("NAME", "TRIPLE", "CPU", "VECTORS", "FPU", "FLOAT ABI", "RUNS HERE")]
     for target in map(named_target, TARGET_NAMES):
-        vectors, runs = f"{8 * target.vector_bytes} bits", "yes" if can_run(target) else "no"
-        rows.append((target.name, target.triple, target.cpu, vectors, runs))
+        vectors = f"{8 * target.vector_bytes} bits" if target.vector_bytes else "-"
+        floats = f"float{target.float_bits}" if target.float_bits else "-", target.float_abi or "-"
+        runs = "yes" if can_run(target) else "no"
+        rows.append((target.name, target.triple, target.cpu, vectors, *floats, runs))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
