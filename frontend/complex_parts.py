@@ -6,12 +6,17 @@ primitives here, all of which `split_complex` removes from the finished graph.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.types import DTYPE_NAMES, FLOAT32, FLOAT64, DType, TensorType
+
+if TYPE_CHECKING:
+    from graphkiln.ir.graph.rule_builder import RuleBuilder
 
 COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
@@ -34,9 +39,22 @@ def _whole(real: Array, imag: Array) -> Array:
     return result
 
 
-real = Primitive("real", _part_type, lambda x: x.real)
-imag = Primitive("imag", _part_type, lambda x: x.imag)
-from_parts = Primitive("complex", _whole_type, _whole)
+def _real_vjp(b: RuleBuilder, grad: Value, *_: Value) -> list[Value]:
+    return [b.emit(from_parts, grad, b.full(grad.type, 0))]
+
+
+def _imag_vjp(b: RuleBuilder, grad: Value, *_: Value) -> list[Value]:
+    return [b.emit(from_parts, b.full(grad.type, 0), grad)]
+
+
+def _whole_vjp(b: RuleBuilder, grad: Value, *_: Value) -> list[Value]:
+    return [b.emit(real, grad), b.emit(imag, grad)]
+
+
+# The parts of a complex cotangent are the cotangents of the parts.
+real = Primitive("real", _part_type, lambda x: x.real, _real_vjp)
+imag = Primitive("imag", _part_type, lambda x: x.imag, _imag_vjp)
+from_parts = Primitive("complex", _whole_type, _whole, _whole_vjp)
 
 
 def constant(builder: GraphBuilder, contents: Array) -> Value:

@@ -9,6 +9,7 @@ from graphkiln.ir.graph import (
     convolution,
     elementwise,
     indexing,
+    marks,
     reductions,
     sources,
     views,
@@ -26,7 +27,7 @@ def _by_name(*kinds: OpKind) -> dict[str, OpKind]:
 
 DIALECTS = {
     "graph": _by_name(
-        *_kinds(sources, views, elementwise, reductions, indexing, convolution, control)
+        *_kinds(sources, views, elementwise, reductions, indexing, convolution, marks, control)
     ),
     "kernel": _by_name(
         *_kinds(kernel, elementwise),

@@ -18,6 +18,7 @@ from graphkiln.lowering.optimize.hoist import hoist
 from graphkiln.lowering.optimize.prune import prune
 from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
 from graphkiln.lowering.optimize.simplify import ALGEBRA
+from graphkiln.lowering.optimize.unmark import unmark
 
 Transform: TypeAlias = Callable[[Module, Target], Module]
 
@@ -32,7 +33,7 @@ class Pass(NamedTuple):
             raise IRError(
                 f"the pass {self.name} takes the {self.takes} dialect, not {module.dialect}"
             )
-        result = self.transform(module, target)
+        result = self.transform(unmark(module) if self.takes == "graph" else module, target)
         if os.environ.get("GRAPHKILN_VERIFY", "0") != "0":
             verify(result)
         return result

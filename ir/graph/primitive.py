@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphkiln.ir.core import Array, Op, OpKind, require
+from graphkiln.ir.graph.contributions import GradientRule
 from graphkiln.ir.sizes import Shape, Symbolic
 from graphkiln.ir.types import TensorType
 
@@ -14,15 +15,22 @@ class Primitive(OpKind):
 
     `infer(*operand_types, **attrs)` gives the result's type or raises `IRError`.
     `eager(*arrays, **attrs)` computes the result with NumPy, with every size an integer.
+    `vjp(builder, cotangent, result, *operands, **attrs)` gives what the result's cotangent
+    contributes to each operand's. It is None if the result has no gradient.
     """
 
     def __init__(
-        self, name: str, infer: Callable[..., TensorType], eager: Callable[..., Array]
+        self,
+        name: str,
+        infer: Callable[..., TensorType],
+        eager: Callable[..., Array],
+        vjp: GradientRule | None = NotImplemented,
     ) -> None:
         super().__init__(f"graph.{name}", self._verify)
         self.short_name = name
         self.infer = infer
         self.eager = eager
+        self.vjp = vjp
 
     def _verify(self, op: Op) -> None:
         types = [operand.type for operand in op.operands]

@@ -33,6 +33,17 @@ def fmin(x: Num, y: Num) -> Num:
     return y.is_nan().where(x, x.min(y))
 
 
+def strong_multiply(x: Num, y: Num) -> Num:
+    product = x * y
+    return (product.is_nan() & (x.equals(0) | y.equals(0))).where(0, product)
+
+
+def logistic(x: Num) -> Num:
+    # An exponent that is never positive cannot overflow.
+    small = (-abs(x)).apply(ops.ELEMENTARY["exp"])
+    return (x < 0).where(small, 1) / (small + 1)
+
+
 def _safe_divisor(y: Num) -> tuple[Num, Num]:
     """`y` with 1 for the divisors that trap, which are 0 and -1, and where those were."""
     unsafe = y.equals(0) if y.unsigned else (y + 1).as_unsigned() < 2

@@ -21,15 +21,16 @@ def _size_type(*, value: Size) -> TensorType:
 
 
 # The array must never change afterwards.
-constant = Primitive("constant", _constant_type, lambda *, value: value)
+constant = Primitive("constant", _constant_type, lambda *, value: value, vjp=None)
 
 # The value of a size, as a scalar.
-size = Primitive("size", _size_type, lambda *, value: np.array(value, INT64))
+size = Primitive("size", _size_type, lambda *, value: np.array(value, INT64), vjp=None)
 
 iota = Primitive(
     "iota",
     lambda *, length: TensorType(checked_shape((length,)), INT64),
     lambda *, length: np.arange(length, dtype=INT64),
+    vjp=None,
 )
 
 # An array whose contents mean nothing.
@@ -37,4 +38,5 @@ empty = Primitive(
     "empty",
     lambda *, shape, dtype: TensorType(checked_shape(shape), dtype),
     lambda *, shape, dtype: np.zeros(shape, dtype),
+    vjp=None,
 )

@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphkiln.ir.core import Array, require
+from graphkiln.ir.core import Array, Value, require
+from graphkiln.ir.graph import sources
+from graphkiln.ir.graph.contributions import AtIndices, Contribution, GradientRule, InWindow
 from graphkiln.ir.graph.primitive import Primitive, checked_axes, checked_shape
-from graphkiln.ir.sizes import Shape, Size, contiguous_strides, product, symbols_of, total
+from graphkiln.ir.sizes import (
+    Shape,
+    Size,
+    contiguous_strides,
+    is_nonnegative,
+    product,
+    symbols_of,
+    total,
+)
 from graphkiln.ir.types import TensorType
+
+if TYPE_CHECKING:
+    from graphkiln.ir.graph.rule_builder import RuleBuilder
 
 Axes = tuple[int, ...]
 
@@ -23,8 +37,9 @@ class View(Primitive):
         infer: Callable[..., TensorType],
         eager: Callable[..., Array],
         locate: Callable[..., Shape],
+        vjp: GradientRule | None = NotImplemented,
     ) -> None:
-        super().__init__(name, infer, eager)
+        super().__init__(name, infer, eager, vjp)
         self.locate = locate
 
 
@@ -44,8 +59,16 @@ def _locate_broadcast(index: Shape, source: Shape, *, shape: Shape, axes: Axes) 
     return tuple(0 if size == 1 else index[axis] for size, axis in zip(source, axes, strict=True))
 
 
+def _broadcast_vjp(
+    b: RuleBuilder, grad: Value, out: Value, x: Value, *, shape: Shape, axes: Axes
+) -> list[Value]:
+    kept = {axis for size, axis in zip(x.shape, axes, strict=True) if size == shape[axis]}
+    repeated = [axis for axis, size in enumerate(shape) if axis not in kept and size != 1]
+    return [b.reshape(b.sum(grad, repeated), x.shape)]
+
+
 # Axis `k` of the operand becomes axis `axes[k]` of the result, and may grow from a size of 1.
-broadcast = View("broadcast", _broadcast_type, _broadcast, _locate_broadcast)
+broadcast = View("broadcast", _broadcast_type, _broadcast, _locate_broadcast, _broadcast_vjp)
 
 
 def _transpose_type(x: TensorType, *, order: Axes) -> TensorType:
@@ -58,6 +81,7 @@ transpose = View(
     _transpose_type,
     lambda x, *, order: x.transpose(order),
     lambda index, source, *, order: tuple(index[order.index(k)] for k in range(len(order))),
+    lambda b, grad, out, x, *, order: [b.transpose(grad, [*map(order.index, sorted(order))])],
 )
 
 
@@ -91,7 +115,13 @@ def _locate_reshape(index: Shape, source: Shape, *, shape: Shape) -> Shape:
 
 
 # In C order. Where sizes are symbolic, a check before it must make sure that they fit.
-reshape = View("reshape", _reshape_type, lambda x, *, shape: x.reshape(shape), _locate_reshape)
+reshape = View(
+    "reshape",
+    _reshape_type,
+    lambda x, *, shape: x.reshape(shape),
+    _locate_reshape,
+    lambda b, grad, out, x, *, shape: [b.reshape(grad, x.shape)],
+)
 
 
 def window_type(
@@ -127,7 +157,24 @@ def _locate_slice(
     )
 
 
+def _slice_vjp(
+    b: RuleBuilder, grad: Value, out: Value, x: Value, **window: Any
+) -> list[Contribution]:
+    starts, steps, sizes = window["starts"], window["steps"], window["sizes"]
+    if all(
+        size == 1 or is_nonnegative(step - 1) or is_nonnegative(-step - 1)
+        for step, size in zip(steps, sizes, strict=True)
+    ):
+        return [InWindow(grad, window)]
+    # With a step of zero the window holds an element several times, which `update` does not take.
+    indices = []
+    for axis, (start, step, size) in enumerate(zip(starts, steps, sizes, strict=True)):
+        offsets = b.apply("multiply", b.emit(sources.iota, length=size), b.size(step))
+        indices.append(b.spread(b.apply("add", offsets, b.size(start)), sizes, [axis]))
+    return [AtIndices(b.reshape(grad, sizes), indices)]
+
+
 # `sizes[k]` elements of axis `k`, from `starts[k]` in steps of `steps[k]`, without the axes in
 # `dropped`. All may be symbolic, and a step may be zero or negative. A check before it must make
 # sure that the window lies inside the operand.
-slice_ = View("slice", window_type, _slice, _locate_slice)
+slice_ = View("slice", window_type, _slice, _locate_slice, _slice_vjp)

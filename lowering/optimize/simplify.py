@@ -150,6 +150,13 @@ def drop_neutral_operand(b: Rewriter, op: Op) -> Value | None:
     return y if op.kind not in (ew.subtract, ew.divide) and _is_neutral(op, x) else None
 
 
+@ALGEBRA.on(ew.strong_multiply)
+def multiply_by_ordinary_number(b: Rewriter, op: Op) -> Value | None:
+    numbers = (_number(x) for x in op.operands)
+    is_ordinary = any(number and math.isfinite(number) for number in numbers)
+    return b.emit(ew.multiply, *op.operands) if is_ordinary else None
+
+
 @ALGEBRA.on(ew.divide)
 def divide_by_power_of_two(b: Rewriter, op: Op) -> Value | None:
     x, y = op.operands
