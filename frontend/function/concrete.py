@@ -19,7 +19,7 @@ from graphkiln.frontend.function.operations import FunctionDef, Graph
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.specialization import Specialization
-from graphkiln.frontend.function.standalone import standalone_module
+from graphkiln.frontend.function.standalone import ObstacleError, Standalone, standalones
 from graphkiln.frontend.function.traces import Caller, Traces
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.state.variable import Variable
@@ -139,9 +139,20 @@ class ConcreteFunction(Wrapper):
         """The text of one stage, compiled for `target` or else for this machine."""
         return stages.dump(self._specialization, stage, target)
 
-    def standalone_module(self) -> Module:
+    @property
+    def trace(self) -> tuple[Specialization, Parameters]:
+        """What `standalones` takes."""
+        return self._specialization, self._template
+
+    def standalone(self) -> Standalone:
         """The graph for use without Python, with the captured arrays as constants."""
-        return standalone_module(self._specialization, self._template)
+        (standalone,) = standalones([self.trace])
+        if standalone.obstacles:
+            raise ObstacleError([(self.name, x) for x in standalone.obstacles], "leave Python")
+        return standalone
+
+    def standalone_module(self) -> Module:
+        return self.standalone().module
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
         if self._latest is None:

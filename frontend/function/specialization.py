@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import Size
 from graphkiln.lowering.pipeline import lower
 
+Kind = Literal["array", "scalar", "number", "tensor", "constant"]
+
 
 class Epilogue(NamedTuple):
     """What a call does in Python around the compiled code. See `Results` for the fields."""
@@ -46,9 +48,13 @@ class CallbackTable(NamedTuple):
 
 
 class Returned(NamedTuple):
-    """The result as data. `values` has one for each leaf, unless there is an `obstacle` to that."""
+    """The result as data, unless there is an `obstacle` to that.
+
+    Each leaf of `structured` has one of `kinds`, and one of `values` unless it is a constant.
+    """
 
     structured: Any
+    kinds: tuple[Kind, ...]
     values: tuple[Value, ...]
     obstacle: str | None
 

@@ -31,6 +31,7 @@ from graphkiln.frontend.function.single_value import as_single_value
 from graphkiln.frontend.function.specialization import (
     CallbackTable,
     Epilogue,
+    Kind,
     Returned,
     Specialization,
 )
@@ -252,10 +253,24 @@ def _returned(result: Any) -> Returned:
             values.append(as_traced(leaf).read())
         elif isinstance(leaf, hooks.Deferred):
             obstacle = "returns something whose type or length depends on values"
-        elif leaf is not None:
+        elif not (library.is_value(leaf) or library.is_singleton(leaf)):
             obstacle = f"returns a {leaf.__class__.__name__}"
         described.append(leaf if library.is_value(leaf) or library.is_singleton(leaf) else None)
-    return Returned(nesting.rebuild(described), tuple(values), obstacle)
+    kinds = tuple(map(_kind, leaves, described))
+    return Returned(nesting.rebuild(described), kinds, tuple(values), obstacle)
+
+
+def _kind(leaf: Any, described: Any) -> Kind:
+    if not isinstance(described, TensorSpec):
+        return "number" if fits_a_register(described) else "constant"
+    if isinstance(leaf, hooks.Deferred):
+        kinds = {_kind(option, described) for option in leaf.parts[1:]}
+        return next(iter(sorted(kinds - {"number"}, reverse=True)), "number")
+    if unwrap(leaf) is not leaf:
+        return "tensor"
+    if isinstance(leaf, np.ndarray):
+        return "array"
+    return "scalar" if isinstance(leaf, np.generic) else "number"
 
 
 def _has_strides(strides: tuple[int, ...], array: Any) -> bool:

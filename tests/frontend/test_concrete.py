@@ -144,10 +144,11 @@ def test_standalone_module():
 
 def test_what_needs_python_is_not_standalone():
     totals, history = np.zeros(3), []
+    part = totals[1:]
     functions = {
         "calls rand": lambda x: x + np.random.rand(),
         "changes history": lambda x: history.append(x),
-        "captured array totals": lambda x: np.add(totals, x, out=totals),
+        "shares memory with": lambda x: np.add(totals, x, out=totals)[:2] + part,
         "returns a str": lambda x: "text",
     }
     for words, f in functions.items():
