@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from graphkiln.codegen.emit.syntax import element_bytes, literal, llvm_type, vector_of
@@ -99,17 +99,27 @@ def _extract(w: FunctionWriter, op: Op) -> str:
     return w.let(f"extractelement {w.typed(*op.operands)}, i64 {lane}")
 
 
+def _positions(lanes: Sequence[int]) -> str:
+    return f"<{len(lanes)} x i32> <{', '.join([f'i32 {lane}' for lane in lanes])}>"
+
+
 def _shuffle(w: FunctionWriter, op: Op) -> str:
     lanes = op.attrs["mask"].values
-    mask = ", ".join([f"i32 {lane}" for lane in lanes])
-    vector = w.let(f"shufflevector {w.typed(*op.operands)}, <{len(lanes)} x i32> <{mask}>")
+    vector = w.let(f"shufflevector {w.typed(*op.operands)}, {_positions(lanes)}")
     if len(lanes) > 1:
         return vector
     return w.let(f"extractelement <1 x {llvm_type(op.result.type)}> {vector}, i64 0")
 
 
 def _any_lane(w: FunctionWriter, op: Op) -> str:
-    return w.let(f"call i1 @llvm.vector.reduce.or({w.typed(*op.operands)})")
+    mask, lanes = w.typed(*op.operands), op.operands[0].type.lanes
+    # LLVM 22 joins the bits of wasm's masks wrongly if there are more than 16.
+    while w.unit.target.system == "wasm" and lanes > 16:
+        half = vector_of("i1", -(-lanes // 2))
+        parts = range(-(-lanes // 2)), range(lanes // 2, lanes)
+        low, high = (w.let(f"shufflevector {mask}, {mask}, {_positions(x)}") for x in parts)
+        mask, lanes = f"{half} {w.let(f'or {half} {low}, {high}')}", len(parts[0])
+    return w.let(f"call i1 @llvm.vector.reduce.or({mask})")
 
 
 def _address(w: FunctionWriter, memory: Value, index: Value, flags: str = "") -> str:

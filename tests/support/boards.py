@@ -161,7 +161,7 @@ def link_program(target, files, folder):
     return _check_call([*command, FIRMWARE / "bare_metal.c", *files, "-lgcc"], folder)
 
 
-def run_program(target, folder, given=b"", *, timed=False, seconds=120):
+def run_program(target, folder, given=b"", *, timed=False, seconds=60):
     """The exit status of `folder / "program"`, and what it passed to `board_write`."""
     Path(folder, "input").write_bytes(given)
     Path(folder, "output").write_bytes(b"")
