@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -16,15 +17,42 @@ from graphkiln.cli.options import (
 )
 from graphkiln.frontend.export import export
 
+_ALL_CORES = "all"
+
+
+def _thread_count(context: click.Context, option: click.Parameter, text: str) -> int | bool:
+    return text == _ALL_CORES or int(click.INT(text, option, context))
+
 
 @click.command("compile")
 @takes_function
-@output_option("The .so or .o to write. NAME.h is written beside it.", required=True)
+@output_option(
+    "The .o, .a, .so, .dylib, .dll or .wasm to write. NAME.h is written beside it.", required=True
+)
 @target_option
 @click.option("--name", help="The function's name in C. By default, its name in SOURCE.")
+@click.option(
+    "--capacity", type=int, help="The most elements of an output whose size depends on values."
+)
+@click.option(
+    "--threads",
+    is_flag=False,
+    flag_value=_ALL_CORES,
+    default="1",
+    callback=_thread_count,
+    metavar="[N]",
+    help="How many threads a call may use. Without N, as many as this machine has cores.",
+)
+@click.option("--cpu", help="A CPU in the place of the target's, by its name in LLVM.")
+@click.option("--features", help="Changes to the CPU's features, such as '+dotprod,-fp64'.")
+@click.option("--float-abi", help="soft, softfp or hard; on RISC-V also ilp32, ilp32f or ilp32d.")
 def compile_(
-    source: str, texts: Sequence[str], output: Path, target: str | None, name: str | None
+    source: str, texts: Sequence[str], output: Path, name: str | None, **options: Any
 ) -> None:
-    """Compile a function to a library with a C header."""
-    name = source.rpartition(":")[2].rpartition(".")[2] if name is None else name
-    report_written(export(trace_source(source, texts), output, target=target or "host", name=name))
+    """Compile a function to a library with a C header, and print the memory that it needs."""
+    concrete = trace_source(source, texts)
+    if name is None and not Path(source).exists():
+        name = source.rpartition(":")[2].rpartition(".")[2]
+    written = export(concrete, output, name=name, **options)
+    report_written(written)
+    click.echo(written.needs)

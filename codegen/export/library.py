@@ -2,59 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from graphkiln.codegen.compiler import object_code
-from graphkiln.codegen.export.entry_points import entry_points
-from graphkiln.codegen.export.files import write_files
+from graphkiln.codegen import llvm
+from graphkiln.codegen.errors import CodegenError
+from graphkiln.codegen.export.archive import archive
+from graphkiln.codegen.export.files import Pieces, write_files
 from graphkiln.codegen.export.header import header_text
-from graphkiln.codegen.export.interface import Interface
+from graphkiln.codegen.export.interface import Library
 from graphkiln.codegen.export.linker import link
-from graphkiln.codegen.export.names import check_global_name
-from graphkiln.ir.core import Module, Op
-from graphkiln.ir.loops import helpers, ops
-from graphkiln.ir.signature import Signature
-from graphkiln.ir.target import Target
-
-_HEAP_HELPERS = (helpers.RESERVE.name, helpers.OUTPUT.name)
-
-
-def check_request(names: Collection[str], path: Path, header: str | None) -> None:
-    """Refuse what is wrong whatever the functions do, before time is spent on them."""
-    if path.suffix not in (".o", ".so"):
-        raise ValueError(f"cannot export to {path}: its name must end in .so or .o")
-    if not names:
-        raise ValueError("there is no function to export")
-    for name in (*names, *([] if header is None else [header])):
-        check_global_name(name)
-    # Macros are in capitals, so names must differ in more than their case.
-    owners: dict[str, str] = {}
-    for name in names:
-        for claimed in (name.upper(), f"{name.upper()}_WORKSPACE_BYTES"):
-            if (owner := owners.setdefault(claimed, name)) != name:
-                raise ValueError(f"the C names {owner!r} and {name!r} would both define {claimed}")
+from graphkiln.codegen.export.report import Export, FunctionNeeds, Needs
+from graphkiln.codegen.export.sections import footprint
+from graphkiln.codegen.export.stack import StackUse
+from graphkiln.codegen.export.support import Support
+from graphkiln.codegen.export.unit import library_source
+from graphkiln.codegen.object_file import undefined_symbols
 
 
-def heap_use(module: Module) -> Op | None:
-    """The first op that asks for memory whose size depends on values, which exports lack."""
-    calls = (op for op in module.entry.body.walk() if op.kind is ops.call)
-    return next((op for op in calls if op.attrs["callee"].name in _HEAP_HELPERS), None)
+def write_library(library: Library, path: Path) -> Export:
+    """Write `path`, and its headers beside it."""
+    target = library.target
+    code, needs = _compile(library)
+    contents: dict[Path, bytes | Pieces] = {path: code}
+    if path.suffix == ".a":
+        contents[path] = archive(library.name, code, library.symbols, target.object_format)
+    elif path.suffix != ".o":
+        contents |= link(code, path, library, needs)
+    for name in library.headers:
+        contents[path.with_name(f"{name}.h")] = header_text(name, library, needs).encode()
+    write_files(contents, executable=None if path.suffix in (".o", ".a", ".wasm") else path)
+    return Export(contents, needs)
 
 
-def write_library(
-    modules: Mapping[str, Module], path: Path, target: Target, header: str | None
-) -> list[Path]:
-    """Write `path`, and beside it the one `header` or one for each function. Gives the paths."""
-    interfaces = [Interface(name, Signature.of(module.entry)) for name, module in modules.items()]
-    objects = [
-        object_code(modules[each.name], target, ahead_of_time=True, appended=entry_points(each))
-        for each in interfaces
-    ]
-    shared = path.suffix == ".so"
-    contents = {path: link(objects, target, shared=shared)}
-    groups = {header: interfaces} if header else {each.name: [each] for each in interfaces}
-    for name, group in groups.items():
-        contents[path.with_name(f"{name}.h")] = header_text(name, group, target).encode()
-    write_files(contents, executable=path if shared else None)
-    return list(contents)
+def _compile(library: Library) -> tuple[Pieces, Needs]:
+    target, support = library.target, Support(library.target)
+    for each in library.functions:
+        if isinstance(each.workspace_bytes, int) and each.workspace_bytes >= target.size_limit:
+            raise CodegenError(
+                f"{each.name} needs a workspace of {each.workspace_bytes} bytes, "
+                f"which is more than {target.name} can address"
+            )
+    source = library_source(library, support)
+    stack = StackUse(llvm.to_assembly(source, target), target)
+    code = llvm.to_object(source, target)
+    needs = Needs(
+        target.name,
+        *footprint(code, target.object_format),
+        library.context.bytes if library.context else 0,
+        {x.name: FunctionNeeds(x.workspace_bytes, stack.of(x.name)) for x in library.functions},
+        tuple(sorted(undefined_symbols(code))),
+    )
+    return support.weights.filled_in(code), needs

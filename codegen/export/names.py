@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cache
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
@@ -41,6 +42,12 @@ def _is_reserved(name: str) -> bool:
     return name in _RESERVED or bool(_RESERVED_PATTERN.fullmatch(name))
 
 
+@cache
+def _c_library() -> ctypes.CDLL:
+    """The maths library, which brings the rest with it."""
+    return ctypes.CDLL(ctypes.util.find_library("m"))
+
+
 def _objection(name: str) -> str | None:
     if not (name.isascii() and name.isidentifier()):
         return "a C name has only ASCII letters, digits and underscores, and no digit first"
@@ -48,8 +55,7 @@ def _objection(name: str) -> str | None:
         return "it already means something in C or C++"
     if name.lower() in _SYSTEM_HEADERS.split():
         return f"its header would hide the system's {name.lower()}.h"
-    # The maths library brings the rest of the C library with it.
-    if hasattr(ctypes.CDLL(ctypes.util.find_library("m")), name):
+    if hasattr(_c_library(), name):
         return "it would replace the C library's function of that name"
     return None
 
@@ -60,6 +66,17 @@ def check_global_name(name: str) -> None:
             f"{name!r} cannot be a name in C: {objection}.\n"
             "Choose another with name= in Python, or --name on the command line."
         )
+
+
+def check_distinct(owned: Mapping[str, Iterable[str]]) -> None:
+    """`owned` has the global names that follow from each of the user's."""
+    # Macros are in capitals, so names must differ in more than their case.
+    owners: dict[str, str] = {}
+    for name, derived in owned.items():
+        for each in derived:
+            check_global_name(each)
+            if (owner := owners.setdefault(each.upper(), name)) != name:
+                raise ValueError(f"the C names {owner!r} and {name!r} would both define {each}")
 
 
 def parameter_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:

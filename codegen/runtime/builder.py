@@ -150,7 +150,7 @@ class Routine(Writer):
     def call(self, callee: Body | Word | str, *arguments: Operand, returns: str = "i64") -> Word:
         """Call a routine, an address, or a C function by name. A C `int` is returned as `i32`."""
         if isinstance(callee, str):
-            target, parameters = runtime_symbol(callee), ", ".join(["i64"] * len(arguments))
+            target, parameters = self.program.external(callee), ", ".join(["i64"] * len(arguments))
             self.program.definitions[target] = declaration(target, returns, parameters)
         else:
             target = callee.pointer() if isinstance(callee, Word) else self.program.define(callee)
@@ -229,13 +229,20 @@ class Routine(Writer):
 class Program:
     """A routine and those that it uses, which once loaded last as long as the process."""
 
-    def __init__(self, main: Body) -> None:
+    prefix, attributes = "", "nounwind"
+
+    def __init__(self, *public: Body) -> None:
         self.target = named_target("host")
         self.definitions: dict[str, str] = {}
-        self.define(main, "dso_local")
+        for body in public:
+            self.define(body, "dso_local")
+
+    def external(self, name: str) -> str:
+        """The symbol by which a C function is reached."""
+        return runtime_symbol(name)
 
     def define(self, body: Body, linkage: str = "internal") -> str:
-        symbol = f"@{body.__name__}"
+        symbol = f"@{self.prefix}{body.__name__}"
         if symbol not in self.definitions:
             routine = Routine(self)
             parameters = [
@@ -245,7 +252,7 @@ class Program:
             routine.do(f"ret i64 {0 if result is None else result}")
             words = ", ".join(f"i64 {word}" for word in parameters)
             self.definitions[symbol] = routine.definition(
-                f"{linkage} i64 {symbol}({words}) nounwind"
+                f"{linkage} i64 {symbol}({words}) {self.attributes}"
             )
         return symbol
 

@@ -12,10 +12,11 @@ from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.signature import Callback, Failure, Signature
-from graphkiln.ir.sizes import Size, is_nonnegative, product, substitute, symbol, terms_of
+from graphkiln.ir.sizes import Size, is_nonnegative, maximum, product, substitute, symbol, terms_of
 from graphkiln.ir.symbols import symbols_in
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BYTES, F32, F64, I32, I64, INDEX, BufferType, MemRefType, memory_type
+from graphkiln.lowering.bounds import Limits
 from graphkiln.lowering.loops.lanes import Lanes
 from graphkiln.lowering.loops.memory import User, plan_memory
 from graphkiln.lowering.loops.nests import NestEmitter
@@ -64,7 +65,8 @@ class _EntryEmitter(NestEmitter):
         self.workspace = b.arguments[-1]
         launches = (op for op in function.body.walk() if op.kind is kernel.launch)
         self.scratch_bytes = {op: self.scratch_of(op) for op in launches}
-        self.plan = plan_memory(function.body, sizes, self.scratch_bytes)
+        self.limits = Limits(*function.attrs["limits"]) if "limits" in function.attrs else None
+        self.plan = plan_memory(function.body, sizes, self.scratch_bytes, b.target, self.limits)
         self.current_lengths: dict[Value, Value] = {}
         self.current_offsets = {buffer: b.stack_memory(INDEX, 1) for buffer in self.plan.swapped}
         for buffer, cell in self.current_offsets.items():
@@ -174,9 +176,22 @@ class _EntryEmitter(NestEmitter):
             bytes_ = self.checked(count * (type_.element.bits // 8))
             (memory,) = self.b.call(helpers.RESERVE, self.plan.slots[user], bytes_)
             return self.b.view(memory, 0, self.size(count), type_)
+        if user in self.plan.rooms:
+            self.require_room(count, self.plan.rooms[user])
         return self.b.view(
             self.workspace, self.size(self.plan.offsets.get(user, 0)), self.size(count), type_
         )
+
+    def require_room(self, count: Size, room: Size) -> None:
+        b = self.b
+        failure = Failure("CapacityError", "an array outgrows its room", (), b.location)
+        match terms_of(count):
+            case (((factor,), scale),) if scale > 0:
+                # The usual case, in which nothing can overflow.
+                needed, room = b.exact_size(symbol(factor), self.symbols), room // scale
+            case _:
+                needed = self.checked(count).convert(I64)
+        self.require(needed.as_unsigned() <= b.exact_size(maximum(room, 0), self.symbols), failure)
 
     def checked(self, size: Size) -> Num:
         """`size`, or -1 if a term of it may not fit in an `index`."""
@@ -197,6 +212,9 @@ class _EntryEmitter(NestEmitter):
         if buffer in self.current_offsets:
             offset = self.b.load(self.current_offsets[buffer], 0)
             return self.b.view(self.workspace, offset, self.size(buffer.type.size), type_)
+        if buffer in self.plan.rooms:
+            length = self.b.load(self.current_lengths[buffer], 0)
+            return self.b.view(self.workspace, self.size(self.plan.offsets[buffer]), length, type_)
         (memory,) = self.b.call(helpers.RESERVED, self.plan.slots[buffer])
         return self.b.view(memory, 0, self.b.load(self.current_lengths[buffer], 0), type_)
 
@@ -208,7 +226,9 @@ class _EntryEmitter(NestEmitter):
             self.b.store(self.size(count), self.current_lengths[buffer], 0)
             return
         for axis, size in enumerate(shape):
-            self.b.store(self.size(size).convert(I64), self.memories[buffer], axis)
+            self.b.store(self.b.exact_size(size, self.symbols), self.memories[buffer], axis)
+        if self.limits and self.limits.capacity:
+            self.require_room(count, self.limits.capacity)
         bytes_ = self.checked(count * buffer.dtype.itemsize)
         (memory,) = self.b.call(helpers.OUTPUT, op.attrs["output"], bytes_)
         self.memories[buffer] = self.b.view(memory, 0, self.size(count), type_)
@@ -247,4 +267,4 @@ class _EntryEmitter(NestEmitter):
         arrays = [self.memory(buffer) for buffer in op.operands]
         helper = helpers.callback(len(self.callbacks), len(sizes), tuple(x.type for x in arrays))
         self.callbacks.append(Callback(op.attrs["key"], sizes, inputs, outputs))
-        self.b.call(helper, *(self.symbols[name] for name in sizes), *arrays)
+        self.b.call(helper, *(self.size(symbol(name)) for name in sizes), *arrays)

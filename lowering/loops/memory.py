@@ -1,22 +1,35 @@
 """Gives each buffer of the entry function its memory.
 
-Buffers that are never alive together share. A tiny one goes on the stack, one whose size follows
-from the inputs' sizes in the workspace, and any other in a slot of heap memory.
+Buffers that are never alive together share. A tiny one goes on the stack, and one whose size
+follows from the inputs' sizes in the workspace. Any other gets room there too if it has a limit,
+and else a slot of heap memory.
 """
 
 from __future__ import annotations
 
-from bisect import insort
+import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op, Value, require
 from graphkiln.ir.graph import control
-from graphkiln.ir.sizes import Size, evaluate, is_nonnegative, maximum, round_up, symbols_of
+from graphkiln.ir.sizes import (
+    Size,
+    is_nonnegative,
+    maximum,
+    product,
+    round_up,
+    symbols_of,
+    terms_of,
+)
+from graphkiln.ir.target import Target
+from graphkiln.lowering.bounds import Limits
+from graphkiln.lowering.loops.packing import Extent, height, pack
 from graphkiln.lowering.work import is_tiny_buffer
 
-ALIGNMENT = 64
+# Sizes that cannot be compared share as their maximum, while that stays a short expression.
+_LONGEST_SHARED_SIZE = 400
 
 # A buffer, or the launch that needs scratch while it runs.
 User = Value | Op
@@ -28,75 +41,110 @@ class MemoryPlan(NamedTuple):
     workspace_bytes: Size
     # Buffers in the workspace whose offsets change as the function runs.
     swapped: list[Value]
+    # The elements set aside in the workspace for each user whose size depends on values.
+    rooms: dict[User, Size]
 
 
 class _Need(NamedTuple):
-    user: User
+    """`places` has where within these `bytes` each of their users starts."""
+
+    places: dict[User, Size]
     bytes: Size
     first: int
     last: int
 
 
-def plan_memory(body: Block, entry_sizes: Iterable[str], scratch: Mapping[Op, Size]) -> MemoryPlan:
-    """`scratch` has the bytes that each launch needs for itself."""
+def plan_memory(
+    body: Block,
+    entry_sizes: Iterable[str],
+    scratch: Mapping[Op, Size],
+    target: Target,
+    limits: Limits | None = None,
+) -> MemoryPlan:
+    """`scratch` has the bytes that each launch needs for itself. Exported code has `limits`."""
     lifetimes, entry_sizes = _Lifetimes(), frozenset(entry_sizes)
     lifetimes.walk(body)
     swapped = list(dict.fromkeys(buffer for pair in lifetimes.swaps for buffer in pair))
-    require(all(x in lifetimes.spans for x in swapped), "a swapped buffer must come from an alloc")
+    require(all(x in lifetimes.born for x in swapped), "a swapped buffer must come from an alloc")
     lifetimes.join_swapped()
-    static: list[_Need] = []
-    symbolic: list[_Need] = []
+    needs: list[_Need] = []
     heap: list[_Need] = []
-    for user, (first, last) in lifetimes.spans.items():
+    rooms: dict[User, Size] = {}
+    for user, born in lifetimes.born.items():
+        first, last = lifetimes.spans.get(user, (born, born))
         if isinstance(user, Op):
-            size, resizable = scratch[user], False
+            counts, itemsize, resizable = [scratch[user]], 1, False
+            if counts == [0]:
+                continue
         else:
-            size = user.type.size * user.dtype.itemsize
-            resizable = kernel.is_resizable(user)
-        if not resizable and (size == 0 if isinstance(user, Op) else is_tiny_buffer(user.type)):
-            continue
-        need = _Need(user, round_up(size, ALIGNMENT), first, last)
-        if resizable or not symbols_of((size,)) <= entry_sizes:
-            heap.append(need)
-        else:
-            (static if isinstance(size, int) else symbolic).append(need)
-    offsets, end = _pack(static)
-    for size, needs in _share(symbolic):
-        offsets.update((need.user, end) for need in needs)
-        # A size may be negative on a path that never allocates it.
-        end += maximum(size, 0)
+            resizable, itemsize = kernel.is_resizable(user), user.dtype.itemsize
+            counts = lifetimes.resized.get(user, [user.type.size])
+            # A kernel needs it in memory anyway, and a microcontroller has little stack.
+            off_stack = target.bare_metal and user in lifetimes.launched
+            if is_tiny_buffer(user.type) and not (resizable or off_stack):
+                continue
+        count = counts[0]
+        if resizable or not symbols_of(counts) <= entry_sizes:
+            if (room := _room(counts, limits)) is None:
+                # Reserving a slot may move it, so its life starts there and not at its first use.
+                heap.append(_Need({user: 0}, 0, born, last))
+                continue
+            count = rooms[user] = room
+        needs.append(_Need({user: 0}, count * itemsize, first, last))
+    offsets, end = _lay_out(needs, target.alignment, search=limits is not None)
     slots = {
-        need.user: slot
-        for slot, (_, needs) in enumerate(_share(need._replace(bytes=0) for need in heap))
-        for need in needs
+        user: slot
+        for slot, (_, members) in enumerate(_share(heap))
+        for need in members
+        for user in need.places
     }
     require(all(x in offsets for x in swapped), "a swapped buffer must lie in the workspace")
-    return MemoryPlan(offsets, slots, end, swapped)
+    return MemoryPlan(offsets, slots, end, swapped, rooms)
+
+
+def _room(counts: list[Size], limits: Limits | None) -> Size | None:
+    room: Size = 0
+    for count in counts:
+        if limits is None or (most := limits.room(count)) is None:
+            return None
+        room = maximum(room, most)
+    return room
 
 
 class _Lifetimes:
+    """A buffer lives from its first use to its last."""
+
     def __init__(self) -> None:
         self.now = 0
+        self.born: dict[User, int] = {}
         self.spans: dict[User, tuple[int, int]] = {}
         self.swaps: list[tuple[Value, ...]] = []
+        self.resized: dict[Value, list[Size]] = {}
+        self.launched: set[Value] = set()
 
     def walk(self, block: Block) -> set[Value]:
         """Returns the buffers that `block` uses."""
         used: set[Value] = set()
         for op in block.ops:
             start = self.now = self.now + 1
-            if op.kind in (kernel.alloc, kernel.launch):
-                self.spans[op if op.kind is kernel.launch else op.result] = (start, start)
+            if op.kind is kernel.alloc:
+                self.born[op.result] = start
+            elif op.kind is kernel.launch:
+                self.born[op] = start
+                self.launched.update(op.operands)
             elif op.kind is kernel.swap:
                 self.swaps.append(op.operands)
-            touched = {operand for operand in op.operands if operand in self.spans}
+            elif op.kind is kernel.resize:
+                self.resized.setdefault(op.operands[0], []).append(product(op.attrs["shape"]))
+            touched = {operand for operand in op.operands if operand in self.born}
             inside = set().union(*map(self.walk, op.regions))
             used |= touched | inside
             if op.kind is not control.if_:
                 # What a loop uses from before it must last through every pass.
-                touched |= {buffer for buffer in inside if self.spans[buffer][0] < start}
+                touched |= {buffer for buffer in inside if self.born[buffer] < start}
             for buffer in touched:
-                self.spans[buffer] = (self.spans[buffer][0], self.now)
+                first, _ = self.spans.get(buffer, (start, start))
+                self.spans[buffer] = (min(first, start), self.now)
         return used
 
     def join_swapped(self) -> None:
@@ -109,37 +157,70 @@ class _Lifetimes:
                 self.spans[first] = self.spans[second] = (min(starts), max(ends))
 
 
-def _pack(needs: list[_Need]) -> tuple[dict[User, Size], Size]:
-    """From the largest down, each at the lowest offset that is free for its whole life."""
-    offsets: dict[User, Size] = {}
-    # The bytes and the life of each, in order of offset.
-    placed: list[tuple[int, int, int, int]] = []
-    for need in sorted(needs, key=lambda need: -evaluate(need.bytes, {})):
-        size = evaluate(need.bytes, {})
-        offset = 0
-        for start, stop, first, last in placed:
-            if offset + size <= start:
-                break
-            if stop > offset and first <= need.last and need.first <= last:
-                offset = stop
-        offsets[need.user] = offset
-        insort(placed, (offset, offset + size, need.first, need.last))
-    return offsets, max((x[1] for x in placed), default=0)
+def _lay_out(needs: list[_Need], alignment: int, *, search: bool) -> tuple[dict[User, Size], Size]:
+    """Sizes that are multiples of one expression, such as a batch's, are packed like constants."""
+    families: dict[Size, list[tuple[int, _Need]]] = {}
+    for need in needs:
+        scale = math.gcd(*(count for _, count in terms_of(need.bytes)))
+        if isinstance(need.bytes, int):
+            families.setdefault(1, []).append((max(need.bytes + -scale % alignment, 0), need))
+        else:
+            families.setdefault(need.bytes // scale, []).append((scale, need))
+    static = families.pop(1, [])
+    extents = [Extent(size, need.first, need.last) for size, need in static]
+    starts = pack(extents, unit=alignment, search=search)
+    offsets: dict[User, Size] = {
+        user: at for (_, need), at in zip(static, starts, strict=True) for user in need.places
+    }
+    end: Size = height(extents, starts)
+    blocks = []
+    for unit, family in families.items():
+        if len(family) > 2:
+            # A size may be negative on a path that never allocates it.
+            blocks.append(_pack_multiples(maximum(unit, 0), family, alignment, search=search))
+        else:
+            blocks += [need._replace(bytes=round_up(need.bytes, alignment)) for _, need in family]
+    for size, members in _share(blocks):
+        offsets.update((user, end + at) for need in members for user, at in need.places.items())
+        end += maximum(size, 0)
+    return offsets, end
+
+
+def _pack_multiples(
+    unit: Size, family: list[tuple[int, _Need]], alignment: int, *, search: bool
+) -> _Need:
+    """One block for needs of so many times `unit` bytes each."""
+    extents = [Extent(scale, need.first, need.last) for scale, need in family]
+    starts = pack(extents, search=search)
+    # Aligning a start can push a buffer into those above it, which then move up by one step.
+    steps: dict[int, int] = {}
+    places: dict[User, Size] = {}
+    for k in sorted(range(len(family)), key=starts.__getitem__):
+        below = (j for j in steps if extents[j].meets(extents[k]))
+        steps[k] = max((steps[j] + bool(starts[j] % alignment) for j in below), default=0)
+        start = round_up(starts[k] * unit, alignment) + steps[k] * alignment
+        places.update(dict.fromkeys(family[k][1].places, start))
+    spare = max(step + bool(starts[k] % alignment) for k, step in steps.items()) * alignment
+    size = round_up(height(extents, starts) * unit, alignment) + spare
+    return _Need(places, size, min(x.first for x in extents), max(x.last for x in extents))
 
 
 def _share(needs: Iterable[_Need]) -> list[tuple[Size, list[_Need]]]:
-    """Groups with disjoint lives, whose sizes can be compared without knowing their values."""
+    """Groups with disjoint lives, each with the size of its largest."""
     groups: list[tuple[Size, list[_Need]]] = []
     for need in sorted(needs, key=lambda need: need.first):
-        free = [k for k, (_, members) in enumerate(groups) if members[-1].last < need.first]
+        free = {
+            k: size for k, (size, members) in enumerate(groups) if members[-1].last < need.first
+        }
         choices = [
-            *((k, need.bytes) for k in free if groups[k][0] == need.bytes),
-            *((k, groups[k][0]) for k in free if is_nonnegative(groups[k][0] - need.bytes)),
-            *((k, need.bytes) for k in free if is_nonnegative(need.bytes - groups[k][0])),
+            *(k for k, size in free.items() if size == need.bytes),
+            *(k for k, size in free.items() if is_nonnegative(size - need.bytes)),
+            *(k for k, size in free.items() if is_nonnegative(need.bytes - size)),
+            *(k for k, size in free.items() if len(f"{size}{need.bytes}") < _LONGEST_SHARED_SIZE),
         ]
         if choices:
-            position, size = choices[0]
-            groups[position] = (size, [*groups[position][1], need])
+            size, members = groups[choices[0]]
+            groups[choices[0]] = (maximum(size, need.bytes), [*members, need])
         else:
             groups.append((need.bytes, [need]))
     return groups

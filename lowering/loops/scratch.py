@@ -8,7 +8,6 @@ from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size, round_up, total
 from graphkiln.ir.types import BufferType, memory_type
-from graphkiln.lowering.loops.memory import ALIGNMENT
 
 
 class Scratch:
@@ -21,7 +20,7 @@ class Scratch:
     def take(self, types: Sequence[BufferType], *, parallel: bool) -> list[Value]:
         """Memory for buffers of `types`. If `parallel`, each thread has its own."""
         b = self._b
-        sizes = [round_up(type_.size * type_.dtype.itemsize, ALIGNMENT) for type_ in types]
+        sizes = [round_up(type_.size * type_.dtype.itemsize, b.target.alignment) for type_ in types]
         share, start = total(sizes), b.size(self.bytes, self._symbols)
         if parallel and types:
             start += Num(b, b.call(helpers.WORKER)[0]) * b.size(share, self._symbols)
