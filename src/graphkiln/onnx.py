@@ -1,0 +1,3 @@
+"""`gk.onnx`: ONNX models as functions."""
+
+from graphkiln.formats.onnx import *
