@@ -12,16 +12,21 @@ so the gradients of each are the other two.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.ir.core import Array, Attrs, require
+from graphkiln.ir.core import Array, Attrs, Value, require
+from graphkiln.ir.graph.pool_gradient import max_pool_gradient
 from graphkiln.ir.graph.primitive import Primitive, checked_shape
 from graphkiln.ir.graph.reductions import identity
 from graphkiln.ir.sizes import Shape, Size, exact_quotient
 from graphkiln.ir.types import BOOL, FLOAT16, TensorType
+
+if TYPE_CHECKING:
+    from graphkiln.ir.graph.rule_builder import RuleBuilder
 
 
 class Geometry(NamedTuple):
@@ -179,15 +184,75 @@ def _pool(x: Array, *, combine: str, window: Sizes, sizes: Sizes, **geometry: An
     return y
 
 
+def _convolve_vjp(
+    b: RuleBuilder, grad: Value, out: Value, x: Value, filter_: Value, **attrs: Any
+) -> list[Value]:
+    if b.masked:
+        x = _where_it_counts(b, x, grad, convolve_transposed, filter_.shape[:-2], attrs)
+    return [_to_input(b, grad, filter_, x, attrs), _to_filter(b, x, grad, filter_, attrs)]
+
+
+def _transposed_vjp(
+    b: RuleBuilder, grad: Value, out: Value, y: Value, filter_: Value, **attrs: Any
+) -> list[Value]:
+    if b.masked:
+        y = _where_it_counts(b, y, grad, convolve, filter_.shape[:-2], attrs)
+    return [_to_output(b, grad, filter_, y, attrs), _to_filter(b, grad, y, filter_, attrs)]
+
+
+def _filter_vjp(
+    b: RuleBuilder, grad: Value, out: Value, x: Value, y: Value, **attrs: Any
+) -> list[Value]:
+    return [_to_input(b, y, grad, x, attrs), _to_output(b, x, grad, y, attrs)]
+
+
+def _to_output(b: RuleBuilder, x: Value, filter_: Value, like: Value, attrs: Attrs) -> Value:
+    return b.emit(convolve, x, filter_, **attrs | {"sizes": like.shape[1:-1]})
+
+
+def _to_input(b: RuleBuilder, y: Value, filter_: Value, like: Value, attrs: Attrs) -> Value:
+    return b.emit(convolve_transposed, y, filter_, **attrs | {"sizes": like.shape[1:-1]})
+
+
+def _to_filter(b: RuleBuilder, x: Value, y: Value, like: Value, attrs: Attrs) -> Value:
+    return b.emit(convolve_filter, x, y, **attrs | {"sizes": like.shape[:-2]})
+
+
+def _where_it_counts(
+    b: RuleBuilder, data: Value, grad: Value, back: Primitive, window: Shape, attrs: Attrs
+) -> Value:
+    """`data` without its infinities and NaN at positions that reach only cotangents of zero."""
+    last, elements = data.type.rank - 1, b.formula(data)
+    nonzero = b.sum(b.cast(b.formula(grad).differs(0).value, grad.dtype), [last])
+    ones = b.full(TensorType((*window, 1, 1), grad.dtype), 1)
+    attrs = attrs | {"sizes": data.shape[1:-1], "groups": 1}
+    reached = b.emit(back, b.reshape(nonzero, (*nonzero.shape, 1)), ones, **attrs)
+    counts = b.formula(b.spread(reached, data.shape, range(last + 1))).differs(0)
+    return (counts | (elements.apply("absolute") < math.inf)).where(elements, 0).value
+
+
+def _pool_vjp(
+    b: RuleBuilder, grad: Value, out: Value, x: Value, *, combine: str, window: Shape, **attrs: Any
+) -> list[Value]:
+    if combine == "maximum":
+        return [max_pool_gradient(b, grad, out, x, Geometry.of(attrs), window)]
+    if x.shape[-1] == 0:
+        return [x]
+    ones = b.full(TensorType((*window, 1, x.shape[-1]), x.dtype), 1)
+    return [_to_input(b, grad, ones, x, attrs | {"groups": x.shape[-1]})]
+
+
 # Each window of `x` times the filter, summed: a correlation, as in every neural network. The
 # padding holds zeros.
-convolve = Primitive("convolve", _convolve_type, _convolve)
+convolve = Primitive("convolve", _convolve_type, _convolve, _convolve_vjp)
 
 # Takes `y` and a filter. Each element of `y` adds its multiple of the filter to its window.
-convolve_transposed = Primitive("convolve_transposed", _transposed_type, _transposed)
+convolve_transposed = Primitive(
+    "convolve_transposed", _transposed_type, _transposed, _transposed_vjp
+)
 
 # Takes `x` and `y`. The sum of the windows of `x`, each times its element of `y`.
-convolve_filter = Primitive("convolve_filter", _filter_type, _filter)
+convolve_filter = Primitive("convolve_filter", _filter_type, _filter, _filter_vjp)
 
 # Combines each `window` of each channel, with "add" or "maximum". The padding does not count.
-pool = Primitive("pool", _pool_type, _pool)
+pool = Primitive("pool", _pool_type, _pool, _pool_vjp)

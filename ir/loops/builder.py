@@ -217,8 +217,9 @@ class LoopBuilder:
             mask = self.constant(1, offsets.type.with_element(I1))
         return [memory, self.index(0).value, offsets.value, mask.value]
 
-    def prefetch(self, memory: Value, at: Index) -> None:
-        hint = encode(3, RegisterType("i32"))
+    def prefetch(self, memory: Value, at: Index, level: int = 1) -> None:
+        """Fetch into the cache of that `level`."""
+        hint = encode(4 - level, RegisterType("i32"))
         operands = [memory, self.index(at).value]
         self.emit(ops.prefetch, operands, isWrite=False, localityHint=hint, isDataCache=True)
 

@@ -51,7 +51,7 @@ def _contract_type(*_: TensorType, form: Contraction, dtype: DType, **__: Any) -
 
 
 # Becomes `kernel.contract`, which gets any attributes beyond `form` and `dtype` as they are.
-contract = Primitive("contract", _contract_type, _never_interpreted)
+contract = Primitive("contract", _contract_type, _never_interpreted, None)
 
 # An array of `shape` whose elements are those of the operand at `index`, which may repeat.
 remap = views.View(
@@ -59,11 +59,12 @@ remap = views.View(
     lambda x, *, shape, index: TensorType(shape, x.dtype),
     _never_interpreted,
     lambda at, source, *, shape, index: locate(index, at),
+    None,
 )
 
 # Like `remap`, except that `index` may leave the operand by `padding`, where it finds `fill`.
 remap_padded = Primitive(
-    "remap_padded", lambda x, *, shape, **_: TensorType(shape, x.dtype), _never_interpreted
+    "remap_padded", lambda x, *, shape, **_: TensorType(shape, x.dtype), _never_interpreted, None
 )
 
 

@@ -5,10 +5,12 @@ A contraction gets a schedule of its own. It is made wherever a register tile su
 
 from __future__ import annotations
 
-from graphkiln.ir.core import Module, Op, Value
+from collections.abc import Callable, Hashable
+
+from graphkiln.ir.core import Array, Module, Op, Value, free_values
 from graphkiln.ir.graph import convolution, elementwise, indexing, reductions, views
 from graphkiln.ir.graph.convolution import Geometry
-from graphkiln.ir.sizes import Shape, product, symbols_of
+from graphkiln.ir.sizes import Shape, Size, product, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.lowering.kernels.contractions import (
     Contraction,
@@ -23,18 +25,32 @@ from graphkiln.lowering.kernels.contractions import (
     with_shape,
 )
 from graphkiln.lowering.kernels.phases import by_phases, window_at
+from graphkiln.lowering.kernels.weights import (
+    constant_matrices,
+    contents,
+    emit_panels,
+    in_panels,
+    reading_panels,
+)
+from graphkiln.lowering.kernels.winograd import in_whole_tiles, suits_winograd, transformed_filter
+from graphkiln.lowering.loops.blocking import choose_tile
+from graphkiln.lowering.optimize.prune import prune
 from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
 
 _RULES = Rules()
 
 # Below these, packing and passing sums through scratch cost more than a tile saves.
 _SHORTEST_SUM, _SMALLEST_PANEL, _FEWEST_MULTIPLICATIONS = 4, 32, 1024
+# In L2 caches. A larger matrix is packed in each pass of a loop, which needs no copy of it all.
+_LARGEST_EARLY_COPY = 4
 
 
 def decompose(module: Module, target: Target) -> Module:
     if not any(op.kind in _RULES for op in module.entry.body.walk()):
         return module
-    return _Decomposer(target).rewrite(module)
+    decomposer = _Decomposer(target)
+    module = decomposer.rewrite(module)
+    return prune(module) if decomposer.rearranged else module
 
 
 class _Decomposer(Rewriter):
@@ -42,11 +58,42 @@ class _Decomposer(Rewriter):
         # A convolution and the gradient of its filter share their padded input.
         super().__init__([_RULES], share=True)
         self.target = target
+        # The constants that have been laid out anew, each once however often it is used.
+        self.rearranged: dict[Hashable, Array] = {}
+        self.packed_before_a_loop: set[Value] = set()
+
+    def rearrange(self, key: Hashable, make: Callable[[], Array]) -> Value:
+        if key not in self.rearranged:
+            self.rearranged[key] = make()
+        return self.constant(self.rearranged[key])
+
+    def panel_width(self, matrix: Value, columns: Size) -> int:
+        return choose_tile(matrix.dtype, 1, columns, self.target).columns
+
+    def _loop(self, op: Op, operands: list[Value]) -> list[Value]:
+        outer, from_outside = set(self.packed_before_a_loop), set(free_values(op))
+        for inner in op.regions[0].ops:
+            if inner.kind is reductions.matmul and inner.operands[1] in from_outside:
+                matrix = self._new[inner.operands[1]]
+                if _suits_a_tile(contraction_of(inner), self.target) and self._packs_early(matrix):
+                    # The product asks for these panels again, and so shares them.
+                    emit_panels(self, matrix, self.panel_width(matrix, matrix.shape[1]))
+                    self.packed_before_a_loop.add(matrix)
+        results = super()._loop(op, operands)
+        self.packed_before_a_loop = outer
+        return results
+
+    def _packs_early(self, matrix: Value) -> bool:
+        size, columns = matrix.type.size, matrix.shape[-1]
+        if matrix.type.rank != 2 or not isinstance(size, int) or contents(matrix) is not None:
+            return False
+        is_small = size * matrix.dtype.itemsize <= _LARGEST_EARLY_COPY * self.target.l2_bytes
+        return is_small and columns % self.panel_width(matrix, columns) == 0
 
 
-def _target(b: Rewriter) -> Target:
+def _decomposer(b: Rewriter) -> _Decomposer:
     assert isinstance(b, _Decomposer)
-    return b.target
+    return b
 
 
 def _suits_a_tile(form: Contraction, target: Target) -> bool:
@@ -70,8 +117,8 @@ def _suits_a_tile(form: Contraction, target: Target) -> bool:
 @_RULES.on(reductions.matmul)
 def multiply_matrices(b: Rewriter, op: Op) -> Value:
     left, right = op.operands
-    if _suits_a_tile(form := contraction_of(op), _target(b)):
-        return b.emit(contract, left, right, form=form, dtype=left.dtype)
+    if _suits_a_tile(form := contraction_of(op), _decomposer(b).target):
+        return _tiled(_decomposer(b), op, form)
     rank, shape = left.type.rank, (*left.shape, right.shape[-1])
     left = b.emit(views.broadcast, left, shape=shape, axes=tuple(range(rank)))
     right = b.emit(views.broadcast, right, shape=shape, axes=(*range(rank - 2), rank - 1, rank))
@@ -81,16 +128,44 @@ def multiply_matrices(b: Rewriter, op: Op) -> Value:
 
 @_RULES.on(convolution.convolve, convolution.convolve_filter)
 def convolve(b: Rewriter, op: Op) -> Value:
-    return with_shape(b, _evaluate(b, op, contraction_of(op)), op.result.shape)
+    return with_shape(b, _evaluate(_decomposer(b), op, contraction_of(op)), op.result.shape)
 
 
 @_RULES.on(convolution.convolve_transposed)
 def convolve_transposed(b: Rewriter, op: Op) -> Value:
-    return by_phases(b, op, lambda form: _evaluate(b, op, form))
+    return by_phases(b, op, lambda form: _evaluate(_decomposer(b), op, form))
 
 
-def _evaluate(b: Rewriter, op: Op, form: Contraction) -> Value:
+def _tiled(b: _Decomposer, op: Op, form: Contraction) -> Value:
+    (left, right), width = op.operands, b.panel_width(op.operands[1], form.shape[-1])
+    key, attrs = (right, form.right_index, form.summed, form.shape[-1]), {"panels": width}
+    if (known := constant_matrices(right, form)) is not None:
+        matrices, batch = known
+        if suits_winograd(op, matrices, b.target):
+            right = b.rearrange(
+                (key, "winograd"), lambda: in_panels(transformed_filter(matrices), 0, width)
+            )
+            form = in_whole_tiles(form)
+            return b.emit(
+                contract, left, right, form=form, dtype=left.dtype, winograd=True, **attrs
+            )
+        right = b.rearrange(key, lambda: in_panels(matrices, len(batch), width))
+        form = reading_panels(form, batch, width)
+    elif right in b.packed_before_a_loop and op.kind is reductions.matmul:
+        right, form = emit_panels(b, right, width), reading_panels(form, [], width)
+    else:
+        attrs = {}
+    left, index = _padded(b, left, form.left_index, form.padding, 0)
+    form = form._replace(left_index=index, padding=())
+    return b.emit(contract, left, right, form=form, dtype=left.dtype, **attrs)
+
+
+def _evaluate(b: _Decomposer, op: Op, form: Contraction) -> Value:
+    if _suits_a_tile(form, b.target):
+        return _tiled(b, op, form)
     left, right = op.operands
+    if (known := contents(right)) is not None and not known.flags.c_contiguous:
+        right = b.rearrange(right, known.copy)
     shape = form.shape + form.summed
     left = _windows(b, left, shape, form.left_index, form.padding, 0)
     right = b.emit(remap, right, shape=shape, index=form.right_index)
@@ -120,7 +195,7 @@ def _windows(
     b: Rewriter, x: Value, shape: Shape, index: Shape, padding: Padding, fill: float
 ) -> Value:
     """Testing for the padding is cheap if it is the same test for a whole vector of channels."""
-    target, channels = _target(b), x.shape[-1]
+    target, channels = _decomposer(b).target, x.shape[-1]
     few_channels = isinstance(channels, int) and channels < target.lanes(x.dtype.itemsize)
     if padded_axes(padding) and (target.bare_metal or not few_channels):
         return b.emit(remap_padded, x, shape=shape, index=index, padding=padding, fill=fill)

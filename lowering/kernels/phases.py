@@ -21,14 +21,14 @@ from graphkiln.lowering.kernels.contractions import Contraction, axes, with_shap
 
 
 class _Phases(NamedTuple):
-    """`count` phases from `first` on, each of which is reached by `taps` taps.
+    """`length` phases from `first` on, each of which is reached by `taps` taps.
 
     For the first phase, the `t`th is tap `last_tap - t * tap_step` of the filter, and meets the
     element `quotient + offset + t * step`. Each later phase takes the next taps.
     """
 
     first: int
-    count: int
+    length: int
     taps: Size
     last_tap: Size
     tap_step: int
@@ -75,7 +75,7 @@ def by_phases(b: GraphBuilder, op: Op, evaluate: Callable[[Contraction], Value])
         return (batch, *itertools.chain(*zip(quotients, lengths, strict=True)), groups, inputs)
 
     def part(chosen: tuple[_Phases, ...]) -> Value:
-        shape = split(tuple(x.count for x in chosen))
+        shape = split(tuple(x.length for x in chosen))
         index = axes(len(shape) + len(chosen) + 1)
         (item, *places, group, channel), (*taps, output) = index[: len(shape)], index[len(shape) :]
         spatial = list(zip(chosen, places[::2], places[1::2], taps, strict=True))
@@ -90,7 +90,7 @@ def by_phases(b: GraphBuilder, op: Op, evaluate: Callable[[Contraction], Value])
         )
 
     shape = split(geometry.strides)
-    if [sum(x.count for x in phases) for phases in by_axis] == list(geometry.strides):
+    if [sum(x.length for x in phases) for phases in by_axis] == list(geometry.strides):
         whole = b.emit(sources.empty, shape=shape, dtype=y.dtype)
     else:
         whole = b.emit(views.broadcast, b.constant(0, y.dtype), shape=shape, axes=())
@@ -113,7 +113,7 @@ def _padding(phases: list[_Phases], quotients: Size, length: Size) -> tuple[Size
     """Enough for all phases, which then share one padded copy."""
     before = (-x.offset for x in phases)
     after = (quotients + x.offset + (x.taps - 1) * x.step - length for x in phases)
-    return reduce(maximum, before, 0), reduce(maximum, after, 0)
+    return reduce(maximum, [*before, 0]), reduce(maximum, [*after, 0])
 
 
 def window_at(starts: Shape, sizes: Shape) -> dict[str, object]:

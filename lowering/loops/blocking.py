@@ -18,17 +18,38 @@ _TASKS_PER_THREAD = 4
 _MOST_ROWS = 768
 # Below these, a block spends too much of its time on fetching the left matrix, or on packing.
 _FEWEST_PANELS, _FEWEST_STRIPS = 4, 16
+# If idle rows in the last strip are a larger share than this, it is worth a tile of its own.
+_MOST_IDLE_ROWS = 1 / 40
+
+# Stands a symbol in for a size that is not constant, which keeps expressions short.
+Namer = Callable[[Size], Size]
+
+
+class Packing(NamedTuple):
+    """Which operands each task copies into panels."""
+
+    left: bool
+    right: bool
+
+
+class Depth(NamedTuple):
+    """One pass sums so many segments, and so much of the run of each."""
+
+    segments: Size
+    run: int
+    most_segments: int
+    most: int
+    is_all: bool
 
 
 class Blocks(NamedTuple):
     rows: Size
     columns: Size
-    depth: int
     most_rows: int
     most_columns: int
 
 
-def _even_part(size: Size, longest: int) -> int:
+def even_part(size: Size, longest: int) -> int:
     """The length of the fewest equal parts that cover `size` and are at most `longest`."""
     if not isinstance(size, int):
         return longest
@@ -37,30 +58,55 @@ def _even_part(size: Size, longest: int) -> int:
 
 
 def choose_tile(dtype: DType, rows: Size, columns: Size, target: Target) -> Tile:
+    """Its width depends on `columns` alone."""
     lanes = target.lanes(dtype.itemsize)
-    vectors = _even_part(ceildiv(columns, lanes), target.vector_registers // 8)
+    vectors = even_part(ceildiv(columns, lanes), target.vector_registers // 8)
     # The other registers hold one row of a panel, an element of the left matrix and a product.
     tallest = min((target.vector_registers - vectors - 2) // vectors, 6 if vectors > 1 else 8)
-    return Tile(register_type(dtype), _even_part(rows, tallest), vectors, lanes)
+    height, last_rows = even_part(rows, tallest), 0
+    if isinstance(rows, int) and -rows % height > rows * _MOST_IDLE_ROWS:
+        last_rows = rows % height
+    return Tile(register_type(dtype), height, vectors, lanes, last_rows)
+
+
+def _panel_row_bytes(tile: Tile) -> int:
+    return tile.columns * tile.element.bits // 8
+
+
+def _deepest(tile: Tile, target: Target) -> int:
+    """A strip of the left matrix takes about a third of L1, and a few panels fit in half of L2."""
+    in_l2 = target.l2_bytes // 2 // (_FEWEST_PANELS * _panel_row_bytes(tile))
+    return max(1, min(target.l1_bytes * 3 // 256, in_l2) // tile.lanes) * tile.lanes
+
+
+def choose_depth(segments: Size, run: Size, tile: Tile, target: Target, name: Namer) -> Depth:
+    deepest = _deepest(tile, target)
+    if segments != 1 and not isinstance(run, int):
+        return Depth(name(maximum(deepest // maximum(run, 1), 1)), deepest, deepest, deepest, False)
+    # It is better to go a little deeper than to cut a window in two.
+    roomy = deepest if segments == 1 else deepest * 5 // 4
+    if isinstance(run, int) and run <= roomy:
+        group = even_part(segments, roomy // run)
+        return Depth(group, run, group, group * run, group == segments)
+    part = -(-even_part(run, deepest) // tile.lanes) * tile.lanes
+    return Depth(1, part, 1, part, False)
+
+
+def widest_block(tile: Tile, depth: int, packing: Packing, target: Target) -> int:
+    """In panels."""
+    # Panels that were packed beforehand leave room for the next block, which is on its way.
+    room = target.l2_bytes // (2 if packing.right else 4)
+    if packing.left:
+        # Each block packs the left matrix anew, which is worth more than staying inside L2.
+        room = target.l2_bytes * 4
+    return max(1, room // max(depth, _deepest(tile, target) // 4) // _panel_row_bytes(tile))
 
 
 def choose_blocks(
-    extents: Shape, tile: Tile, target: Target, name: Callable[[Size], Size], *, packs_left: bool
+    extents: Shape, tile: Tile, depth: int, packing: Packing, target: Target, name: Namer
 ) -> Blocks:
-    """`name` stands a symbol in for a size that is not constant, which keeps expressions short."""
-    *batch, rows, columns, summed = extents
-    itemsize = tile.element.bits // 8
-    # A strip of the left matrix takes about a third of L1, and a few panels must fit in half of L2.
-    panel_row_bytes = tile.columns * itemsize
-    deepest = min(
-        target.l1_bytes * 3 // 256, target.l2_bytes // 2 // (_FEWEST_PANELS * panel_row_bytes)
-    )
-    deepest = max(1, deepest // tile.lanes) * tile.lanes
-    depth = -(-_even_part(summed, deepest) // tile.lanes) * tile.lanes
-    # Each block packs the left matrix anew, which is worth more than staying inside L2.
-    room = target.l2_bytes * 4 if packs_left else target.l2_bytes // 2
-    widest = max(1, room // max(depth, deepest // 4) // panel_row_bytes)
-    tallest = _MOST_ROWS // tile.rows
+    batch, rows, columns, _ = extents
+    widest, tallest = widest_block(tile, depth, packing, target), _MOST_ROWS // tile.rows
 
     def share(total: Size, parts: Size) -> Size:
         return name(maximum(ceildiv(total, parts), 1))
@@ -68,13 +114,14 @@ def choose_blocks(
     panels, strips = share(columns, tile.columns), share(rows, tile.rows)
     worth = name(floordiv(product(extents), tile.lanes * _TASK_WORK))
     most_tasks = target.threads * _TASKS_PER_THREAD if target.threads > 1 else 1
-    needed, welcome = (
-        share(minimum(worth, x), product(batch)) for x in (target.threads, most_tasks)
-    )
+    needed, welcome = (share(minimum(worth, x), batch) for x in (target.threads, most_tasks))
 
     # Narrower blocks cost nothing to pack, so columns are shared out first, and evenly.
-    fewest, most = share(panels, widest), name(floordiv(panels, _FEWEST_PANELS))
-    parts = fewest if packs_left else name(maximum(fewest, minimum(welcome, most)))
+    fewest = share(panels, widest)
+    most = name(floordiv(panels, _FEWEST_PANELS))
+    parts = fewest if packing.left else name(maximum(fewest, minimum(welcome, most)))
+    if not packing.left and isinstance(strips, int) and strips < 2 * _FEWEST_STRIPS:
+        most = panels
     block_panels = share(panels, maximum(fewest, minimum(share(parts, needed) * needed, most)))
     parts = share(panels, block_panels)
     row_parts = name(minimum(share(welcome, parts), floordiv(strips, _FEWEST_STRIPS)))
@@ -83,7 +130,6 @@ def choose_blocks(
     return Blocks(
         block_strips * tile.rows,
         block_panels * tile.columns,
-        depth,
         _bound(block_strips, strips, tallest) * tile.rows,
         _bound(block_panels, panels, widest) * tile.columns,
     )

@@ -15,6 +15,7 @@ from graphkiln.lowering.loops.matmul import emit_product
 from graphkiln.lowering.loops.nests import NestEmitter
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import emit_nest
+from graphkiln.lowering.loops.winograd import emit_winograd
 
 
 def emit_loops(module: Module, target: Target) -> Module:
@@ -47,7 +48,9 @@ def _emit_kernel(function: Func, module: Module, target: Target) -> Kernel:
         for name, given in zip(sizes, b.arguments[len(arguments) : -1], strict=True)
     )
     scratch, ops = Scratch(b, b.arguments[-1], emitter.symbols), function.body.ops[:-1]
-    if ops[0].kind is kernel.contract:
+    if "winograd" in ops[0].attrs:
+        emit_winograd(emitter, scratch, ops[0])
+    elif ops[0].kind is kernel.contract:
         emit_product(emitter, scratch, ops[0])
     else:
         emit_nest(emitter, scratch, ops)

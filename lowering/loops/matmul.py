@@ -1,159 +1,250 @@
-"""Schedules a matrix product.
+"""Schedules a contraction as a matrix product, whose left rows may be a convolution's windows.
 
-A task owns a block of the result. It packs a block of the right matrix, which then stays in the L2
-cache, and runs strips of the left matrix past it, each of which stays in L1. Sums collect in
-scratch, and the epilogue takes each strip from there as soon as it is finished. Tasks share
-nothing, and the order of each sum depends on the summed size alone.
+A task owns a block of the result. A block of the right matrix stays in the L2 cache as panels,
+and strips of the left matrix run past it, each of which stays in L1. Sums collect in scratch, and
+the epilogue takes each strip from there as soon as it is finished. Tasks share nothing, and the
+order of each sum depends on the summed sizes alone.
 """
 
 from __future__ import annotations
 
-from graphkiln.ir import kernel
-from graphkiln.ir.core import Block, Op, Value
+from collections.abc import Callable
+from typing import NamedTuple
+
+from graphkiln.ir.core import Op, Value, require
+from graphkiln.ir.loops.builder import Index
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.sizes import Size, ceildiv, coefficient, maximum, product, symbol
-from graphkiln.ir.types import BufferType
-from graphkiln.lowering.loops.blocking import PACKED_STRIPS, choose_blocks, choose_tile
-from graphkiln.lowering.loops.nests import NestEmitter, Span
-from graphkiln.lowering.loops.schedule import Vectors, native_lanes
+from graphkiln.ir.sizes import ceildiv, coefficient, maximum, product, symbol, total
+from graphkiln.ir.types import I64, INDEX, INT64, BufferType
+from graphkiln.lowering.kernels.spaces import Loop
+from graphkiln.lowering.loops.blocking import (
+    PACKED_STRIPS,
+    Packing,
+    choose_blocks,
+    choose_depth,
+    choose_tile,
+)
+from graphkiln.lowering.loops.contraction import (
+    Counter,
+    block_span,
+    epilogue_offsets,
+    loops_of,
+    merged,
+    run_epilogue,
+)
+from graphkiln.lowering.loops.nests import NestEmitter
+from graphkiln.lowering.loops.panels import Panels, pack
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import run_tasks
-from graphkiln.lowering.loops.tiles import Panels, multiply_strip, pack
+from graphkiln.lowering.loops.tiles import Strip, lookahead, multiply_strip
 
 
 def emit_product(emitter: NestEmitter, scratch: Scratch, op: Op) -> None:
+    dtypes = {x.dtype for x in (*op.operands, *op.regions[0].arguments)}
+    require(len(dtypes) == 1 and "bounds" not in op.attrs, "no schedule suits this contraction")
     _Product(emitter, op).emit(scratch)
+
+
+class _Pass(NamedTuple):
+    """A block of the summed loops: `segments` from `first` on, and in each `run` from `k` on."""
+
+    first: Num
+    segments: Num
+    k: Num
+    run: Num
+    is_last: Num
+
+
+class _Right(NamedTuple):
+    """Where the panels of a block are."""
+
+    memory: Value
+    at: Index
+    step: Index
+    panel_step: Index
+    # How much further on those of the next block are, if they should be fetched meanwhile.
+    next_block: Num | None = None
 
 
 class _Product:
     def __init__(self, emitter: NestEmitter, op: Op) -> None:
         self.emitter, self.b, self.op = emitter, emitter.b, op
-        indices, extents = op.attrs["indices"], op.attrs["extents"]
-        *self.batch, self.row, self.column, self.summed = indices
-        self.extents: dict[str, Size] = dict(zip(indices, extents, strict=True))
-        self.dtype = op.operands[0].dtype
-        self.packs_left = coefficient(op.attrs["left_at"], self.summed) != 1
-        self.tile = tile = choose_tile(self.dtype, extents[-3], extents[-2], self.b.target)
-        self.blocks = choose_blocks(
-            extents, tile, self.b.target, emitter.name, packs_left=self.packs_left
+        self.dtype, target = op.operands[0].dtype, emitter.b.target
+        self.left_at, self.right_at = left_at, right_at = op.attrs["left_at"], op.attrs["right_at"]
+        (*others, self.column), summed = loops_of(op)
+        rows = [loop for loop in others if coefficient(right_at, loop.name) == 0]
+        self.batch = [loop for loop in others if loop not in rows]
+        self.left_rows = Counter(emitter, rows, [left_at])
+        self.result_rows = Counter(emitter, rows, epilogue_offsets(op))
+        self.summed = Counter(emitter, summed, [left_at, right_at])
+        *segments, self.run = self.summed.loops
+        self.segments = Counter(emitter, segments)
+
+        self.tile = tile = choose_tile(
+            self.dtype, self.left_rows.extent, self.column.extent, target
         )
         self.left_panels = Panels(tile.element, tile.rows, tile.lanes)
-        self.one_pass = isinstance(extents[-1], int) and extents[-1] <= self.blocks.depth
-
-    def extent(self, index: str) -> Num:
-        return self.emitter.size(self.extents[index])
-
-    def emit(self, scratch: Scratch) -> None:
-        emitter, blocks = self.emitter, self.blocks
-        steps = {**dict.fromkeys(self.batch, 1), self.column: blocks.columns, self.row: blocks.rows}
-        counts = {
-            index: emitter.name(ceildiv(self.extents[index], step)) for index, step in steps.items()
-        }
-        tasks = product(counts.values())
-        sizes = (
-            blocks.depth * self.left_panels.pitch * PACKED_STRIPS if self.packs_left else 0,
-            blocks.depth * blocks.most_columns,
-            (self.tile.rows if self.one_pass else blocks.most_rows) * blocks.most_columns,
+        is_matrix = len(self.left_rows.loops) == 1 and not segments
+        self.packing = Packing(
+            left=is_matrix and coefficient(left_at, self.run.name) != 1,
+            right="panels" not in op.attrs and not self.reads_right_in_place(summed),
+        )
+        self.depth = choose_depth(self.segments.extent, self.run.extent, tile, target, emitter.name)
+        batch = product(loop.extent for loop in self.batch)
+        extents = (batch, self.left_rows.extent, self.column.extent, self.summed.extent)
+        self.blocks = choose_blocks(
+            extents, tile, self.depth.most, self.packing, target, emitter.name
         )
 
+    def reads_right_in_place(self, summed: list[Loop]) -> bool:
+        """Whether the right operand is one panel as it is."""
+        (run, *others) = merged(summed, [self.right_at])
+        steps = [coefficient(self.right_at, loop.name) for loop in (run, self.column)]
+        return not others and steps == [self.tile.columns, 1] and self.column.extent == steps[0]
+
+    def emit(self, scratch: Scratch) -> None:
+        emitter, blocks, depth = self.emitter, self.blocks, self.depth
+        cuts = {
+            "#columns": (blocks.columns, self.column.extent),
+            "#rows": (blocks.rows, self.left_rows.extent),
+        }
+        counts = [Loop(name, emitter.name(ceildiv(n, step))) for name, (step, n) in cuts.items()]
+        tasks = Counter(emitter, self.batch + counts)
+        sizes = (
+            depth.most * self.left_panels.pitch * PACKED_STRIPS * self.packing.left,
+            depth.most * blocks.most_columns * self.packing.right,
+            (self.tile.rows if depth.is_all else blocks.most_rows) * blocks.most_columns,
+        )
+        types = [BufferType(size, self.dtype) for size in sizes]
+        types.append(BufferType(depth.most_segments, INT64))
+
         def task(number: Num) -> None:
-            spans, number = {}, number.as_unsigned()
-            for index, step in reversed(steps.items()):
-                count, length = emitter.size(counts[index]), emitter.size(step)
-                start = emitter.symbols[index] = length * number.remainder(count)
-                spans[index] = Span(start, (length + start).min(self.extent(index)))
-                number = number.quotient(count)
-            types = [BufferType(size, self.dtype) for size in sizes]
-            parallel = tasks != 1 and self.b.target.threads > 1
-            self.left, self.right, self.sums = scratch.take(types, parallel=parallel)
-            # Even an empty sum needs a pass, which gives the zeros.
-            stop = emitter.size(maximum(self.extents[self.summed], 1))
-            rows, columns = spans[self.row], spans[self.column]
-            self.b.loop(0, stop, blocks.depth, lambda k: self.one_block(rows, columns, k))
+            tasks.move_to(number)
+            self.columns, self.rows = (block_span(emitter, name, *x) for name, x in cuts.items())
+            parallel = tasks.extent != 1 and self.b.target.threads > 1
+            self.left, self.right, self.sums, self.offsets = scratch.take(types, parallel=parallel)
+            self.starts = self.b.stack_memory(INDEX, self.tile.rows)
+            self.all_passes()
 
-        run_tasks(self.b, tasks, emitter.symbols, task)
+        run_tasks(self.b, tasks.extent, emitter.symbols, task)
 
-    def one_block(self, rows: Span, columns: Span, k: Num) -> None:
-        b, emitter, tile = self.b, self.emitter, self.tile
-        (left, right), attrs = map(emitter.memory, self.op.operands), self.op.attrs
-        depth = (self.extent(self.summed) - k).min(self.blocks.depth)
-        emitter.symbols[self.summed] = k
+    def all_passes(self) -> None:
+        b, size = self.b, self.emitter.size
+        segments, run, group = map(
+            size, (self.segments.extent, self.run.extent, self.depth.segments)
+        )
 
-        def pack_span(
-            source: Value, at: Size, index: str, span: Span, to: Value, panels: Panels
-        ) -> None:
-            strides = coefficient(at, self.summed), coefficient(at, index)
-            emitter.symbols[index] = span.start
-            places = map(emitter.size, (at, *strides))
-            b.call(pack(b, panels, *strides), source, to, *places, depth, span.stop - span.start)
+        def some_segments(first: Num) -> None:
+            count = (segments - first).min(group)
+            self.for_each_segment(first, count, self.note_offset)
 
-        def strip(row: Num, source: Value, at: Num, stride: Num, step: int) -> None:
-            part, width = (
-                Span(row, (row + tile.rows).min(rows.stop)),
-                emitter.size(self.blocks.columns),
-            )
-            sums_at = b.index(0) if self.one_pass else (row - rows.start) * width
-            sizes = (
-                at,
-                stride,
-                part.stop - row,
-                depth,
-                columns.stop - columns.start,
-                sums_at,
-                width,
-                k,
-            )
-            b.call(multiply_strip(b, tile, step), source, self.right, self.sums, *sizes)
-            if self.one_pass:
-                self.epilogue(part, columns, sums_at)
-            else:
-                is_last = k + self.blocks.depth >= self.extent(self.summed)
-                b.branch(is_last, lambda: self.epilogue(part, columns, sums_at))
+            def part(k: Num) -> None:
+                is_last = (first + group >= segments) & (k + self.depth.run >= run)
+                self.one_pass(_Pass(first, count, k, (run - k).min(self.depth.run), is_last))
 
-        def strip_in_place(row: Num) -> None:
-            emitter.symbols[self.row] = row
-            stride = emitter.size(coefficient(attrs["left_at"], self.row))
-            strip(row, left, emitter.size(attrs["left_at"]), stride, 1)
+            b.loop(0, size(maximum(self.run.extent, 1)), self.depth.run, part)
+
+        # Even an empty sum needs a pass, which gives the zeros.
+        b.loop(0, size(maximum(self.segments.extent, 1)), group, some_segments)
+
+    def for_each_segment(self, first: Num, count: Num, body: Callable[[Num], None]) -> None:
+        def one(number: Num) -> None:
+            self.summed.reset()
+            self.segments.move_to(first + number)
+            body(number)
+
+        self.b.loop(0, 1 if self.segments.extent == 1 else count, 1, one)
+
+    def note_offset(self, number: Num) -> None:
+        terms = (symbol(name) * coefficient(self.left_at, name) for name in self.segments.names)
+        self.b.store(self.emitter.size(total(terms)).convert(I64), self.offsets, number)
+
+    def pack(
+        self, operand: int, across: str, count: Num, run: Num, panels: Panels, *to: Value | Index
+    ) -> None:
+        """Pack from the current indices on. `to` is the memory, the offset and the panels' step."""
+        at = (self.left_at, self.right_at)[operand]
+        strides = coefficient(at, self.run.name), coefficient(at, across)
+        source, places = self.emitter.memory(self.op.operands[operand]), (at, *strides)
+        sizes = *map(self.emitter.size, places), run, count
+        self.b.call(pack(self.b, panels, *strides), source, to[0], *sizes, *to[1:])
+
+    def right_panels(self, part: _Pass) -> _Right:
+        emitter, tile, columns = self.emitter, self.tile, self.columns
+        depth, width = part.segments * part.run, columns.stop - columns.start
+        emitter.symbols[self.column.name] = columns.start
+        if self.packing.right:
+
+            def pack_segment(number: Num) -> None:
+                emitter.symbols[self.run.name] = part.k
+                panels = Panels(tile.element, tile.columns, tile.lanes)
+                to = self.right, number * part.run * tile.columns, depth * tile.columns
+                self.pack(1, self.column.name, width, part.run, panels, *to)
+
+            self.for_each_segment(part.first, part.segments, pack_segment)
+            return _Right(self.right, 0, tile.columns, depth * tile.columns)
+        self.summed.reset()
+        memory, step = (
+            emitter.memory(self.op.operands[1]),
+            coefficient(self.right_at, self.run.name),
+        )
+        done = (part.first * emitter.size(self.run.extent) + part.k) * emitter.size(step)
+        at = emitter.size(self.right_at) + done
+        if "panels" not in self.op.attrs:
+            return _Right(memory, at, emitter.size(step), tile.columns)
+        length = emitter.size(self.summed.extent)
+        following = part.is_last.where(width * length - done, depth * tile.columns)
+        return _Right(
+            memory, at + columns.start * length, tile.columns, length * tile.columns, following
+        )
+
+    def one_pass(self, part: _Pass) -> None:
+        b, emitter, tile, rows = self.b, self.emitter, self.tile, self.rows
+        right = self.right_panels(part)
+        self.summed.reset()
+        emitter.symbols[self.run.name] = part.k
+
+        def strip(first: Num, left: Value, step: Index, start: Callable[[Num], Num]) -> None:
+            count, width = (rows.stop - first).min(tile.rows), emitter.size(self.blocks.columns)
+            b.loop(0, tile.rows, 1, lambda k: b.store(start(k.min(count - 1)), self.starts, k))
+            sums_at = b.index(0) if self.depth.is_all else (first - rows.start) * width
+            ahead = None
+            if right.next_block is not None:
+                ahead = lookahead(
+                    b, tile, right.next_block, first.as_unsigned().quotient(tile.rows)
+                )
+            memories = left, right.memory, self.sums, self.starts, self.offsets
+            summed = part.segments, part.run, step, right.at, right.step, right.panel_step
+            results = self.columns.stop - self.columns.start, sums_at, width, part.first + part.k
+            multiply_strip(b, tile, count, Strip(*memories, *summed, *results, ahead))
+
+            def finish(row: Num) -> None:
+                self.result_rows.move_to(first + row)
+                run_epilogue(emitter, self.op, tile, self.columns, self.sums, sums_at + row * width)
+
+            b.loop(0, count if self.depth.is_all else part.is_last.where(count, 0), 1, finish)
+
+        def strip_in_place(first: Num) -> None:
+            def start(row: Num) -> Num:
+                self.left_rows.move_to(first + row)
+                return emitter.size(self.left_at)
+
+            step = emitter.size(coefficient(self.left_at, self.run.name))
+            strip(first, emitter.memory(self.op.operands[0]), step, start)
 
         def packed_strips(first: Num) -> None:
-            group, pitch = (
-                Span(first, (first + tile.rows * PACKED_STRIPS).min(rows.stop)),
-                self.left_panels.pitch,
-            )
-            pack_span(left, attrs["left_at"], self.row, group, self.left, self.left_panels)
+            stop, pitch = (first + tile.rows * PACKED_STRIPS).min(rows.stop), self.left_panels.pitch
+            self.left_rows.move_to(first)
+            across, to = self.left_rows.loops[0].name, (self.left, 0, part.run * pitch)
+            self.pack(0, across, stop - first, part.run, self.left_panels, *to)
 
             def one(row: Num, at: Num) -> list[Num]:
-                strip(row, self.left, at, b.index(1), pitch)
-                return [at + depth * pitch]
+                strip(row, self.left, pitch, lambda k: at + k)
+                return [at + part.run * pitch]
 
-            b.loop(*group, tile.rows, one, [b.index(0)])
+            b.loop(first, stop, tile.rows, one, [b.index(0)])
 
-        panels = Panels(tile.element, tile.columns, tile.lanes)
-        pack_span(right, attrs["right_at"], self.column, columns, self.right, panels)
-        if self.packs_left:
+        if self.packing.left:
             b.loop(*rows, tile.rows * PACKED_STRIPS, packed_strips)
         else:
             b.loop(*rows, tile.rows, strip_in_place)
-
-    def epilogue(self, rows: Span, columns: Span, sums_at: Num) -> None:
-        """Run the op's body as a map over finished sums."""
-        emitter, body, width = self.emitter, self.op.regions[0], self.blocks.columns
-        sums, origin = Value(BufferType(0, self.dtype)), f"{self.row}_sums"
-        emitter.memories[sums] = self.sums
-        emitter.symbols[origin] = sums_at - rows.start * emitter.size(width) - columns.start
-        at = symbol(origin) + symbol(self.row) * width + symbol(self.column)
-        load = Op(kernel.load, [sums], (), {"at": at})
-        load.results = tuple(body.arguments)
-        across = self.loop(self.column, columns, [load, *body.ops])
-        lanes = min(native_lanes([across], self.b.target), self.tile.lanes)
-        # The sums beyond this block's columns are another task's, so no vector may reach back.
-        emitter.vectors[across] = Vectors(lanes, 2 - self.tile.vectors % 2, may_overlap=False)
-        emitter.run([self.loop(self.row, rows, [across, Op(kernel.yield_)])])
-
-    def loop(self, index: str, span: Span, ops: list[Op]) -> Op:
-        block = Block()
-        block.ops = ops
-        attrs = {"index": index, "extent": self.extents[index], "ordered": False}
-        loop = Op(kernel.for_, (), (), attrs, [block])
-        self.emitter.spans[loop] = span
-        return loop

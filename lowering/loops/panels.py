@@ -1,0 +1,148 @@
+"""Copies blocks of a matrix into panels, the form in which a register tile reads them fastest."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from graphkiln.ir.core import Func, Value
+from graphkiln.ir.loops.builder import Index, LoopBuilder
+from graphkiln.ir.loops.num import Num
+from graphkiln.ir.sizes import Size
+from graphkiln.ir.types import MemRefType, RegisterType
+from graphkiln.lowering.loops.lanes import Lanes, load_lanes
+from graphkiln.lowering.loops.tiles import CACHE_LINE_BITS, shared_function
+
+# Rows of a block are too short and too far apart for the hardware to see them coming.
+_ROWS_AHEAD = 4
+
+
+class Panels(NamedTuple):
+    """Packed memory: panels of `width` columns, each row of which is padded to whole vectors."""
+
+    element: RegisterType
+    width: int
+    lanes: int
+
+    @property
+    def pitch(self) -> int:
+        return -(-self.width // self.lanes) * self.lanes
+
+
+def pack(caller: LoopBuilder, panels: Panels, depth_stride: Size, column_stride: Size) -> Func:
+    """Copies `depth` by `columns` elements into panels. The padding holds zeros or copies.
+
+    The strides only choose the method: the function takes them as arguments.
+    """
+    if column_stride == 1:
+        method = _Packer.by_rows
+    elif depth_stride == 1 and panels.width == panels.pitch:
+        method = _Packer.by_columns
+    else:
+        method = _Packer.by_elements
+    name = f"pack_{method.__name__}_{panels.width}"
+    memories = [MemRefType(panels.element)] * 2
+    return shared_function(caller, name, memories, 7, lambda *xs: method(_Packer(panels, *xs)))
+
+
+class _Packer:
+    def __init__(
+        self, panels: Panels, b: LoopBuilder, source: Value, packed: Value, *sizes: Num
+    ) -> None:
+        self.panels, self.b, self.source, self.packed = panels, b, source, packed
+        self.at, self.depth_stride, self.column_stride, self.depth, self.columns = sizes[:5]
+        self.packed_at, self.panel_step = sizes[5:]
+        self.count = (self.columns + (panels.width - 1)).as_unsigned().quotient(panels.width)
+
+    def put(self, vector: Num, panel: Num, k: Num, offset: Index) -> None:
+        at = self.packed_at + panel * self.panel_step + k * self.panels.pitch + offset
+        self.b.store(vector, self.packed, at)
+
+    def by_rows(self) -> None:
+        b, (element, width, lanes), pitch = self.b, self.panels, self.panels.pitch
+        self.column_stride = b.index(1)
+        whole = (self.columns + (width - pitch)).max(0).as_unsigned().quotient(width)
+
+        def copy(k: Num, panel: Num) -> None:
+            start = self.at + k * self.depth_stride + panel * width
+            for offset in range(0, width, CACHE_LINE_BITS // element.bits):
+                b.prefetch(self.source, start + self.depth_stride * _ROWS_AHEAD + offset)
+            for offset in range(0, pitch, lanes):
+                self.put(b.load(self.source, start + offset, lanes), panel, k, offset)
+
+        def row(k: Num) -> None:
+            b.loop(0, whole, 1, lambda panel: copy(k, panel))
+            self.copy_carefully(k, whole)
+
+        b.loop(0, self.depth, 1, row)
+
+    def by_columns(self) -> None:
+        b, (_, width, lanes) = self.b, self.panels
+        squares = self.depth & -lanes
+
+        def turn(panel: Num, offset: Num) -> None:
+            columns = (
+                (panel * width + offset + lane).min(self.columns - 1) for lane in range(lanes)
+            )
+            starts = [self.at + column * self.column_stride for column in columns]
+
+            def square(k: Num) -> None:
+                for row, vector in enumerate(_transposed(b, self.source, [x + k for x in starts])):
+                    self.put(vector, panel, k, offset + row * width)
+
+            b.loop(0, squares, lanes, square)
+
+        b.loop(0, self.count, 1, lambda panel: b.loop(0, width, lanes, lambda x: turn(panel, x)))
+        b.loop(squares, self.depth, 1, lambda k: self.copy_carefully(k, 0))
+
+    def by_elements(self) -> None:
+        self.b.loop(0, self.depth, 1, lambda k: self.copy_carefully(k, 0))
+
+    def copy_carefully(self, k: Num, first_panel: Index) -> None:
+        """Copy row `k` of the panels from `first_panel` on, reading nothing beyond the edge."""
+        b, (_, width, lanes) = self.b, self.panels
+
+        def copy(panel: Num, offset: Num) -> None:
+            column = (panel * width + offset).min(self.columns - 1)
+            start = self.at + k * self.depth_stride + column * self.column_stride
+            part = Lanes("", lanes, self.columns - column)
+            self.put(load_lanes(b, self.source, start, self.column_stride, part), panel, k, offset)
+
+        b.loop(
+            first_panel,
+            self.count,
+            1,
+            lambda panel: b.loop(0, width, lanes, lambda x: copy(panel, x)),
+        )
+
+
+def _transposed(b: LoopBuilder, memory: Value, starts: list[Num]) -> list[Num]:
+    """The square whose rows begin at `starts`, turned so that they are its columns."""
+    lanes = len(starts)
+    # Shuffles within 16 bytes are the cheap ones, so the loads put the larger blocks in place.
+    block = min(lanes, 128 // memory.type.element.bits)
+    result = []
+    for first in range(0, lanes, block):
+        vectors = []
+        for row in range(block):
+            parts = [b.load(memory, start + first, block) for start in starts[row::block]]
+            while len(parts) > 1:
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [x.shuffle(range(2 * x.type.lanes), y) for x, y in pairs]
+            vectors += parts
+        for _ in range(block.bit_length() - 1):
+            pairs = zip(vectors[: block // 2], vectors[block // 2 :], strict=True)
+            vectors = [_zip_blocks(x, y, block, half) for x, y in pairs for half in (0, 1)]
+        result += vectors
+    return result
+
+
+def _zip_blocks(x: Num, y: Num, block: int, half: int) -> Num:
+    """In each block of lanes, one half of those of `x` and `y` in turn."""
+    lanes = x.type.lanes
+    positions = [
+        start + half * block // 2 + lane + other
+        for start in range(0, lanes, block)
+        for lane in range(block // 2)
+        for other in (0, lanes)
+    ]
+    return x.shuffle(positions, y)
