@@ -96,7 +96,7 @@ def _verify_launch(op: Op) -> None:
 def _verify_callback(op: Op) -> None:
     arrays = op.attrs["inputs"] + op.attrs["outputs"]
     require([x.dtype for x in op.operands] == [x.dtype for x in arrays], "a buffer is missing")
-    require(isinstance(op.attrs["key"], str), "a callback needs a key")
+    require(isinstance(op.attrs["key"], str | tuple), "a callback needs a key")
     for operand in op.operands:
         _check_buffer(operand)
 
@@ -135,7 +135,8 @@ reduce = OpKind("kernel.reduce", _verify_reduce, regions=1)
 # A matrix product or a convolution: the elements at `left_at` and `right_at` are multiplied, and
 # added up over the last `summed` of the `indices`. The body is the epilogue: it takes each finished
 # sum. `bounds`, if there are any, are pairs of a position and a length. Where a position is not in
-# `range(length)`, the left element is padding, and is not read.
+# `range(length)`, the left element is padding, and is not read. One with a `dot` multiplies bytes,
+# and has the further attributes that `lowering/integer/__init__.py` describes.
 contract = OpKind("kernel.contract", _verify_contract, regions=1)
 
 # Calls a kernel on buffers and scalars. `sizes` are the values of the kernel's own `sizes`.

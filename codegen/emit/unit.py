@@ -6,6 +6,7 @@ from functools import cache
 
 from graphkiln.codegen import frame
 from graphkiln.codegen.emit.function import FunctionWriter, return_type
+from graphkiln.codegen.emit.integer_dots import native_definition
 from graphkiln.codegen.emit.syntax import (
     constant_data,
     declaration,
@@ -58,6 +59,10 @@ class Unit:
         attributes += " cold" if function.attrs.get("cold") else ""
         if self.sharing and self.is_shared(function):
             return self._share(function, symbol.removeprefix("@"), attributes)
+        if symbol not in self.definitions and "instruction" in function.attrs:
+            attributes = "alwaysinline"
+            if (native := native_definition(function, symbol, self.target)) is not None:
+                self.definitions[symbol] = native
         if symbol not in self.definitions:
             self.definitions[symbol] = ""
             writer = FunctionWriter(self, symbol, self.fastmath and not self.is_shared(function))

@@ -77,6 +77,7 @@ class _Planner:
         self.dense: set[Value] = set()
         self.in_regions: set[Value] = set()
         self.costs = _repetition_costs(block)
+        self.narrowed = _narrowed_sums(block)
         for op in reversed(block.ops):
             self.visit(op)
 
@@ -124,7 +125,7 @@ class _Planner:
 
     def needs_memory(self, op: Op, depth: int) -> bool:
         value = op.result
-        if value in self.dense or depth > _LONGEST_CHAIN:
+        if value in self.dense or value in self.narrowed or depth > _LONGEST_CHAIN:
             return True
         if isinstance(op.kind, views.View):
             return False
@@ -199,6 +200,22 @@ def is_fusible(op: Op) -> bool:
     """Whether one element of the result of `op` can be computed on its own."""
     kinds = (*REDUCTIONS, contract, remap_padded, indexing.gather, sources.iota, sources.empty)
     return isinstance(op.kind, Elementwise) or op.kind in kinds or is_linear_view(op)
+
+
+def _narrowed_sums(block: Block) -> set[Value]:
+    """Where the int32 sums of a product of bytes become narrow, which is the place to store them.
+
+    A reader that cannot be their epilogue would otherwise have the sums themselves stored.
+    """
+    wide: set[Value] = set()
+    narrow: set[Value] = set()
+    for op in block.ops:
+        if op.kind is contract and "dot" in op.attrs:
+            wide.add(op.result)
+        elif isinstance(op.kind, Elementwise | views.View) and not wide.isdisjoint(op.operands):
+            is_narrow = op.result.dtype.kind in "iu" and op.result.dtype.itemsize < 4
+            (narrow if is_narrow else wide).add(op.result)
+    return narrow
 
 
 class _Cost(NamedTuple):
