@@ -16,7 +16,7 @@ from graphkiln.frontend import complex_parts
 from graphkiln.frontend.errors import TraceError, mirrored, user_location
 from graphkiln.frontend.facts import Facts
 from graphkiln.ir.core import Array, Block, Op, OpKind, Value
-from graphkiln.ir.graph import control, elementwise, indexing, sources, views
+from graphkiln.ir.graph import control, elementwise, indexing, marks, sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.loops.helpers import FAILURE_DETAILS
@@ -122,6 +122,8 @@ class Trace:
         self.formatted: list[tuple[str, Traced, str]] = []
         # The state of the converted branches and loops.
         self.control: Any = None
+        # What the gradient tapes share, once there is one.
+        self.tapes: Any = None
         self._memo: dict[Hashable, tuple[Region, Any]] = {}
         self._known: dict[Value, Array | None] = {}
         self._outer: Trace | None = None
@@ -161,6 +163,9 @@ class Trace:
     def remember(self, key: Hashable, result: T) -> T:
         self._memo[key] = (self.region, result)
         return result
+
+    def forget(self, is_stale: Callable[[Hashable], bool]) -> None:
+        self._memo = {key: entry for key, entry in self._memo.items() if not is_stale(key)}
 
     def emit(self, primitive: Primitive, *operands: Value, **attrs: object) -> Value:
         self.builder.location = user_location()
@@ -272,7 +277,7 @@ class Trace:
         pending = [value]
         while value not in found:
             op = (top := pending[-1]).producer
-            if op is None or not isinstance(op.kind, Primitive) or _has_symbols(op):
+            if op is None or not isinstance(op.kind, Primitive) or _is_opaque(op):
                 found[top] = None
             elif missing := [x for x in op.operands if found.get(x) is None]:
                 if not any(x in found for x in missing):
@@ -385,7 +390,10 @@ class Trace:
                     self.facts.assume(side - 1)
 
 
-def _has_symbols(op: Op) -> bool:
+def _is_opaque(op: Op) -> bool:
+    if op.kind in (marks.identity, marks.redirect_gradient):
+        # Using the contents in the place of the value would lose its gradient.
+        return True
     flat = (x for attr in op.attrs.values() for x in (attr if type(attr) is tuple else (attr,)))
     return any(isinstance(x, Symbolic) for x in flat)
 

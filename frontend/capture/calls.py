@@ -40,6 +40,7 @@ from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.tensor.tensor import TensorLike
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import from_size
+from graphkiln.frontend.values.convert import detached
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
@@ -57,6 +58,7 @@ _TAKE_STAND_INS = (
 # Their functions call an object's own special methods, where NumPy's would make an array of it.
 _ASK_THE_OBJECT = ("builtins", "cmath", "math", "operator")
 _CHANGE_LISTS = ("bisect", "heapq")
+_CAPTURING = ("graphkiln.frontend.capture", "graphkiln.frontend.gradients")
 _INSPECTORS = (type, hasattr, getattr)
 # The functions that NumPy hands to a Tensor among their arguments.
 _DISPATCHING = (np.ufunc, type(np.sum))
@@ -226,7 +228,7 @@ class _Subscript:
 
 def _is_capturing(function: Any) -> bool:
     """Whether it is a part of this package, all of which takes stand-ins as they are."""
-    return library.module_of(function).startswith(__name__.rpartition(".")[0])
+    return library.module_of(function).startswith(_CAPTURING)
 
 
 def _calling_arguments(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
@@ -279,6 +281,8 @@ def _call_numpy(function: Any, traced: Any, /, *args: Any, **kwargs: Any) -> Any
     is_method = type(getattr(function, "__self__", None)) is np.ufunc
     if (is_method or type(function) in _DISPATCHING) and _has_tensor((*args, *kwargs.values())):
         return function(*args, **kwargs)
+    if library.package_of(function) in ("numpy", "math", "cmath") or function in (float, complex):
+        args = detached(args)
     if traced is None:
         return numpy_ops.call_unsupported(function, args, kwargs)
     return traced(*args, **kwargs)

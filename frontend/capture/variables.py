@@ -24,6 +24,7 @@ from graphkiln.frontend.state.variable import CONTENTS, Variable
 from graphkiln.frontend.trace import Region
 from graphkiln.frontend.values import Storage, Traced, TracedArray
 from graphkiln.ir.core import Array, Location, Value
+from graphkiln.ir.graph import marks
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
@@ -65,6 +66,7 @@ class Variables:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self._memory: dict[int, TracedArray] = {}
+        self._arguments: dict[int, Value] = {}
         self._are_told_apart = False
         self._ends: Counter[Location | None] = Counter()
         self.creation_ban: str | None = None
@@ -86,9 +88,22 @@ class Variables:
             self._memory[id(variable)] = self._capture.inputs.array(
                 real, source.attribute(CONTENTS, source.name), TensorSpec.from_tensor(real)
             )
+            self._arguments[id(variable)] = self._memory[id(variable)].storage.value
         if writing:
             self.updated.append(id(variable))
         return self._memory[id(variable)]
+
+    def at_entry(self, variable: Variable) -> Value:
+        """The argument of the graph that holds the variable's contents when a call starts."""
+        self.memory(variable)
+        return self._arguments[id(variable)]
+
+    def read(self, variable: Variable) -> Value:
+        """An assignment has no gradient, so that of each read belongs to the variable itself."""
+        value, first = self.memory(variable).read(), self.at_entry(variable)
+        if value is first or value.dtype.kind not in "fc":
+            return value
+        return self._capture.trace.emit(marks.redirect_gradient, value, first)
 
     def fields(self, variable: Variable) -> Table:
         return self._capture.table(SlotTable, variable, self.source(variable))

@@ -16,13 +16,13 @@ from graphkiln.ir.core import Array, Module, Op
 from graphkiln.ir.graph import control
 
 
-def _as_pairs(array: Any) -> Array:
+def as_pairs(array: Any) -> Array:
     """A view of a complex array or scalar as the floats that the split graph takes."""
     whole = np.asarray(array)
     return whole[..., None].view(whole.real.dtype)
 
 
-def _from_pairs(pairs: Array) -> Array:
+def from_pairs(pairs: Array) -> Array:
     """The complex array in the memory of `pairs`, whose last axis is contiguous."""
     return pairs.view(np.result_type(pairs.dtype, np.complex64))[..., 0]
 
@@ -32,11 +32,9 @@ def _with_pairs(function: Callable[..., Any], op: Op) -> Callable[..., Sequence[
     takes, gives = [is_complex(x) for x in op.operands], [x.dtype for x in op.results]
 
     def adapted(*arrays: Array) -> Sequence[Any]:
-        results = function(
-            *(_from_pairs(x) if c else x for x, c in zip(arrays, takes, strict=True))
-        )
+        results = function(*(from_pairs(x) if c else x for x, c in zip(arrays, takes, strict=True)))
         return [
-            _as_pairs(np.asarray(x, dtype)) if dtype.kind == "c" else x
+            as_pairs(np.asarray(x, dtype)) if dtype.kind == "c" else x
             for x, dtype in zip(results if gives else (), gives, strict=True)
         ]
 
@@ -51,7 +49,7 @@ def _checked_pairs(kind: type, given: Any) -> Array:
     """Raising makes the plan a mismatch. The binding then checks the floats' dtype and shape."""
     if not (np.iscomplexobj(given) and type(given) is kind):
         raise TypeError(f"not a complex {kind.__name__}")
-    return _as_pairs(given)
+    return as_pairs(given)
 
 
 def binding(plan: PlanBuilder, register: Register, input_: Input) -> Binding:
@@ -62,7 +60,7 @@ def binding(plan: PlanBuilder, register: Register, input_: Input) -> Binding:
 
 
 def _presented(form: Form, pairs: Array) -> Any:
-    whole = _from_pairs(pairs)
+    whole = from_pairs(pairs)
     return whole if form is Form.ARRAY else whole[()] if form is Form.SCALAR else whole.item()
 
 

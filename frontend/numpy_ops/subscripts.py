@@ -36,7 +36,7 @@ from graphkiln.frontend.values import (
     cast,
 )
 from graphkiln.frontend.values.base import shape_text
-from graphkiln.frontend.values.convert import as_ndarray, unwrapped
+from graphkiln.frontend.values.convert import as_ndarray, detached, unwrapped
 from graphkiln.frontend.values.terms import positions, reshaped, spread, transposed
 from graphkiln.frontend.values.view import Axis, Cut
 from graphkiln.ir.core import Value
@@ -213,7 +213,7 @@ def set_item(x: TracedArray, index: Any, value: Any) -> None:
     x.check_writeable()
     selection = select(x, index)
     target, arrays = selection.view, selection.arrays
-    contents = as_contents(value, x.dtype, checks_scalars=not arrays)
+    contents = as_contents(detached(value), x.dtype, checks_scalars=not arrays)
     if not arrays:
         if selection.is_element and contents.ndim:
             raise mirrored(ValueError, "setting an array element with a sequence.")

@@ -18,6 +18,7 @@ from graphkiln.frontend.tensor.operands import unwrap, unwrap_nested
 from graphkiln.frontend.tensor.tensor import Tensor, TensorLike, TensorShape, wrap
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import TracedArray, contains_traced
+from graphkiln.frontend.values.convert import detached
 from graphkiln.ir.core import Array
 from graphkiln.ir.types import DType
 
@@ -132,14 +133,13 @@ class Variable(TensorLike):
 
     @property
     def _value(self) -> Any:
-        memory = self._memory()
-        if isinstance(memory, TracedArray):
-            value: Any = TracedArray.of(memory.read())
+        if variables := traced_variables():
+            value: Any = TracedArray.of(variables.read(self))
             value.storage.writeable = False
         else:
-            value = memory.copy()
+            value = self._contents.copy()
             value.setflags(write=False)
-        if readers.hooks and (variables := traced_variables()):
+        if readers.hooks and variables:
             variables.tell_apart()
         for hook in readers.hooks:
             value = hook(self, value)
@@ -181,7 +181,7 @@ class Variable(TensorLike):
     value = read_value
 
     def numpy(self) -> Any:
-        copy = xp.copy(self._memory())
+        copy = xp.copy(detached(self) if traced_variables() else self._contents)
         return copy if copy.ndim else copy[()]
 
     def ref(self) -> Reference:

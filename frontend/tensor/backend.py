@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.tensor import recording
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import Traced, TracedArray, truth
 from graphkiln.frontend.values.base import ops
+from graphkiln.ir.graph import marks
 from graphkiln.ir.graph.primitive import Primitive
 
 
 def current_version(function: Any) -> Callable[..., Any]:
     """A NumPy function. In a trace it is traced even if no argument is, as in `np.zeros(9)`."""
-    return function if current_trace() is None else partial(_call_traced, function)
+    if current_trace() is not None:
+        return partial(_call_traced, function)
+    return partial(recording.call, function) if recording.thread.tapes else function
 
 
 def _call_traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -59,7 +63,24 @@ def apply_primitive(primitive: Primitive, array: Any) -> Any:
     """An elementwise op that NumPy lacks."""
     if isinstance(array, Traced):
         return TracedArray.of(active_trace().emit(primitive, array.read()))
+    if type(array) is recording.Recorded:
+        return recording.call(apply_primitive, primitive, array)
     return primitive.eager(array)
+
+
+def without_gradient(array: Any) -> Any:
+    if isinstance(array, Traced) and array.type.dtype.kind in "fc":
+        return apply_primitive(marks.stop_gradient, array)
+    return recording.plain(array)
+
+
+def with_gradient_of(model: Callable[[], Any], array: Any) -> Any:
+    """`array`, with the gradient of `model()`. An op that uses this runs by `recording.call`."""
+    if not isinstance(array, Traced) or array.type.dtype.kind not in "fc":
+        return array
+    return TracedArray.of(
+        active_trace().emit(marks.redirect_gradient, array.read(), model().read())
+    )
 
 
 def require(condition: Any, message: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphkiln.frontend.tensor.backend import is_traced, xp
+from graphkiln.frontend.tensor.backend import is_traced, without_gradient, xp
 from graphkiln.frontend.tensor.operands import (
     as_array,
     integer,
@@ -28,6 +28,7 @@ __all__ = [
     "ones",
     "ones_like",
     "range",
+    "stop_gradient",
     "zeros",
     "zeros_like",
 ]
@@ -39,6 +40,11 @@ def cast(x: Any, dtype: DTypeLike, name: str | None = None) -> Tensor:
 
 def identity(input: Any, name: str | None = None) -> Tensor:
     return wrap(owned_array(input))
+
+
+def stop_gradient(input: Any, name: str | None = None) -> Tensor:
+    """`input`, as a constant in every gradient."""
+    return wrap(without_gradient(owned_array(input)))
 
 
 def zeros(shape: Any, dtype: DTypeLike = np.float32, name: str | None = None) -> Tensor:

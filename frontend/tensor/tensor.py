@@ -28,6 +28,9 @@ from graphkiln.frontend.tensor.operands import (
     unwrap,
     unwrap_nested,
 )
+from graphkiln.frontend.tensor.recording import Recorded
+from graphkiln.frontend.values import Traced
+from graphkiln.frontend.values.convert import detached
 from graphkiln.ir.core import Array
 from graphkiln.ir.types import DType
 
@@ -87,7 +90,7 @@ def _is_operand(value: object) -> bool:
 
 def _method(name: str) -> Callable[..., Any]:
     def method(self: TensorLike, *args: Any, **kwargs: Any) -> Any:
-        return _call_numpy(getattr(self._value, name), args, kwargs)
+        return _call_numpy(getattr(unwrap(self), name), args, kwargs)
 
     return method
 
@@ -125,14 +128,14 @@ class TensorLike:
 
     @property
     def T(self) -> Tensor:
-        return wrap(self._value.T)
+        return wrap(unwrap(self).T)
 
     def get_shape(self) -> TensorShape:
         return self.shape
 
     def numpy(self) -> Any:
         """A copy as an ndarray, or as a NumPy scalar if the rank is 0."""
-        copy = xp.copy(self._value, order="C")
+        copy = xp.copy(detached(self), order="C")
         return copy if self.ndim else copy[()]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
@@ -169,7 +172,7 @@ class TensorLike:
         return _call_numpy(current_version(function), args, kwargs)
 
     def __getitem__(self, key: Any) -> Tensor:
-        return wrap(xp.asarray(self._value)[unwrap_nested(key)])
+        return wrap(xp.asarray(unwrap(self))[unwrap_nested(key)])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _refuse_write(self)
@@ -178,7 +181,7 @@ class TensorLike:
         return len(self._value)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return map(wrap, self._value)
+        return map(wrap, unwrap(self))
 
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
@@ -232,14 +235,22 @@ class TensorLike:
     ravel, flatten, squeeze, swapaxes = map(_method, ("ravel", "flatten", "squeeze", "swapaxes"))
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
-    any, all, cumsum, item, tolist = map(_method, ("any", "all", "cumsum", "item", "tolist"))
+    any, all, cumsum = map(_method, ("any", "all", "cumsum"))
+
+    def item(self, *index: Any) -> Any:
+        return detached(self).item(*index)
+
+    def tolist(self) -> Any:
+        return detached(self).tolist()
 
 
 class Tensor(TensorLike):
     """An immutable array. NumPy's functions and operators take tensors, and then give tensors."""
 
-    __slots__ = ("__weakref__", "_value", "assign")
+    __slots__ = ("__weakref__", "_follower", "_value", "assign")
     _value: Any
+    # What ops get `instead_of` the value while a tape follows this tensor, or None.
+    _follower: Any
     # Only a part of a variable, `v[index]`, has this.
     assign: Callable[..., Tensor]
 
@@ -248,6 +259,9 @@ class Tensor(TensorLike):
         if to_integers and any(python_type(leaf) is float for leaf in leaves(value)):
             raise TypeError(f"Python floats cannot make a Tensor of {np.dtype(dtype)}; use gk.cast")
         return wrap(owned_array(value, dtype))
+
+    def __graphkiln_array__(self) -> Any:
+        return self._value if self._follower is None else self._follower.instead_of(self._value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self.numpy(),)
@@ -285,6 +299,11 @@ _MIXERS: dict[str, slice | None] = {
 def wrap(value: Any) -> Tensor:
     """A tensor that holds `value` itself. Nobody may write to `value` afterwards."""
     tensor = object.__new__(Tensor)
+    tensor._follower = None
+    if type(value) is Recorded:
+        tensor._follower, value = value.for_new_tensor(), value.plain
+    elif isinstance(value, Traced) and (tapes := value.region.trace.tapes) is not None:
+        value = tapes.for_new_tensor(value)
     tensor._value = read_only(value)
     return tensor
 
@@ -293,7 +312,7 @@ def wrap_new(array: Array) -> Tensor:
     """`wrap` for a real ndarray, as each call of a function does with its results."""
     array.setflags(write=False)
     tensor = object.__new__(Tensor)
-    tensor._value = array
+    tensor._value, tensor._follower = array, None
     return tensor
 
 
@@ -319,6 +338,8 @@ def _match_arguments(args: tuple[Any, ...], where: slice | None) -> tuple[Any, .
 def _call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for target in leaves(kwargs.get("out")):
         _refuse_write(target)
+    if kwargs.get("out") is not None:
+        args = detached(args)
     results = function(*unwrap_nested(args), **{k: unwrap_nested(v) for k, v in kwargs.items()})
     if kwargs.get("out") is not None:
         return results

@@ -13,8 +13,10 @@ from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values.array import NumPyValue, TracedArray, TracedScalar
 from graphkiln.frontend.values.base import Traced, ops
 from graphkiln.frontend.values.number import TracedNumber, from_size
+from graphkiln.frontend.values.storage import Storage
 from graphkiln.frontend.values.terms import Term, cast, reshaped
 from graphkiln.ir.core import Array, Value
+from graphkiln.ir.graph import marks
 from graphkiln.ir.sizes import SYMBOL_LIMIT, Size, product
 from graphkiln.ir.types import BOOL, INT64, DType
 
@@ -28,6 +30,20 @@ def unwrapped(x: Any) -> Any:
     """The array, scalar or traced value inside a wrapper such as `gk.Tensor`, or else `x`."""
     hook = getattr(type(x), "__graphkiln_array__", None)
     return x if hook is None else hook(x)
+
+
+def detached(x: Any) -> Any:
+    """`x` with each tensor in it as a plain array, which no gradient tape follows."""
+    if type(x) in (list, tuple):
+        return type(x)(map(detached, x))
+    if (inner := unwrapped(x)) is x or not isinstance(inner, Traced):
+        return inner if inner is x else np.asarray(inner)
+    if inner.type.dtype.kind not in "fc":
+        return inner
+    value = active_trace().emit(marks.detach, inner.read())
+    if not isinstance(inner, TracedArray):
+        return TracedScalar(value)
+    return TracedArray(Storage(value, writeable=False))
 
 
 def contains_traced(x: Any) -> bool:
