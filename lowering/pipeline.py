@@ -10,6 +10,7 @@ from graphkiln.ir.core import Module
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.target import Target
 from graphkiln.ir.verifier import verify
+from graphkiln.lowering.integer.products import narrow_products
 from graphkiln.lowering.kernels.decompose import decompose
 from graphkiln.lowering.kernels.form import form_kernels
 from graphkiln.lowering.loops.emit import emit_loops
@@ -49,6 +50,10 @@ def _rewriting(*rule_sets: Rules, share: bool = False) -> Transform:
     return lambda module, _: Rewriter(rule_sets, share=share).rewrite(module)
 
 
+def _fuse(module: Module, target: Target) -> Module:
+    return form_kernels(decompose(narrow_products(module, target), target), target)
+
+
 PASSES = {
     step.name: step
     for step in (
@@ -59,7 +64,7 @@ PASSES = {
         Pass("canonicalize", "graph", _rewriting(ALGEBRA, FOLDING, share=True)),
         Pass("prune", "graph", lambda module, _: prune(module)),
         Pass("hoist", "graph", lambda module, _: hoist(module)),
-        Pass("fuse", "graph", lambda module, on: form_kernels(decompose(module, on), on)),
+        Pass("fuse", "graph", _fuse),
         Pass("schedule", "kernel", emit_loops),
     )
 }

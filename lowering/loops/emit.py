@@ -10,6 +10,7 @@ from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BYTES, INDEX, BufferType, memory_type, register_type
+from graphkiln.lowering.integer.schedule import emit_integer_product
 from graphkiln.lowering.loops.entry import Kernel, emit_entry
 from graphkiln.lowering.loops.matmul import emit_product
 from graphkiln.lowering.loops.nests import NestEmitter
@@ -48,7 +49,9 @@ def _emit_kernel(function: Func, module: Module, target: Target) -> Kernel:
         for name, given in zip(sizes, b.arguments[len(arguments) : -1], strict=True)
     )
     scratch, ops = Scratch(b, b.arguments[-1], emitter.symbols), function.body.ops[:-1]
-    if "winograd" in ops[0].attrs:
+    if "dot" in ops[0].attrs:
+        emit_integer_product(emitter, scratch, ops[0])
+    elif "winograd" in ops[0].attrs:
         emit_winograd(emitter, scratch, ops[0])
     elif ops[0].kind is kernel.contract:
         emit_product(emitter, scratch, ops[0])

@@ -1,0 +1,1 @@
+"""TensorFlow Lite models, and int8 quantisation by the same arithmetic."""

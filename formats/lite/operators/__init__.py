@@ -1,0 +1,22 @@
+"""TFLite's operators as array code. Importing this fills `OPERATORS`."""
+
+from graphkiln.formats.lite.operators import (
+    activations,
+    arithmetic,
+    layers,
+    movement,
+    recurrent,
+    reductions,
+)
+from graphkiln.formats.lite.operators.call import OPERATORS, Call
+
+__all__ = [
+    "OPERATORS",
+    "Call",
+    "activations",
+    "arithmetic",
+    "layers",
+    "movement",
+    "recurrent",
+    "reductions",
+]

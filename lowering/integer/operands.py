@@ -1,0 +1,105 @@
+"""Finds the bytes behind an operand that was widened, and perhaps moved by a zero point."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkiln.ir.core import Array, Op, Value
+from graphkiln.ir.graph import elementwise as ew
+from graphkiln.ir.graph import indexing, sources, views
+from graphkiln.ir.graph.builder import GraphBuilder
+from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.symbols import mentioned_symbols
+
+INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
+
+_DEEPEST_CONSTANT = 12
+_GATHERING = (sources.constant, indexing.concatenate)
+
+
+class Narrow(NamedTuple):
+    """Stands for `bytes - zero`. `zero` is a scalar, or has an element for each last index."""
+
+    bytes: Value
+    zero: Value
+
+
+def known(value: Value, depth: int = _DEEPEST_CONSTANT) -> Array | None:
+    """The contents of a constant, even behind the views and broadcasts that folding leaves."""
+    op = value.producer
+    if op is None or not isinstance(op.kind, Primitive) or mentioned_symbols(op) or not depth:
+        return None
+    if not isinstance(op.kind, views.View | ew.Elementwise) and op.kind not in _GATHERING:
+        return None
+    arrays = []
+    for operand in op.operands:
+        if (array := known(operand, depth - 1)) is None:
+            return None
+        arrays.append(array)
+    with np.errstate(all="ignore"):
+        return op.kind.eager(*arrays, **op.attrs)
+
+
+def is_zero(value: Value) -> bool:
+    array = known(value)
+    return array is not None and not array.any()
+
+
+def along_last_axis(b: GraphBuilder, value: Value) -> Value | None:
+    """The scalar or the vector that `value` repeats along all its other axes."""
+    match value.producer:
+        case _ if not value.shape:
+            return value
+        case Op(views.broadcast, [source], {"axes": axes}):
+            is_last = axes[-1:] == (value.type.rank - 1,) and source.shape[-1] == value.shape[-1]
+            return along_last_axis(b, source) if is_last or not axes else None
+        case _ if set(value.shape[:-1]) <= {1}:
+            return b.emit(views.reshape, value, shape=value.shape[-1:])
+    return None
+
+
+def spread(b: GraphBuilder, part: Value, like: Value) -> Value:
+    """The inverse of `along_last_axis`, as an operand beside `like`."""
+    if not part.shape:
+        return part
+    return b.emit(views.broadcast, part, shape=like.shape, axes=(like.type.rank - 1,))
+
+
+def narrowed(b: GraphBuilder, value: Value) -> Narrow | None:
+    match value.producer:
+        case _ if value.dtype in (INT8, UINT8):
+            return Narrow(value, b.constant(0, value.dtype))
+        case Op(ew.cast, [source]) if source.dtype in (INT8, UINT8):
+            return Narrow(source, b.constant(0, value.dtype))
+        case Op(ew.subtract | ew.add as kind, [first, second]) if first.shape:
+            if (moved := along_last_axis(b, second)) and (inner := narrowed(b, first)):
+                opposite = ew.add if kind is ew.subtract else ew.subtract
+                return Narrow(inner.bytes, b.emit(opposite, inner.zero, moved))
+        case Op(views.View() as kind, [source], attrs) if source.shape:
+            if (inner := narrowed(b, source)) and not inner.zero.shape:
+                return Narrow(b.emit(kind, inner.bytes, **attrs), inner.zero)
+    return None
+
+
+def as_signed(b: GraphBuilder, weights: Value) -> Narrow | None:
+    """`weights` in terms of int8. A constant needs only that each column spans at most 256."""
+    if (array := known(weights)) is not None:
+        others = tuple(range(array.ndim - 1))
+        low, high = (x.astype(object) for x in (array.min(others), array.max(others)))
+        if np.any(high - low > 255):
+            return None
+        centers = np.where((low >= -128) & (high <= 127), 0, low + 128)
+        # Sums wrap around in the weights' dtype, so that is all in which a zero must be right.
+        zero = (-centers % 2**64).astype(np.uint64).astype(array.dtype)
+        return Narrow(b.constant((array + zero).astype(INT8)), b.constant(zero))
+    if (found := narrowed(b, weights)) is None or found.bytes.dtype == INT8:
+        return found
+    flipped = b.emit(ew.bitwise_xor, found.bytes, b.constant(128, UINT8))
+    zero = b.emit(ew.subtract, found.zero, wrapped(b, 128, weights))
+    return Narrow(b.emit(ew.bitcast, flipped, dtype=INT8), zero)
+
+
+def wrapped(b: GraphBuilder, number: int, like: Value) -> Value:
+    return b.constant(np.array(number).astype(like.dtype))

@@ -1,0 +1,3 @@
+"""TensorFlow Lite models, and int8 quantisation."""
+
+from graphkiln.formats.lite.loading import load as load
