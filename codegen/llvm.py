@@ -158,7 +158,7 @@ def to_object(source: Source, target: Target) -> bytes:
     ]
     if foreign:
         raise CodegenError(f"code for {target.name} would need {', '.join(sorted(foreign))}")
-    return code
+    return platforms.finished(code, target)
 
 
 class Library:

@@ -26,8 +26,9 @@ $_fltused = comdat any
 """
 
 # LLVM checks 64-bit products for overflow with this, and wasm has no library to take it from.
+# The optimiser would see a wide product in it, and have it call itself.
 _WIDE_PRODUCT = """
-define weak hidden i128 @__multi3(i128 %x, i128 %y) nounwind noinline {
+define weak hidden i128 @__multi3(i128 %x, i128 %y) nounwind noinline optnone {
   %x.shifted = lshr i128 %x, 64
   %y.shifted = lshr i128 %y, 64
   %x.high = trunc i128 %x.shifted to i64
@@ -85,6 +86,16 @@ def completed(text: str, target: Target) -> str:
     if target.system == "windows":
         return _FUNCTION.sub(_exported_from_dll, text) + _FLOATS_USED
     return text + _WIDE_PRODUCT if target.system == "wasm" else text
+
+
+def finished(code: bytes, target: Target) -> bytes:
+    """The object `code`, as the target's linker likes it."""
+    if not target.bare_metal:
+        return code
+    # GCC's own objects lack this empty section here, and GNU ld warns of a mixture. The names of
+    # sections come after all data.
+    before, found, after = code.rpartition(b".note.GNU-stack\0")
+    return before + found.replace(b"GNU", b"own") + after
 
 
 def _exported_from_dll(definition: re.Match[str]) -> str:
