@@ -177,6 +177,10 @@ def _evaluate(b: _Decomposer, op: Op, form: Contraction) -> Value:
 def pool(b: Rewriter, op: Op) -> Value:
     (x,), geometry, combine = op.operands, Geometry.of(op.attrs), op.attrs["combine"]
     window, sizes, rank = op.attrs["window"], op.attrs["sizes"], len(geometry.low)
+    match x.producer:
+        case Op(elementwise.cast, [source]) if combine == "add" and source.dtype.itemsize == 1:
+            # Windows are read from memory, where bytes can stay bytes.
+            x, _decomposer(b).rearranged = source, True
     item, *places = axes(2 * rank + 2)
     outputs, channel, taps = tuple(places[:rank]), places[rank], tuple(places[rank + 1 :])
     elements = _windows(
@@ -187,6 +191,8 @@ def pool(b: Rewriter, op: Op) -> Value:
         needed_padding(geometry, x.shape[1:-1], window, sizes),
         reductions.identity(combine, x.dtype),
     )
+    if elements.dtype != op.result.dtype:
+        elements = b.emit(elementwise.cast, elements, dtype=op.result.dtype)
     combined = tuple(range(rank + 2, 2 * rank + 2))
     return b.emit(reductions.reduce, elements, combine=combine, axes=combined)
 
