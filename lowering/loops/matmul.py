@@ -36,7 +36,7 @@ from graphkiln.lowering.loops.nests import NestEmitter
 from graphkiln.lowering.loops.panels import Panels, pack
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import run_tasks
-from graphkiln.lowering.loops.tiles import Strip, lookahead, multiply_strip
+from graphkiln.lowering.loops.tiles import Strip, fetching, lookahead, multiply_strip
 
 
 def emit_product(emitter: NestEmitter, scratch: Scratch, op: Op) -> None:
@@ -83,6 +83,8 @@ class _Product:
         self.tile = tile = choose_tile(
             self.dtype, self.left_rows.extent, self.column.extent, target
         )
+        if "panels" in op.attrs:
+            self.tile = fetching(tile, self.left_rows.extent)
         self.left_panels = Panels(tile.element, tile.rows, tile.lanes)
         is_matrix = len(self.left_rows.loops) == 1 and not segments
         self.packing = Packing(
@@ -208,10 +210,10 @@ class _Product:
             count, width = (rows.stop - first).min(tile.rows), emitter.size(self.blocks.columns)
             b.loop(0, tile.rows, 1, lambda k: b.store(start(k.min(count - 1)), self.starts, k))
             sums_at = b.index(0) if self.depth.is_all else (first - rows.start) * width
-            ahead = None
+            ahead: Index = 0
             if right.next_block is not None:
                 ahead = lookahead(
-                    b, tile, right.next_block, first.as_unsigned().quotient(tile.rows)
+                    tile, right.next_block, part.segments * part.run, first - rows.start
                 )
             memories = left, right.memory, self.sums, self.starts, self.offsets
             summed = part.segments, part.run, step, right.at, right.step, right.panel_step

@@ -12,11 +12,13 @@ from typing import NamedTuple
 from graphkiln.ir.core import Func, Module, Value
 from graphkiln.ir.loops.builder import Index, LoopBuilder
 from graphkiln.ir.loops.num import Num
+from graphkiln.ir.sizes import Size
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import INDEX, MemRefType, RegisterType
 
 CACHE_LINE_BITS = 512
 _SUMS_PER_PASS = 2
+_MOST_LINES_AHEAD = 4
 
 _BUILT: dict[tuple[str, Target], Func] = {}
 
@@ -24,7 +26,8 @@ _BUILT: dict[tuple[str, Target], Func] = {}
 class Tile(NamedTuple):
     """`rows` by `vectors` accumulators of `lanes` elements.
 
-    If `last_rows` is not zero, a last strip of so many rows gets a tile of its own.
+    If `last_rows` is not zero, a last strip of so many rows gets a tile of its own. A pass of its
+    innermost loop fetches `lines_ahead` cache lines of the panels that are needed next.
     """
 
     element: RegisterType
@@ -32,6 +35,7 @@ class Tile(NamedTuple):
     vectors: int
     lanes: int
     last_rows: int = 0
+    lines_ahead: int = 0
 
     @property
     def columns(self) -> int:
@@ -80,14 +84,26 @@ class Strip(NamedTuple):
     sums_step: Index
     # Unless zero, the products are added to the sums that are there.
     done: Index
-    # For each row of a panel that is read, the memory that lies so much further on is fetched.
-    ahead: Index | None = None
+    # How far beyond each panel the memory begins that is fetched meanwhile.
+    ahead: Index
 
 
-def lookahead(b: LoopBuilder, tile: Tile, distance: Index, strip: Num) -> Num:
-    """`Strip.ahead` for panels that lie `distance` further on. Each strip fetches a share."""
-    line = CACHE_LINE_BITS // tile.element.bits
-    return strip.as_unsigned().remainder(-(-tile.columns // line)) * line + b.index(distance)
+def fetching(tile: Tile, rows: Size) -> Tile:
+    """The tile whose strips, `rows` in all, fetch one block as evenly as they can."""
+    lines = -(-_SUMS_PER_PASS * tile.columns * tile.element.bits // CACHE_LINE_BITS)
+    strips = -(-rows // tile.rows) if isinstance(rows, int) else lines // 2
+    return tile._replace(lines_ahead=min(-(-lines // max(strips, 1)), _MOST_LINES_AHEAD))
+
+
+def _fetched_per_row(tile: Tile) -> int:
+    return tile.lines_ahead * CACHE_LINE_BITS // tile.element.bits // _SUMS_PER_PASS
+
+
+def lookahead(tile: Tile, distance: Num, depth: Index, row: Num) -> Num:
+    """`Strip.ahead` for the strip at `row`, if the next panels lie `distance` further on."""
+    share = _fetched_per_row(tile)
+    turn = row.as_unsigned().quotient(tile.rows).remainder(-(-tile.columns // share))
+    return distance + turn * share * depth
 
 
 def multiply_strip(b: LoopBuilder, tile: Tile, rows: Num, strip: Strip) -> None:
@@ -97,7 +113,6 @@ def multiply_strip(b: LoopBuilder, tile: Tile, rows: Num, strip: Strip) -> None:
         next((n for n in usual if n == b.index(step).known), None)
         for step, usual in ((strip.left_step, (1, tile.lanes)), (strip.right_step, (tile.columns,)))
     )
-    fetches = strip.ahead is not None
 
     def call(height: int) -> None:
         def build(inner: LoopBuilder, *arguments: Value) -> None:
@@ -108,10 +123,9 @@ def multiply_strip(b: LoopBuilder, tile: Tile, rows: Num, strip: Strip) -> None:
             _multiply(inner, tile._replace(rows=height), given)
 
         name = f"multiply_{height}x{tile.columns}_steps_{left_step or 'n'}_{right_step or 'n'}"
-        arguments = [x for x in strip if x is not None]
-        memories = [x.type for x in arguments if isinstance(x, Value)]
-        sizes = len(arguments) - len(memories)
-        b.call(shared_function(b, name + "_fetching" * fetches, memories, sizes, build), *arguments)
+        name += f"_fetching_{tile.lines_ahead}" if tile.lines_ahead else ""
+        memories = [x.type for x in strip if isinstance(x, Value)]
+        b.call(shared_function(b, name, memories, len(strip) - len(memories), build), *strip)
 
     if tile.last_rows:
         b.branch(rows.equals(tile.last_rows), lambda: call(tile.last_rows), lambda: call(tile.rows))
@@ -128,10 +142,11 @@ def _multiply(b: LoopBuilder, tile: Tile, strip: Strip) -> None:
         rows, first = [start + offset for start in starts], panel_at + number * run * right_step
 
         def steps(k: Num, count: int, totals: Sequence[Num]) -> Sequence[Num]:
+            wanted = panel_at + strip.ahead + (number * run + k) * _fetched_per_row(tile)
+            for line in range(tile.lines_ahead):
+                b.prefetch(strip.right, wanted + line * CACHE_LINE_BITS // tile.element.bits, 2)
             for later in range(count):
                 at = first + k * right_step + right_step * later
-                if strip.ahead is not None:
-                    b.prefetch(strip.right, at + strip.ahead, level=2)
                 right = [
                     b.load(strip.right, at + v * tile.lanes, tile.lanes)
                     for v in range(tile.vectors)

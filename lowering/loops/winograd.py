@@ -22,7 +22,7 @@ from graphkiln.lowering.loops.lanes import Lanes, load_lanes
 from graphkiln.lowering.loops.nests import NestEmitter
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import run_tasks
-from graphkiln.lowering.loops.tiles import Strip, lookahead, multiply_strip
+from graphkiln.lowering.loops.tiles import Strip, fetching, lookahead, multiply_strip
 
 _SIDE = 4
 _ELEMENTS = _SIDE * _SIDE
@@ -76,6 +76,7 @@ class _Winograd:
         unit = target.threads // math.gcd(target.threads, self.column_blocks)
         parts = emitter.name(maximum(round_up(ceildiv(strips, self.most_strips), unit), 1))
         self.height = emitter.name(maximum(ceildiv(strips, parts), 1)) * tile.rows
+        self.tile = fetching(tile, self.height)
 
     def emit(self, scratch: Scratch) -> None:
         b, emitter = self.b, self.emitter
@@ -153,7 +154,7 @@ class _Winograd:
             memories = self.patches, right, self.sums, self.starts, self.offsets
             summed = 1, self.channels, 1, right_at, tile.columns, _ELEMENTS * matrix
             results = width, row * self.pitches[1] + element * self.width, self.pitches[1], 0
-            ahead = lookahead(b, tile, following, row.as_unsigned().quotient(tile.rows))
+            ahead = lookahead(tile, following, self.channels, row)
             multiply_strip(b, tile, count, Strip(*memories, *summed, *results, ahead))
 
         b.loop(*rows, tile.rows, strip)
