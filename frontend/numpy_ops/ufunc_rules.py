@@ -14,7 +14,7 @@ from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, loops
 from graphkiln.frontend.values.terms import spread
 from graphkiln.ir.graph import elementwise as e
-from graphkiln.ir.graph import sources
+from graphkiln.ir.graph import marks, sources
 from graphkiln.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 
 Rule = Callable[..., Any]
@@ -176,7 +176,7 @@ def _next_after(x: Term, toward: Term) -> Term:
     moved = x.equals(toward).where(
         x if x.dtype == FLOAT16 else toward, x.equals(0).where(smallest, moved)
     )
-    return (x.is_nan() | toward.is_nan()).where(math.nan, moved)
+    return (x.is_nan() | toward.is_nan()).where(math.nan, moved).with_gradient_of(x)
 
 
 def _spacing(x: Term) -> Term:
@@ -200,6 +200,7 @@ def _frexp(x: Term) -> tuple[Term, Term]:
     bits = subnormal.where(wide * 2.0**64, wide).bitcast("i")
     exponent = ((bits >> 52) & 0x7FF) - subnormal.where(bits.like(1022 + 64), 1022)
     fraction = ((bits & ~(0x7FF << 52)) | (1022 << 52)).bitcast("f").cast(x.dtype)
+    fraction = fraction.with_gradient_of(x * (fraction / x).apply(marks.stop_gradient))
     ordinary = (abs(x) < math.inf) & x.differs(0)
     return ordinary.where(fraction, x), ordinary.where(exponent, 0).cast(np.dtype(np.int32))
 

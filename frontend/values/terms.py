@@ -11,7 +11,7 @@ from graphkiln.frontend import complex_parts
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import active_trace
 from graphkiln.ir.core import Value
-from graphkiln.ir.graph import elementwise, indexing, reductions, sources, views
+from graphkiln.ir.graph import elementwise, indexing, marks, reductions, sources, views
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.sizes import Shape, Size, Symbolic
 from graphkiln.ir.types import DType
@@ -136,6 +136,11 @@ class Term:
         """The same bits as a dtype of `kind`, which is "i", "u" or "f"."""
         dtype = np.dtype(f"{kind}{self.dtype.itemsize}")
         return self if dtype == self.dtype else self.apply(elementwise.bitcast, dtype=dtype)
+
+    def with_gradient_of(self, model: Term) -> Term:
+        """For a value that is computed on bits, through which no gradient passes."""
+        shaped = spread(model.value, self.value.shape)
+        return self.apply(marks.redirect_gradient, shaped)
 
     def where(self, chosen: Operand, otherwise: Operand) -> Term:
         """At least one of the two must be a term."""

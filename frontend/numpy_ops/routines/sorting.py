@@ -18,6 +18,7 @@ from graphkiln.frontend.numpy_ops.routines.merge_sort import merge_sort
 from graphkiln.frontend.values import Term, TracedArray
 from graphkiln.frontend.values.convert import unwrapped
 from graphkiln.frontend.values.terms import positions
+from graphkiln.ir.graph import indexing
 from graphkiln.ir.types import DType
 
 
@@ -53,7 +54,13 @@ def in_order(x: Any, *, stable: bool = False) -> Any:
     if x.dtype.kind == "c" or (stable and x.dtype.kind == "f"):
         return np.take_along_axis(x, order_of(x), -1)
     (keys,) = merge_sort(_keys(Term(x.read()), zeros_tie=False))
-    return TracedArray.of(_values(keys, x.dtype).value)
+    values = _values(keys, x.dtype)
+    if x.dtype.kind == "f":
+        # No gradient passes through the keys. The second sort runs only if one is taken.
+        rows = (positions(x.dims, axis) for axis in range(x.ndim - 1))
+        picked = Term(x.read()).apply(indexing.gather, *rows, order_of(x).read())
+        values = values.with_gradient_of(picked)
+    return TracedArray.of(values.value)
 
 
 def _is_stable(kind: Any, order: Any, stable: Any) -> bool:
