@@ -63,6 +63,8 @@ def _decided(value: Any, around: set[int]) -> Any:
     if is_growing(value):
         run = growing.gathered(value)
         used = (TracedArray.of(columns.read_rows(x.read(), 0, run.length)) for x in run.columns)
+        # An eager tape follows the items of a Tensor, and not those of an array.
+        used = (wrap(x) if _has_tensor(run.form) else x for x in used)
         return Deferred(partial(_list, _maker(run.form)), (from_size(run.length), *used))
     # Stand-ins and other objects that say what class they are keep their identity.
     parts = children(value) if type(value) is value.__class__ and id(value) not in around else None
@@ -71,6 +73,16 @@ def _decided(value: Any, around: set[int]) -> Any:
     decided = {key: _decided(part, around | {id(value)}) for key, part in parts.items()}
     unchanged = all(decided[key] is part for key, part in parts.items())
     return value if unchanged else assemble(type(value), decided)
+
+
+def _has_tensor(form: Form) -> bool:
+    if isinstance(form, Record | Union):
+        parts = (by_part if isinstance(form, Record) else by_option)(
+            form, range(len(form.leaves()))
+        )
+        return any(_has_tensor(part) for part, _ in parts)
+    is_tensor = isinstance(form, Elements) and form.is_tensor
+    return is_tensor or (isinstance(form, Stack) and _has_tensor(form.item))
 
 
 def _of_choice(choice: Choice, around: set[int]) -> Any:
@@ -120,8 +132,7 @@ def _maker(form: Form) -> Callable[[Sequence[Any]], Any]:
         convert = operator.methodcaller("item") if form.weak else form.dtype.type
         return lambda leaves: convert(leaves[0])
     if isinstance(form, Elements):
-        finish = wrap if form.is_tensor else lambda array: array
-        return lambda leaves: finish(np.array(leaves[0]))
+        return operator.itemgetter(0) if form.is_tensor else lambda leaves: np.array(leaves[0])
     if isinstance(form, Same) and is_constant(constant := form.value):
         return lambda leaves: constant
     positions = range(len(form.leaves()))

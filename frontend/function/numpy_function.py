@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from graphkiln.frontend.capture.active import current_capture, untraced
 from graphkiln.frontend.capture.stand_ins import OuterMethod
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
+from graphkiln.frontend.tensor.recording import is_followed, paused, plain, record
 from graphkiln.frontend.tensor.tensor import unwrap, wrap
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, as_size
@@ -45,8 +47,11 @@ def numpy_function(
 
     arguments, capture = list(map(unwrap, inp)), current_capture()
     if capture is None or current_trace() is None:
-        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
-        results: Sequence[Any] = results_of(func, copies)
+        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in map(plain, arguments)]
+        with paused():
+            results: Sequence[Any] = results_of(func, copies)
+        if is_followed(arguments):
+            results = record(partial(_refuse_gradient, label), arguments, results)
     else:
         _check_sees_no_stale_state(capture, func, label)
         operands: list[Traced] = []
@@ -56,6 +61,12 @@ def numpy_function(
         )
     tensors = list(map(wrap, results))
     return tensors if several else next(iter(tensors), None)
+
+
+def _refuse_gradient(name: str, *_: object) -> NoReturn:
+    from graphkiln.frontend.gradients.builder import no_gradient
+
+    raise no_gradient(f"the call of {name} in Python")
 
 
 def _check_sees_no_stale_state(capture: Capture, function: Any, name: str) -> None:
@@ -128,7 +139,8 @@ def _traced_call(
             shapes[k][axis] = as_size(TracedNumber(value))
     types = [TensorType(tuple(x), spec.dtype) for x, spec in zip(shapes, specs, strict=True)]
     if unknown:
-        op = callbacks.add(name, lambda: state.made.pop(key), (), types)
+        # The operands show a gradient what the results depend on.
+        op = callbacks.add(name, lambda *_: state.made.pop(key), operands, types)
     else:
         op = callbacks.add(name, call_once, operands, types)
     return list(map(TracedArray.of, op.results))
