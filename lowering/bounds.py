@@ -238,12 +238,25 @@ class _Analysis:
             case ew.maximum:
                 return self._variable(_largest(*bounds), signed=not any(positive))
             case ew.select:
-                return self._variable(_largest(*bounds), signed=not all(positive))
+                condition = op.operands[0]
+                chosen = (self._most_if(x, condition, holds=k == 0) for k, x in enumerate(xs))
+                return self._variable(_largest(*chosen), signed=not all(positive))
             case ew.remainder if positive[1]:
                 return self._variable(_largest(self.scope.most(xs[1] - 1), 0), signed=False)
+            case ew.floor_divide if isinstance(xs[1], int) and xs[1] > 0:
+                most = None if bounds[0] is None else bounds[0] // xs[1]
+                return self._variable(most, signed=not positive[0])
             case ew.floor_divide if positive[1]:
                 return self._variable(_largest(bounds[0], 0), signed=not positive[0])
         return self._variable(None)
+
+    def _most_if(self, size: Size, condition: Value, *, holds: bool) -> Size | None:
+        """Python's `min` is a choice by a comparison of the very values that it chooses from."""
+        most = self.scope.most(size)
+        for slack in self._slacks(condition, holds=holds):
+            if symbols_of([size]) - symbols_of([size + slack]):
+                most = _tighter(most, _useful(self.scope.most(size + slack)))
+        return most
 
     def _most_counted(self, value: Value) -> Size | None:
         """The bound of elements that count or locate something, and so are never negative."""
@@ -270,6 +283,8 @@ class _Analysis:
         elif op.kind is (ew.bitwise_and if holds else ew.bitwise_or):
             for operand in op.operands:
                 yield from self._slacks(operand, holds=holds)
+        elif op.kind is ew.bitwise_or and _is_false(op.operands[1]):
+            yield from self._slacks(op.operands[0], holds=holds)
         elif op.kind in (ew.less, ew.less_equal) and _is_integer(op.operands[0]):
             low, high = map(self._value, op.operands)
             slack = high - low - (op.kind is ew.less)
@@ -313,9 +328,6 @@ class _Analysis:
             self.walk(arm)
             ends.append([self.scope.most(self._value(arm.yielded[k], axis)) for k, axis in places])
         self.scope = outer
-        for arm, holds in zip(op.regions, (True, False), strict=True):
-            if any(x.kind is control.check and _is_false(x.operands[0]) for x in arm.ops):
-                self._assume(op.operands[0], holds=not holds)
         for (slot, axis), *bounds in zip(places, *ends, strict=True):
             self._receive(op.results[slot], axis, _largest(*bounds))
 

@@ -152,6 +152,11 @@ class _Loop:
         idle = {x: x.value for x, start in body.result.stored.items() if body.storages[x] == start}
         sizes = self._final_sizes(body, entry, last)
         result, unpacker = crossing.unpack(op.results[len(counter) :], origins, sizes)
+        for position, size in last.packer.sizes.items():
+            # A list that only grows is then known not to be empty, if it did not start so.
+            start = entry.packer.sizes.get(position)
+            if start is not None and is_nonnegative(size - body.result.sizes[position]):
+                trace.facts.assume(unpacker.sizes[position] - start)
         for storage, value in idle.items():
             storage.value = value
         crossing.context.copies += crossing.copies(origins, unpacker)

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.capture.inputs import fits_a_register
+from graphkiln.frontend.control.columns import read_rows
 from graphkiln.frontend.control.results import Deferred, pick
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, as_traced, cast
+from graphkiln.frontend.values import Term, Traced, TracedArray, TracedNumber, as_traced, cast
 from graphkiln.ir.graph import elementwise
 from graphkiln.ir.types import INT64, DType
 
@@ -36,6 +37,26 @@ def as_single_value(result: Any) -> Any:
         is_chosen = trace.emit(elementwise.equal, position, trace.constant(number, INT64))
         value = trace.emit(elementwise.select, is_chosen, other, value)
     return TracedArray.of(value)
+
+
+def as_rows(result: Any) -> Any:
+    """For a deferred `result` that is an array or else `np.array([])`, that array or no rows.
+
+    `np.array` of a list that a loop fills is such a one. An empty list has no items to take a dtype
+    and further axes from, but a caller in C needs them to stay the same.
+    """
+    if not isinstance(result, Deferred) or result.build is not pick:
+        return result
+    tag, *options = (unwrap(as_single_value(part)) for part in result.parts)
+    if not all(isinstance(x, TracedArray | np.ndarray) and x.ndim for x in options):
+        return result
+    filled = [(k, x) for k, x in enumerate(map(as_traced, options)) if x.type.shape != (0,)]
+    if len(filled) != 1:
+        return result
+    ((number, array),), trace = filled, active_trace()
+    is_chosen = Term(cast(as_traced(tag).read(), INT64)).equals(number)
+    rows = trace.bind(is_chosen.where(Term.of_size(array.type.shape[0]), 0).value)
+    return TracedArray.of(read_rows(array.read(), 0, rows))
 
 
 def _common_dtype(options: list[Traced]) -> DType | None:

@@ -27,7 +27,7 @@ from graphkiln.frontend.function.creation import Lifts
 from graphkiln.frontend.function.early_stores import EarlyStores
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.results import Results
-from graphkiln.frontend.function.single_value import as_single_value
+from graphkiln.frontend.function.single_value import as_rows, as_single_value
 from graphkiln.frontend.function.specialization import (
     CallbackTable,
     Epilogue,
@@ -240,8 +240,10 @@ def _returned(result: Any) -> Returned:
 
     leaves, nesting = structure.flatten(result, is_leaf)
     described: list[Any] = []
-    values, obstacle = [], None
-    for leaf in map(as_single_value, map(unwrap, leaves)):
+    values, obstacle, differs_if_empty = [], None, False
+    for exact in map(as_single_value, map(unwrap, leaves)):
+        leaf = as_rows(exact)
+        differs_if_empty |= leaf is not exact
         if isinstance(leaf, (Traced, np.ndarray, np.generic)) and not isinstance(
             leaf, (str, bytes)
         ):
@@ -257,7 +259,7 @@ def _returned(result: Any) -> Returned:
             obstacle = f"returns a {leaf.__class__.__name__}"
         described.append(leaf if library.is_value(leaf) or library.is_singleton(leaf) else None)
     kinds = tuple(map(_kind, leaves, described))
-    return Returned(nesting.rebuild(described), kinds, tuple(values), obstacle)
+    return Returned(nesting.rebuild(described), kinds, tuple(values), obstacle, differs_if_empty)
 
 
 def _kind(leaf: Any, described: Any) -> Kind:
