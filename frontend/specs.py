@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.tensor.tensor import TensorShape
+from graphkiln.ir.strings import STRING, dtype_name
 from graphkiln.ir.types import DType
 
 
@@ -60,7 +61,7 @@ class TensorSpec:
         self.weak = weak
         if weak and (self.shape != () or self.dtype not in (bool, int, float, complex)):
             raise ValueError("a weak TensorSpec has the shape [] and the type of a Python number")
-        if self.dtype not in DTYPES:
+        if self.dtype not in DTYPES and self.dtype != STRING:
             raise TypeError(f"graphkiln does not compile the dtype {self.dtype}")
         if math.prod(n for n in self.shape if isinstance(n, int)) * self.dtype.itemsize >= 2**63:
             raise ValueError(f"no array can be as big as {self.dtype}{list(self.shape)}")
@@ -104,7 +105,8 @@ class TensorSpec:
 
     def __repr__(self) -> str:
         weak = ", weak=True" * self.weak
-        return f"TensorSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r}{weak})"
+        dtype = dtype_name(self.dtype)
+        return f"TensorSpec(shape={self.shape}, dtype={dtype}, name={self.name!r}{weak})"
 
 
 def _checked_size(size: Any) -> Any:

@@ -8,6 +8,7 @@ from graphkiln.ir.graph import (
     control,
     convolution,
     elementwise,
+    host,
     indexing,
     marks,
     reductions,
@@ -27,7 +28,8 @@ def _by_name(*kinds: OpKind) -> dict[str, OpKind]:
 
 DIALECTS = {
     "graph": _by_name(
-        *_kinds(sources, views, elementwise, reductions, indexing, convolution, marks, control)
+        *_kinds(sources, views, elementwise, reductions, indexing, convolution, marks, control),
+        *_kinds(host),
     ),
     "kernel": _by_name(
         *_kinds(kernel, elementwise),

@@ -11,6 +11,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphkiln.ir.core import Attrs, Func, Location
+from graphkiln.ir.graph.host import Key
 from graphkiln.ir.sizes import Size, symbols_of
 from graphkiln.ir.types import (
     BYTES,
@@ -41,9 +42,11 @@ class Failure(NamedTuple):
 
 
 class Callback(NamedTuple):
-    """A call back into Python. `key` is the name that the frontend knows the function by."""
+    """A call out of the code. `key` is the name that the frontend knows a Python function by, or
+    is the tuple that describes one of the ops in `graph/host.py`, such as a print.
+    """
 
-    key: str
+    key: str | Key
     sizes: tuple[str, ...]
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]

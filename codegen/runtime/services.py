@@ -4,23 +4,34 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from graphkiln.codegen.call.plan import Callbacks
 from graphkiln.codegen.frame import Request
 from graphkiln.ir.core import Array
+from graphkiln.ir.graph import host
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.sizes import evaluate
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import DType, TensorType
 
 
-def _array_at(address: int, type_: TensorType, sizes: Mapping[str, int]) -> Array:
-    shape = [evaluate(size, sizes) for size in type_.shape]
-    if 0 in shape:  # The address may then be null.
-        return np.empty(shape, type_.dtype)
-    memory = ctypes.c_char * (evaluate(type_.size, sizes) * type_.dtype.itemsize)
-    return np.ndarray(shape, type_.dtype, memoryview(memory.from_address(address)))
+def _shape(type_: TensorType, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple([evaluate(size, sizes) for size in type_.shape]) if sizes else type_.shape  # type: ignore[return-value]
+
+
+def _copy_of(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
+    """No view of the call's memory is made, since a traceback could keep one."""
+    array = np.empty(shape, dtype)
+    if array.size:  # The address may otherwise be null.
+        ctypes.memmove(_first_byte(array), address, array.nbytes)
+    return array
+
+
+def _first_byte(array: Array) -> Any:
+    """A pointer to an array that is contiguous, writable and not empty. `.ctypes` is slower."""
+    return ctypes.byref(ctypes.c_char.from_buffer(array))
 
 
 class Services:
@@ -52,19 +63,23 @@ class Services:
 
     def _call_back(self, number: int, arguments: int) -> None:
         key, names, inputs, outputs = self._signature.callbacks[number]
-        words = list((ctypes.c_int64 * len((*names, *inputs, *outputs))).from_address(arguments))
+        words = (ctypes.c_int64 * len((*names, *inputs, *outputs))).from_address(arguments)[:]
         sizes = dict(zip(names, words, strict=False))
-        places = list(zip(words[len(names) :], (*inputs, *outputs), strict=True))
-        # No view of the call's memory stays in a variable, where a traceback could keep it.
-        copies = [_array_at(*place, sizes).copy() for place in places[: len(inputs)]]
-        results = self._callbacks[key](*copies)
+        addresses = iter(words[len(names) :])
+        copies = [_copy_of(next(addresses), _shape(x, sizes), x.dtype) for x in inputs]
+        shapes = [_shape(type_, sizes) for type_ in outputs]
+        if isinstance(key, str):
+            results = self._callbacks[key](*copies)
+        else:
+            results = host.run(key, copies, shapes)
         if not outputs:
             return
         if len(results) != len(outputs):
             raise ValueError(f"the callback {key} gave {len(results)} values, not {len(outputs)}")
-        for result, (address, type_) in zip(results, places[len(inputs) :], strict=True):
-            array = np.asarray(result, type_.dtype)
-            shape = tuple(evaluate(size, sizes) for size in type_.shape)
+        for result, type_, shape, address in zip(results, outputs, shapes, addresses, strict=True):
+            array = np.asarray(result, type_.dtype, order="C")
             if array.shape != shape:
                 raise ValueError(f"the callback {key} gave the shape {array.shape}, not {shape}")
-            _array_at(address, type_, sizes)[...] = array
+            if array.size:
+                start = _first_byte(array) if array.flags.writeable else array.ctypes.data
+                ctypes.memmove(address, start, array.nbytes)

@@ -25,9 +25,11 @@ from graphkiln.frontend.capture.tables import (
 from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber
+from graphkiln.frontend.values.strings import TracedStrings
 from graphkiln.ir.core import RETURN, Array, Block, Func, Module, Op, Value
 from graphkiln.ir.graph import control
 from graphkiln.ir.graph.interpreter import CheckFailedError, interpret
+from graphkiln.ir.strings import decode
 from graphkiln.ir.types import TensorType
 
 if TYPE_CHECKING:
@@ -39,11 +41,24 @@ Callback: TypeAlias = Callable[..., Sequence[Any]]
 Unpack: TypeAlias = Callable[[Sequence[Array]], Any]
 
 
+class _Lease:
+    """A call holds it. However the call ends, the objects of its callbacks are then let go of."""
+
+    __slots__ = ("_holders",)
+
+    def __init__(self, *holders: list[Any] | dict[object, Any]) -> None:
+        self._holders = holders
+
+    def __del__(self) -> None:
+        for holder in self._holders:
+            holder.clear()
+
+
 class CallState(threading.local):
     """What the callbacks of a running call share."""
 
     def __init__(self) -> None:
-        self.outer: tuple[Any, ...] = ()
+        self.outer: Sequence[Any] = ()
         self.made: dict[object, Any] = {}
         # Results that were computed while tracing, which the first call uses instead of calling.
         self.rehearsed: dict[object, deque[Any]] = {}
@@ -51,6 +66,10 @@ class CallState(threading.local):
 
     def enter(self, *outer: Any) -> None:
         self.outer = outer
+
+    def begin(self, *outer: Any) -> _Lease:
+        self.outer, self.made = (objects := list(outer)), dict(self.made)
+        return _Lease(objects, self.made)
 
     def leave(self) -> None:
         self.outer, self.made, self.rehearsed = (), {}, {}
@@ -104,6 +123,9 @@ class Callbacks:
     def pack(self, value: Any, operands: list[Traced]) -> Unpack:
         """How a callback gets the real `value`. Its traced parts are added to `operands`."""
         cls, state = type(value), self.state
+        if cls is TracedStrings:
+            codes = self.pack(value.codes, operands)
+            return lambda arrays: decode(codes(arrays))[()]
         if issubclass(cls, Traced):
             position = len(operands)
             operands.append(value)
@@ -194,7 +216,9 @@ class Callbacks:
         self.state.recording = recorded = {}  # type: ignore[var-annotated]
         try:
             with untraced():
-                results = interpret(Module("graph", [Func("rehearsal", body)]), arguments, copying)
+                results = interpret(
+                    Module("graph", [Func("rehearsal", body)]), arguments, copying, quiet=True
+                )
         except CheckFailedError:
             return None
         finally:

@@ -57,6 +57,10 @@ _TAKE_STAND_INS = (
 )
 # Their functions call an object's own special methods, where NumPy's would make an array of it.
 _ASK_THE_OBJECT = ("builtins", "cmath", "math", "operator")
+# A dataset answers these with methods that, unlike Python's own, may give traced results.
+_PROTOCOLS: dict[Any, str] = {x: f"__graphkiln_{x.__name__}__" for x in (len, iter, next)}
+# `gk.print` shows lists as lists, so it settles its arguments by itself.
+_PRINTING = "graphkiln.frontend.strings.printing"
 _CHANGE_LISTS = ("bisect", "heapq")
 _CAPTURING = ("graphkiln.frontend.capture", "graphkiln.frontend.gradients")
 _INSPECTORS = (type, hasattr, getattr)
@@ -110,7 +114,7 @@ class Calls:
                 capture.value(function, fixed(function, function.__qualname__))
             )
             return converted
-        if _is_capturing(function):
+        if _is_capturing(function) or getattr(function, "__module__", None) == _PRINTING:
             return function  # type: ignore[no-any-return]
         if library.is_dataclass_method(function) and function.__name__ == "__init__":
             return functools.partial(objects.initialise_dataclass, capture, function)
@@ -122,6 +126,8 @@ class Calls:
             routed: Callable[..., Any] = functools.partial(REFLECTION[function], capture)
             return hooks.guard_call(function, routed) if function in _INSPECTORS else routed
         routed = _calling_arguments(function, self._implementation(function))
+        if function in _PROTOCOLS:
+            routed = functools.partial(_ask_first, _PROTOCOLS[function], routed)
         return hooks.guard_call(function, routed)
 
     def _implementation(self, function: Any) -> Callable[..., Any]:
@@ -243,6 +249,11 @@ def _calling_arguments(function: Any, routed: Callable[..., Any]) -> Callable[..
         return routed(*(callee(x) if k == position else x for k, x in enumerate(args)), **kwargs)
 
     return call
+
+
+def _ask_first(name: str, routed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    method = getattr(type(args[0]), name, routed) if args and current_trace() else routed
+    return method(*args, **kwargs)
 
 
 def _call_opened(function: Any, /, *args: Any, **kwargs: Any) -> Any:

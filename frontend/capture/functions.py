@@ -72,17 +72,19 @@ class Functions:
 
     def _instantiate(self, real: FunctionType, source: Source) -> FunctionType:
         capture, code = self._capture, real.__code__
-        converted = convert(real, control_flow=capture.settings.autograph)
-        if converted is None:
+        # A function that another trace defined comes here through a dataset, and is converted.
+        is_ready = not _RUNTIME_CELLS.keys().isdisjoint(code.co_freevars)
+        converted = None if is_ready else convert(real, control_flow=capture.settings.autograph)
+        if converted is not None:
+            self.converted[id(code)] = converted
+        elif not is_ready:
             _check_without_source(code)
             if not capture.settings.sourceless:
                 raise SourcelessFunctionMet
-        else:
-            self.converted[id(code)] = converted
         # Closures that one `def` makes share a trace, so the function's identity is not guarded.
         capture.guard(guards.IS, source.part("__code__"), code)
         capture.guard(guards.IS, source.part("__globals__"), real.__globals__)
-        cells = _RUNTIME_CELLS | self._cells(real, source)
+        cells = self._cells(real, source) | _RUNTIME_CELLS
         code = converted.code if converted else code
         closure = tuple(cells[name] for name in code.co_freevars)
         function = FunctionType(code, self._globals(real), real.__name__, None, closure)
@@ -103,8 +105,8 @@ class Functions:
                 if source.is_fixed
                 else source.part("__closure__").item(position, name)
             )
-            is_class = name == "__class__"
-            cells[name] = cell if is_class else self._capture.table(CellTable, cell, where).cell
+            is_ours = name == "__class__" or name in _RUNTIME_CELLS
+            cells[name] = cell if is_ours else self._capture.table(CellTable, cell, where).cell
         return cells
 
     def _globals(self, real: FunctionType) -> dict[str, Any]:

@@ -8,13 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.codegen.call.plan import Axes, Form
-from graphkiln.frontend.capture.sources import Parameters, Source
+from graphkiln.frontend.capture.sources import Parameters, Source, call
+from graphkiln.frontend.capture.strings import codes_of, is_codes
 from graphkiln.frontend.capture.variability import Site, Variability
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Storage, Traced, TracedArray, TracedNumber, TracedScalar, View
+from graphkiln.frontend.values.strings import TracedStrings, mark_string_op
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import Shape, Size, Symbolic, evaluate, symbol, symbols_of
+from graphkiln.ir.strings import CODE, STRING
 from graphkiln.ir.types import DType, TensorType
 
 
@@ -34,6 +38,11 @@ class Input(NamedTuple):
     written: bool = False
     exact_layout: bool = False
 
+    @property
+    def dtype(self) -> DType:
+        """As a TensorSpec spells it. The `type` of strings is that of their codes."""
+        return STRING if is_codes(self.source) else self.type.dtype
+
     def violation(self, parameters: Parameters, sizes: dict[Size, int]) -> str | None:
         """In words, how the object does not fit. Symbols get their values in `sizes`."""
         try:
@@ -41,10 +50,12 @@ class Input(NamedTuple):
         except Exception:
             return f"{self.source} is gone"
         if isinstance(value, TensorSpec):
-            declared = (self.declared, self.type.dtype, self.form is Form.NUMBER)
+            declared = (self.declared, self.dtype, self.form is Form.NUMBER)
             fits = (value.shape, value.dtype, value.weak) == declared
         else:
             fits = type(value) is self.python_type() and self._fits(value, sizes)
+        if not fits and self.dtype == STRING:
+            return f"{self.source} is no longer strings of the shape {self.type.shape[:-1]}"
         if not fits:
             was = type_text(self.type, self.form)
             return f"{self.source} was {was} and is {describe(value)}"
@@ -171,6 +182,23 @@ class Inputs:
         type_ = TensorType(shape, dtype)
         described = Input(source, Form.ARRAY, type_, self.of_arguments, declared, axes)
         self.entries.append(Entry(described, real, argument, traced, view))
+        return traced
+
+    def strings(self, real: Any, source: Source, spec: TensorSpec | None) -> TracedStrings:
+        """A string tensor or its spec. The width of the codes is never part of a trace."""
+        source, held = call(codes_of, source), unwrap(real)
+        spec = held if type(held) is TensorSpec else spec and spec.with_rank(held.ndim)
+        shape = self._declared_shape(spec) if spec else self._observed_shape(held, source)
+        declared = spec.shape if spec else tuple(n if isinstance(n, int) else "" for n in shape)
+        type_ = TensorType((*shape, width := self._trace.fresh_symbol("width")), CODE)
+        # It is in scope everywhere, though it may be met first inside a branch or a loop.
+        self._trace.region.symbols.discard(str(width))
+        traced = TracedStrings(argument := self._trace.argument(type_))
+        traced.region = self._trace.root
+        if self.of_arguments:
+            mark_string_op("argument").location = None
+        described = Input(source, Form.ARRAY, type_, self.of_arguments, declared)
+        self.entries.append(Entry(described, codes_of(real), argument, traced))
         return traced
 
     def present_value(self, value: object, otherwise: Any) -> Any:

@@ -407,7 +407,9 @@ class Describer:
         if cls is Choice:
             return self._either(value.possible(self.facts).values(), depth)
         held = unwrapped(value)
-        if isinstance(held, Traced) and not held.region.open:
+        if hasattr(cls, "__graphkiln_form__") or (
+            isinstance(held, Traced) and not held.region.open
+        ):
             form = general_form(value, self.inner)
             assert form is not None
             return form

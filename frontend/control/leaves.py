@@ -25,6 +25,7 @@ from graphkiln.frontend.values import (
     as_array,
     as_traced,
 )
+from graphkiln.frontend.values.strings import TracedStrings
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import sources
 from graphkiln.ir.sizes import Size, symbols_of
@@ -44,6 +45,13 @@ class Leaf(NamedTuple):
 
     dims: tuple[Size | None, ...]
     dtype: DType
+
+    def merged(self, other: Leaf) -> Leaf:
+        pairs = zip(self.dims, other.dims, strict=True)
+        return Leaf(tuple([n if n == m else None for n, m in pairs]), self.dtype)
+
+    def is_portable(self, symbols: frozenset[str] | set[str]) -> bool:
+        return symbols_of(n for n in self.dims if n is not None) <= symbols
 
     def new_type(self) -> TensorType:
         trace = active_trace()
@@ -248,13 +256,12 @@ class Elements(Form):
 
     def merged(self, other: Any) -> Form:
         other = other.stackable()
-        pairs = zip(self.leaf.dims, other.leaf.dims, strict=True)
-        leaf = Leaf(tuple([n if n == m else None for n, m in pairs]), self.leaf.dtype)
+        leaf = self.leaf.merged(other.leaf)
         both = self.writeable and other.writeable, self.c_order and other.c_order
         return self._unless_equal(Elements(leaf, self.is_tensor, *both))
 
     def is_portable(self, symbols: frozenset[str] | set[str]) -> bool:
-        return symbols_of(n for n in self.leaf.dims if n is not None) <= symbols
+        return self.leaf.is_portable(symbols)
 
     def leaves(self) -> list[Leaf]:
         return [self.leaf]
@@ -272,6 +279,34 @@ class Elements(Form):
         array.storage.layout_known = self.c_order
         array.storage.refusal = None if self.writeable else _WRITE_REFUSED
         return array
+
+
+@dataclass(frozen=True, slots=True)
+class Strings(Form):
+    """Strings, in a `Tensor` or not. `leaf` is that of their codes."""
+
+    leaf: Leaf
+    is_tensor: bool
+
+    @property
+    def family(self) -> Hashable:
+        return Strings, len(self.leaf.dims), self.is_tensor
+
+    def merged(self, other: Any) -> Form:
+        return self._unless_equal(replace(self, leaf=self.leaf.merged(other.stackable().leaf)))
+
+    def is_portable(self, symbols: frozenset[str] | set[str]) -> bool:
+        return self.leaf.is_portable(symbols)
+
+    def leaves(self) -> list[Leaf]:
+        return [self.leaf]
+
+    def pack(self, value: Any, packer: Packer) -> None:
+        packer.values.append(unwrap(value).codes.read())
+
+    def unpack(self, unpacker: Unpacker) -> Any:
+        strings = TracedStrings(unpacker.value())
+        return wrap(strings) if self.is_tensor else strings
 
 
 @dataclass(frozen=True, slots=True)
@@ -336,8 +371,11 @@ def general_form(value: Any, inner: frozenset[str] | set[str]) -> Form | None:
         return Scalar(_PYTHON_DTYPES[cls], weak=True) if fits else None
     if cls is TracedNumber or cls is TracedScalar:
         return Scalar(value.type.dtype, weak=cls is TracedNumber)
+    if hasattr(cls, "__graphkiln_form__"):
+        return value.__graphkiln_form__(outer)  # type: ignore[no-any-return]
+    if type(held := unwrap(value) if cls is Tensor else value) is TracedStrings:
+        return Strings(Leaf(outer(held.value.shape), held.value.dtype), cls is Tensor)
     if cls is Tensor:
-        held = unwrap(value)
         shape = held.type.shape if isinstance(held, Traced) else held.shape
         return Elements(Leaf(outer(shape), held.dtype), is_tensor=True)
     if cls is np.ndarray and value.dtype in DTYPES:

@@ -239,6 +239,9 @@ class Snapshot:
                 if _is_program_code(value):
                     self._add_cells(value, pending)
                     pending += (value.__defaults__, value.__kwdefaults__, vars(value))
+            elif hasattr(cls, "__graphkiln_cursor__") or hasattr(cls, "__graphkiln_form__"):
+                # Only compiled code advances a dataset's iterator, and the others never change.
+                self.sees_traced = True
             elif hasattr(cls, "__next__"):
                 self.iterators.append(value)
             else:

@@ -23,6 +23,7 @@ from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.state.variable import Variable
+from graphkiln.frontend.tensor.string_arrays import as_strings
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap, wrap_new
 from graphkiln.frontend.values import (
     PLACEHOLDER,
@@ -33,8 +34,10 @@ from graphkiln.frontend.values import (
     View,
     as_traced,
 )
+from graphkiln.frontend.values.strings import TracedStrings
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import symbol
+from graphkiln.ir.strings import STRING, decode
 
 
 class Recipe(NamedTuple):
@@ -100,6 +103,12 @@ class Results:
             self._sharing.setdefault(value.storage, []).append((value, placeholder))
             self._order.append(placeholder)
             return placeholder
+        if hasattr(cls, "__graphkiln_result__"):
+            return self.source(value.__graphkiln_result__())
+        if cls is TracedStrings:
+            return call(_strings, self._output(value.codes.read(), Form.ARRAY))
+        if cls is Tensor and value.dtype == STRING:
+            return call(wrap, self.source(as_strings(value)))
         if issubclass(cls, Traced):
             return self._output(value.read(), Form.NUMBER if cls is TracedNumber else Form.SCALAR)
         if cls is Tensor:
@@ -220,6 +229,10 @@ class Results:
 def _new(build: Callable[..., Any], *parts: Source) -> Source:
     """Two calls on equal parts make two objects."""
     return call(functools.partial(build), *parts)
+
+
+def _strings(codes: Array) -> Any:
+    return decode(codes)[()]
 
 
 def _namespace(attributes: dict[str, Any]) -> SimpleNamespace:

@@ -140,8 +140,8 @@ class Specialization:
         bindings = [complex_calls.binding(plan, loader(x.source), x) for x in self.inputs]
         for source in epilogue.needed:
             loader(source)
-        if callbacks.outer:
-            plan.call(callbacks.state.enter, *map(loader, callbacks.outer))
+        if callbacks.functions:
+            plan.call(callbacks.state.begin, *map(loader, callbacks.outer))
         outputs = [output for output, _ in epilogue.outputs]
         registers = complex_calls.run(plan, bindings, outputs, self.traced_module)
         loader.registers.update(zip((x for _, x in epilogue.outputs), registers, strict=True))

@@ -40,7 +40,9 @@ from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, as_traced
+from graphkiln.frontend.values.strings import TracedStrings, mark_string_op
 from graphkiln.ir.core import Location
+from graphkiln.ir.strings import STRING
 
 
 class Request(NamedTuple):
@@ -244,6 +246,11 @@ def _returned(result: Any) -> Returned:
     for exact in map(as_single_value, map(unwrap, leaves)):
         leaf = as_rows(exact)
         differs_if_empty |= leaf is not exact
+        if type(leaf) is TracedStrings:
+            mark_string_op("result").location = None
+            values.append(leaf.codes.read())
+            described.append(TensorSpec((n if type(n) is int else None for n in leaf.dims), STRING))
+            continue
         if isinstance(leaf, (Traced, np.ndarray, np.generic)) and not isinstance(
             leaf, (str, bytes)
         ):

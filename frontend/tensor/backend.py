@@ -12,8 +12,10 @@ from graphkiln.frontend.tensor import recording
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import Traced, TracedArray, truth
 from graphkiln.frontend.values.base import ops
+from graphkiln.frontend.values.strings import TracedStrings
 from graphkiln.ir.graph import marks
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.strings import STRING
 
 
 def current_version(function: Any) -> Callable[..., Any]:
@@ -24,7 +26,16 @@ def current_version(function: Any) -> Callable[..., Any]:
 
 
 def _call_traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _has_strings(args):
+        from graphkiln.frontend.strings import moving
+
+        return moving.call(function, args, kwargs)
     return ops().call(function, args, kwargs)
+
+
+def _has_strings(value: Any) -> bool:
+    cls = type(value)
+    return any(map(_has_strings, value)) if cls in (tuple, list) else cls is TracedStrings
 
 
 class _CurrentNumPy:
@@ -53,8 +64,12 @@ def read_only(array: Any) -> Any:
     """`array`, or a view of it, that cannot be written to."""
     if isinstance(array, TracedArray):
         return array.viewed(array.index_map, writeable=False) if array.writeable else array
+    if type(array) is bytes:
+        array = np.array(array, STRING)
     if is_array(array) and not is_traced(array):
         array = np.asarray(array)
+        if array.dtype.hasobject and array.size and type(array.flat[0]) is not bytes:
+            raise TypeError("this op cannot give strings; gk.as_string makes them of numbers")
         array.setflags(write=False)
     return array
 
@@ -83,9 +98,9 @@ def with_gradient_of(model: Callable[[], Any], array: Any) -> Any:
     )
 
 
-def require(condition: Any, message: str) -> None:
-    """Raise ValueError unless `condition` holds, now or when the compiled function runs."""
+def require(condition: Any, message: str, error: type[Exception] = ValueError) -> None:
+    """Raise `error` unless `condition` holds, now or when the compiled function runs."""
     if is_traced(condition):
-        active_trace().check(truth(condition), ValueError, message)
+        active_trace().check(truth(condition), error, message)
     elif not condition:
-        raise ValueError(message)
+        raise error(message)

@@ -16,7 +16,9 @@ from graphkiln.frontend.tensor.operands import (
     owned_array,
     unwrap,
 )
+from graphkiln.frontend.tensor.string_arrays import is_string_dtype
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
+from graphkiln.ir.strings import STRING
 
 __all__ = [
     "cast",
@@ -35,7 +37,10 @@ __all__ = [
 
 
 def cast(x: Any, dtype: DTypeLike, name: str | None = None) -> Tensor:
-    return wrap(as_array(x).astype(dtype))
+    array = as_array(x)
+    if array.dtype == STRING or is_string_dtype(dtype):
+        return Tensor(x, dtype)
+    return wrap(array.astype(dtype))
 
 
 def identity(input: Any, name: str | None = None) -> Tensor:
@@ -48,7 +53,7 @@ def stop_gradient(input: Any, name: str | None = None) -> Tensor:
 
 
 def zeros(shape: Any, dtype: DTypeLike = np.float32, name: str | None = None) -> Tensor:
-    return wrap(xp.zeros(integers(shape), dtype))
+    return fill(shape, "") if is_string_dtype(dtype) else wrap(xp.zeros(integers(shape), dtype))
 
 
 def ones(shape: Any, dtype: DTypeLike = np.float32, name: str | None = None) -> Tensor:
@@ -60,7 +65,10 @@ def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
 
 
 def zeros_like(input: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    return wrap(xp.zeros_like(as_array(input), dtype))
+    array = as_array(input)
+    if array.dtype == STRING or is_string_dtype(dtype):
+        return zeros(array.shape, STRING if dtype is None else dtype)
+    return wrap(xp.zeros_like(array, dtype))
 
 
 def ones_like(input: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:

@@ -15,6 +15,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "string",
     "uint8",
     "uint16",
     "uint32",
@@ -35,3 +36,5 @@ float32 = np.dtype(np.float32)
 float64 = double = np.dtype(np.float64)
 complex64 = np.dtype(np.complex64)
 complex128 = np.dtype(np.complex128)
+# Each element is `bytes`, as in the arrays that TensorFlow gives.
+string = np.dtype(object)

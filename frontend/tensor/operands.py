@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphkiln.frontend.tensor.backend import is_array, is_traced, python_type, xp
+from graphkiln.frontend.tensor.string_arrays import as_strings, holds_strings, is_string_dtype
+from graphkiln.ir.strings import STRING
 from graphkiln.ir.types import DType
 
 _INT32 = np.iinfo(np.int32)
@@ -44,6 +46,8 @@ def leaves(value: Any) -> Iterator[Any]:
 
 def natural_dtype(value: Any) -> DType:
     """The dtype of a tensor made from `value`. Python numbers alone give float32 or int32."""
+    if holds_strings(value):
+        return STRING
     typed, numbers, wide = set(), set(), False
     for leaf in leaves(value):
         if is_tensor(leaf):
@@ -64,13 +68,17 @@ def _numeric_dtype(value: Any) -> DType:
     dtype: DType = (value if is_array(value) else np.asarray(value)).dtype
     if dtype.kind not in "biufc":
         what = f"an array of {dtype}" if is_array(value) else f"a {type(value).__name__}"
-        raise TypeError(f"a Tensor holds numbers, and cannot be made from {what}")
+        raise TypeError(f"a Tensor holds numbers or strings alone, and cannot be made from {what}")
     return dtype.newbyteorder("=")
 
 
 def as_array(value: Any, dtype: DTypeLike | None = None) -> Any:
     """`value` as an array, which may share memory with it."""
     natural = natural_dtype(value)
+    if is_string_dtype(natural if dtype is None else dtype):
+        return as_strings(value)
+    if natural == STRING:
+        raise TypeError("strings are not numbers; gk.strings.to_number reads them")
     return xp.asarray(unwrap_nested(value), dtype=natural if dtype is None else dtype)
 
 
@@ -92,6 +100,8 @@ def matched(*operands: Any) -> list[Any]:
     The tensors among them set the dtype, or else the arrays do. The others take it if it is a
     float, or if they are integers as it is. NumPy's promotion settles what is still mixed.
     """
+    if any(map(holds_strings, operands)):
+        return list(map(as_strings, operands))
     for leads in (is_tensor, is_array):
         if leaders := [operand.dtype for operand in operands if leads(operand)]:
             dtype = np.result_type(*leaders)
@@ -119,6 +129,10 @@ def same_dtype(operands: Sequence[Any]) -> list[Any]:
 
 
 def apply_ufunc(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
+    if any(map(holds_strings, operands)):
+        from graphkiln.frontend.strings.ops import apply_operator
+
+        return apply_operator(ufunc, *operands, **options)
     arrays = matched(*operands)
     if ufunc is np.divide and not options:
         dtype = natural_dtype(arrays)

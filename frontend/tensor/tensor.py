@@ -32,6 +32,7 @@ from graphkiln.frontend.tensor.recording import Recorded
 from graphkiln.frontend.values import Traced
 from graphkiln.frontend.values.convert import detached
 from graphkiln.ir.core import Array
+from graphkiln.ir.strings import STRING, dtype_name
 from graphkiln.ir.types import DType
 
 __all__ = [
@@ -72,7 +73,7 @@ class TensorShape(tuple[int, ...]):
 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., Tensor]:
     def method(self: TensorLike, *other: Any) -> Tensor:
-        if other and not _is_operand(*other):
+        if other and not (_is_operand(*other) or _are_strings(self, *other)):
             return NotImplemented  # type: ignore[no-any-return]
         operands = (*other, self) if reflected else (self, *other)
         return wrap(apply_ufunc(ufunc, *operands))
@@ -86,6 +87,10 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Tensor], Callable[..., Te
 
 def _is_operand(value: object) -> bool:
     return isinstance(value, _OPERAND_TYPES)
+
+
+def _are_strings(tensor: TensorLike, other: object) -> bool:
+    return isinstance(other, str | bytes) and tensor.dtype == STRING
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -267,17 +272,19 @@ class Tensor(TensorLike):
         return Tensor, (self.numpy(),)
 
     def __repr__(self) -> str:
+        dtype = dtype_name(self.dtype)
         if is_traced(self._value):
-            return f"<gk.Tensor: shape={self.shape}, dtype={self.dtype}, traced>"
+            return f"<gk.Tensor: shape={self.shape}, dtype={dtype}, traced>"
         text = repr(self._value) if self.ndim else str(self._value[()])
         start = "\n" if "\n" in text else ""
-        return f"<gk.Tensor: shape={self.shape}, dtype={self.dtype}, numpy={start}{text}>"
+        return f"<gk.Tensor: shape={self.shape}, dtype={dtype}, numpy={start}{text}>"
 
     def __str__(self) -> str:
         if is_traced(self._value):
             return repr(self)
         start = "\n" if self.ndim > 1 else ""
-        return f"gk.Tensor({start}{self._value!s}, shape={self.shape}, dtype={self.dtype})"
+        dtype = dtype_name(self.dtype)
+        return f"gk.Tensor({start}{self._value!s}, shape={self.shape}, dtype={dtype})"
 
 
 _OPERAND_TYPES = (TensorLike, np.ndarray, np.generic, int, float, complex, list, tuple, range)
@@ -351,6 +358,8 @@ def _wrap_results(result: Any, borrowed: list[Any]) -> Any:
     if isinstance(result, list | tuple):
         items = [_wrap_results(item, borrowed) for item in result]
         return getattr(result, "_make", type(result))(items)
+    if type(result) is bytes:
+        return wrap(result)
     if not is_array(result):
         return result
     return wrap(xp.copy(result) if borrowed else result)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.ir.core import Array, Block, Module, Op, Value
-from graphkiln.ir.graph import control
+from graphkiln.ir.graph import control, host
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.sizes import Symbolic, evaluate
 
@@ -25,15 +25,23 @@ class CheckFailedError(Exception):
 
 
 def interpret(
-    module: Module, arguments: Sequence[Array], callbacks: Callbacks | None = None
+    module: Module,
+    arguments: Sequence[Array],
+    callbacks: Callbacks | None = None,
+    *,
+    quiet: bool = False,
 ) -> list[Array]:
-    """All the results of the entry function, the new contents of written arguments included."""
+    """All the results of the entry function, the new contents of written arguments included.
+
+    A `quiet` run prints nothing.
+    """
     with np.errstate(all="ignore"):
-        return _Interpreter(callbacks or {}).run(module.entry.body, arguments)
+        return _Interpreter(callbacks or {}, quiet).run(module.entry.body, arguments)
 
 
 class _Interpreter:
-    def __init__(self, callbacks: Callbacks) -> None:
+    def __init__(self, callbacks: Callbacks, quiet: bool) -> None:
+        self.quiet = quiet
         self.callbacks = callbacks
         self.arrays: dict[Value, Array] = {}
         self.sizes: dict[str, int] = {}
@@ -73,4 +81,7 @@ class _Interpreter:
                 raise CheckFailedError(op.attrs["error"], message)
             case control.callback:
                 return self.callbacks[op.attrs["key"]](*operands)
+            case host.HostOp() as kind if not (self.quiet and kind is host.print_):
+                shapes = [self.concrete(result.shape) for result in op.results]
+                return host.run(kind.key(op), operands, shapes)
         return ()

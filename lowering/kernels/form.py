@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import RETURN, Block, Func, Module, Op, Value, free_values
-from graphkiln.ir.graph import control, indexing, reductions, sources, views
+from graphkiln.ir.graph import control, host, indexing, reductions, sources, views
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.signature import Input, Signature
 from graphkiln.ir.sizes import Shape, Size, symbols_of
@@ -128,7 +128,9 @@ class _Former:
         elif op.kind is control.while_:
             self.regions.loop(op, live)
         elif op.kind is control.callback:
-            self.callback(op)
+            self.callback(op, op.attrs["key"])
+        elif isinstance(op.kind, host.HostOp):
+            self.callback(op, op.kind.key(op))
         elif not isinstance(op.kind, Primitive):
             self.builder.add(op.kind, self.places.registers(op.operands), **op.attrs)
             if op.kind is control.bind:
@@ -181,10 +183,10 @@ class _Former:
             start += part.shape[axis]
         self.places.stored[op.result] = Stored(buffer)
 
-    def callback(self, op: Op) -> None:
+    def callback(self, op: Op, key: str | host.Key) -> None:
         inputs = [self.places.whole_buffer(x) or self.writer.copy(x) for x in op.operands]
         outputs = [self.writer.allocate(x.type.size, x.dtype) for x in op.results]
         taken, given = (tuple(x.type for x in values) for values in (op.operands, op.results))
-        self.builder.add(kernel.callback, inputs + outputs, inputs=taken, outputs=given, **op.attrs)
+        self.builder.add(kernel.callback, inputs + outputs, inputs=taken, outputs=given, key=key)
         for result, buffer in zip(op.results, outputs, strict=True):
             self.receive(result, buffer)

@@ -10,6 +10,7 @@ from graphkiln.frontend.autograph.control_flow.exits import Exit, if_stmt, retur
 from graphkiln.frontend.autograph.control_flow.loops import for_stmt
 from graphkiln.frontend.autograph.control_flow.operators import compared, not_
 from graphkiln.frontend.autograph.control_flow.sequences import TracedRange, Walk, items_of
+from graphkiln.frontend.autograph.control_flow.streams import is_stream
 from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.dispatch import call, intercept, split, truth
@@ -170,7 +171,7 @@ def _needs_loop(real: Any, iterable: Any) -> bool:
         items = items_of(iterable)
         return items is not None and isinstance(items.length, Symbolic)
     mixed = real is not list and _has_mixed_types(iterable)
-    return mixed or type(iterable) is Choice or is_growing(iterable)
+    return mixed or type(iterable) is Choice or is_growing(iterable) or is_stream(iterable)
 
 
 def _has_mixed_types(items: Any) -> bool:

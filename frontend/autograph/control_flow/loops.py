@@ -22,6 +22,7 @@ from graphkiln.frontend.autograph.control_flow.sequences import (
     changed_while_iterated,
     items_of,
 )
+from graphkiln.frontend.autograph.control_flow.streams import Cursor, is_stream
 from graphkiln.frontend.control.branch import TooDeepError, branch
 from graphkiln.frontend.control.context import current_context
 from graphkiln.frontend.control.dispatch import as_bool, split, truth
@@ -227,6 +228,8 @@ class _For:
         self.site = _site(body)
 
     def run(self) -> Exit:
+        if is_stream(self.iterable):
+            return self._over_stream(self.iterable.__graphkiln_cursor__())
         items = items_of(self.iterable)
         if items is None or (not items.compilable and isinstance(items.length, int)):
             return self._over_python_items()
@@ -250,6 +253,15 @@ class _For:
                 return outcome
             self.context.long_loops.add(self.site)
         return self._roll_or_unroll(items, 0)
+
+    def _over_stream(self, cursor: Cursor) -> Exit:
+        def step(_: None) -> tuple[bool | Value, Exit]:
+            outcome = _one_pass(self.body, cursor.item())
+            return cursor.advance_if(_goes_on(outcome)), outcome
+
+        outcome = _compiled(cursor.advance_if(True), step, [self.body, cursor.state], self.dead)
+        cursor.close()
+        return outcome
 
     def _over_python_items(self) -> Exit:
         iterable = self.iterable

@@ -9,6 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.autograph.control_flow.streams import (
+    Cursor,
+    PositionCursor,
+    Zipped,
+    is_stream,
+)
 from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.dispatch import intercept, narrowed, truth
 from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
@@ -25,6 +31,7 @@ from graphkiln.frontend.values import (
     from_size,
 )
 from graphkiln.frontend.values.convert import unwrapped
+from graphkiln.frontend.values.strings import TracedStrings
 from graphkiln.ir.sizes import SYMBOL_LIMIT, Size, Symbolic, ceildiv, product
 
 # A shorter list is unrolled, which keeps its items Python values.
@@ -79,6 +86,8 @@ def items_of(iterable: Any) -> Items | None:
     if type(held) in (TracedArray, np.ndarray) and held.ndim:
         length = held.dims[0] if type(held) is TracedArray else len(held)
         return Items(length, lambda k: iterable[from_size(k)])
+    if type(held) is TracedStrings and held.ndim:
+        return Items(held.dims[0], lambda k: iterable[from_size(k)])
     if is_growing(iterable) or (cls in (list, tuple) and _is_table(iterable)):
         return _list_items(iterable)
     return None
@@ -242,6 +251,13 @@ def _walking(real: Callable[..., Any], combine: Callable[..., Items], operands: 
         if current_trace() is None:
             return real(*args, **options)
         iterables = args[:operands]
+        if real in (zip, enumerate) and any(map(is_stream, iterables)):
+            counter = (
+                [_count(as_index(*args[1:] or options.values() or [0]))]
+                if real is enumerate
+                else []
+            )
+            return _zip_streams([*counter, *iterables], **(options if real is zip else {}))
         parts = [_sized_items(each) for each in iterables]
 
         def start() -> Any:
@@ -255,6 +271,23 @@ def _walking(real: Callable[..., Any], combine: Callable[..., Items], operands: 
         return Walk(items, start, walks)
 
     return decided
+
+
+def _zip_streams(iterables: list[Any], strict: bool = False) -> Zipped:
+    def beginning(iterable: Any) -> Callable[[], Cursor]:
+        if is_stream(iterable):
+            return iterable.__graphkiln_cursor__  # type: ignore[no-any-return]
+        items = items_of(iterable)
+        if items is None or strict or not items.compilable:
+            raise TraceError(
+                "a dataset can be zipped only with datasets, ranges and arrays, and not strictly",
+                "Make a dataset of each, and use gk.data.Dataset.zip.",
+            )
+        if type(iterable) is Walk:
+            iterable.hand_over()
+        return lambda: PositionCursor(items.length, items.at)
+
+    return Zipped(list(map(beginning, iterables)))
 
 
 def _enumerated(parts: list[Items], start: Any = 0) -> Items:

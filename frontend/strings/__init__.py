@@ -1,0 +1,1 @@
+"""String tensors, and `gk.print`."""

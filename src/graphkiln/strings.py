@@ -1,0 +1,3 @@
+"""Ops on string tensors."""
+
+from graphkiln.frontend.strings.ops import *
