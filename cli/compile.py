@@ -15,6 +15,7 @@ from graphkiln.cli.options import (
     target_option,
     trace_source,
 )
+from graphkiln.cli.sources import load_signatures
 from graphkiln.frontend.export import export
 
 _ALL_CORES = "all"
@@ -46,13 +47,24 @@ def _thread_count(context: click.Context, option: click.Parameter, text: str) ->
 @click.option("--cpu", help="A CPU in the place of the target's, by its name in LLVM.")
 @click.option("--features", help="Changes to the CPU's features, such as '+dotprod,-fp64'.")
 @click.option("--float-abi", help="soft, softfp or hard; on RISC-V also ilp32, ilp32f or ilp32d.")
+@click.option(
+    "--all",
+    "whole",
+    is_flag=True,
+    help="Compile each signature of a saved model, as NAME_SIGNATURE.",
+)
 def compile_(
-    source: str, texts: Sequence[str], output: Path, name: str | None, **options: Any
+    source: str, texts: Sequence[str], output: Path, name: str | None, whole: bool, **options: Any
 ) -> None:
     """Compile a function to a library with a C header, and print the memory that it needs."""
-    concrete = trace_source(source, texts)
+    if whole and texts:
+        raise click.UsageError("--all takes the signatures as they are, with no --arg.")
     if name is None and not Path(source).exists():
         name = source.rpartition(":")[2].rpartition(".")[2]
-    written = export(concrete, output, name=name, **options)
+    functions: Any = load_signatures(source) if whole else trace_source(source, texts)
+    if whole:
+        name = "model" if name is None else name
+        functions = {f"{name}_{key}": signature for key, signature in functions.items()}
+    written = export(functions, output, name=name, **options)
     report_written(written)
     click.echo(written.needs)

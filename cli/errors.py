@@ -5,7 +5,9 @@ from __future__ import annotations
 import linecache
 import traceback
 
+from graphkiln.formats.errors import FormatError
 from graphkiln.frontend.errors import TraceError, is_users
+from graphkiln.frontend.extras import MissingExtraError
 
 _FRAMES_SHOWN = 3
 
@@ -39,6 +41,6 @@ def _message(error: BaseException, *, from_users_code: bool) -> str:
         return "the source called exit. Put its script under `if __name__ == '__main__':`."
     if isinstance(error, OSError) and error.filename and not from_users_code:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, InputError):
+    if isinstance(error, InputError | FormatError | MissingExtraError):
         return str(error)
     return f"{kind}: {error}".removesuffix(": ")

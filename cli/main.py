@@ -22,6 +22,7 @@ from graphkiln.cli.options import (
     trace_source,
 )
 from graphkiln.cli.results import encoder_for, format_result
+from graphkiln.cli.show import show
 from graphkiln.cli.sources import load_function
 from graphkiln.codegen.export.files import write_files
 from graphkiln.codegen.targets import TARGET_NAMES, can_run, named_target
@@ -50,7 +51,8 @@ class _Commands(click.Group):
 def main(traceback: bool) -> None:
     """Compile NumPy functions to native code.
 
-    SOURCE is file.py:function or module:function. The function need not be decorated.
+    SOURCE is file.py:function or module:function, which need not be decorated, an .onnx or .tflite
+    file, or the folder of a saved model. FOLDER:NAME picks one of its signatures or functions.
     """
 
 
@@ -117,6 +119,7 @@ def opt(
 
 
 main.add_command(compile_)
+main.add_command(show)
 
 
 @main.command()

@@ -15,14 +15,18 @@ from graphkiln.cli.sources import load_function
 from graphkiln.codegen.targets import TARGET_NAMES
 from graphkiln.frontend.function.concrete import ConcreteFunction
 
+argument_option = click.option(
+    "--arg",
+    "texts",
+    multiple=True,
+    metavar="ARG",
+    help="Once for each argument: a type such as 'f32[batch,4]', a data file (.npy, .npz, .csv, "
+    ".json) or a Python literal. NAME=ARG passes it by keyword.",
+)
+
 
 def takes_function(command: Callable[..., None]) -> Callable[..., None]:
-    help_ = (
-        "Once for each argument: a type such as 'f32[batch,4]', a data file (.npy, .npz, .csv, "
-        ".json) or a Python literal. NAME=ARG passes it by keyword."
-    )
-    option = click.option("--arg", "texts", multiple=True, metavar="ARG", help=help_)
-    return click.argument("source")(option(command))
+    return click.argument("source")(argument_option(command))
 
 
 target_option = click.option(
@@ -41,6 +45,8 @@ def trace_source(source: str, texts: Sequence[str]) -> ConcreteFunction:
         function = load_function(source)
         if function.input_signature is not None and not texts:
             return function.get_concrete_function()
+        if not texts and len(traced := function.concrete_functions()) == 1:
+            return traced[0]
         args, kwargs = parse_arguments(function, texts)
         return function.get_concrete_function(*args, **kwargs)
 

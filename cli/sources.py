@@ -14,14 +14,30 @@ from types import ModuleType
 from typing import Any
 
 from graphkiln.cli.errors import InputError
+from graphkiln.formats.saved_model.folder import is_saved_model
 from graphkiln.frontend.function.decorator import BoundFunction, Function, function
+
+_IMPORTERS = {".onnx": "graphkiln.onnx", ".tflite": "graphkiln.lite"}
 
 
 def load_function(source: str) -> Function | BoundFunction:
-    """The function at `file.py:name` or `module:name`, decorated if it was not."""
+    """The function that SOURCE names, decorated if it was not."""
     place, _, name = source.rpartition(":")
+    if Path(source).is_dir():
+        return _saved_function(source, None)
+    if importer := _IMPORTERS.get(Path(source).suffix.lower()):
+        imported: Function = importlib.import_module(importer).load(source)
+        return imported
+    if place and is_saved_model(Path(place)):
+        return _saved_function(place, name)
     if not place or not name:
-        raise InputError(f"SOURCE is file.py:function or module:function, not {source!r}")
+        problem = (
+            "it is not" if Path(source).exists() else "there is no such file or folder, nor is it"
+        )
+        raise InputError(
+            f"{source!r} is no SOURCE: {problem} file.py:function or module:function. A SOURCE may "
+            "also be the folder of a saved model, an .onnx or a .tflite file."
+        )
     is_file = place.endswith(".py") or os.sep in place or Path(place).is_file()
     found: Any = _import_file(Path(place)) if is_file else _import_module(place)
     for attribute in name.split("."):
@@ -32,6 +48,41 @@ def load_function(source: str) -> Function | BoundFunction:
         kind = "class" if inspect.isclass(found) else type(found).__name__
         raise InputError(f"{name} in {place} is not a function: its type is {kind}")
     return found if isinstance(found, Function | BoundFunction) else function(found)
+
+
+def load_signatures(source: str) -> dict[str, Function]:
+    """All the signatures of a saved model."""
+    from graphkiln.formats.saved_model.loading import load
+
+    if not (signatures := load(source).signatures):
+        raise InputError(f"{source} has no signatures: name them when it is saved")
+    return dict(signatures)
+
+
+def saved_functions(model: Any) -> dict[str, Any]:
+    """The functions of a loaded model, by paths such as `layers.0.__call__`."""
+    from graphkiln.formats.objects import object_graph
+    from graphkiln.formats.saved_model.members import members
+
+    nodes = object_graph(model, members)
+    return {".".join(node.path): node.value for node in nodes if isinstance(node.value, Function)}
+
+
+def _saved_function(folder: str, name: str | None) -> Function:
+    from graphkiln.formats.saved_model.loading import load
+
+    model = load(folder)
+    functions = saved_functions(model)
+    choices: dict[str, Function] = functions | model.signatures
+    if name is None:
+        only = [*(model.signatures or functions)]
+        defaults = ("serving_default", *only * (len(only) == 1), "__call__")
+        name = next((x for x in defaults if x in choices), None)
+    if name not in choices:
+        problem = "no default signature" if name is None else f"no signature or function {name!r}"
+        listed = f"Give {folder}:NAME, with one of: {', '.join(choices)}" if choices else ""
+        raise InputError(f"the saved model {folder} has {problem}. {listed}".rstrip())
+    return choices[name]
 
 
 def _suggestion(owner: object, wanted: str) -> str:

@@ -95,3 +95,14 @@ class Document:
         """The option at this position."""
         self.require(self.size < len(options), "is out of range")
         return options[self.size]
+
+
+def check_version(file: str | os.PathLike[str], kind: str, found: object, newest: int) -> None:
+    if type(found) is not int or found < 1:
+        raise FormatError(file, f"it is damaged: {found!r:.40} is no format version")
+    if found > newest:
+        raise FormatError(
+            file,
+            f"this {kind} has format version {found}, which is newer than this graphkiln reads "
+            f"({newest}). Upgrade graphkiln to open it.",
+        )

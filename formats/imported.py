@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 class SizesNeededError(TraceError):
     """No one graph is right for all sizes of the inputs, though there may be one for each."""
 
+    def __init__(self, cause: str) -> None:
+        way_out = "If that follows from the inputs' sizes, fix those with TensorSpecs or --arg."
+        super().__init__(cause, way_out)
+
 
 class ImportedModel(NamedTuple):
     """`run` takes traced arrays by name, and gives them by name. It should be picklable.
@@ -67,25 +71,27 @@ class ImportedFunction(Function):
         self._versions: dict[tuple[TensorSpec, ...] | None, Function] = {}
         self._model = model
 
-    def _run(self, required: tuple[Any, ...], optional: dict[str, Any]) -> dict[str, Any]:
+    def _run(self, required: tuple[Any, ...], optional: dict[str, Any]) -> Any:
         model = self._model
         if current_trace() is None:
             # A model has no Python code to run eagerly.
-            results: dict[str, Any] = self._dispatcher.call(*required, **optional)
-            return results
+            return self._dispatcher.call(*required, **optional)
         for name in optional.keys() - model.optional.keys():
             known = ", ".join(map(repr, model.inputs))
             raise TypeError(f"{self.__name__}() has no input {name!r}: it takes {known}")
         given = dict(zip(model.inputs, required, strict=True))
         given |= templates.conform(self.__name__, optional, model.optional)
-        outputs = dict(model.run({name: as_ndarray(x) for name, x in given.items()}))
+        return self._outputs(given)
+
+    def _outputs(self, given: dict[str, Any]) -> dict[str, Any]:
+        outputs = dict(self._model.run({name: as_ndarray(x) for name, x in given.items()}))
         gives_tensors = any(unwrapped(x) is not x for x in given.values())
 
         def owned(output: Any) -> Any:
             array = TracedArray.of(as_array(output).read())
             return wrap(array) if gives_tensors else array
 
-        results = map_leaves(owned, outputs)
+        results: dict[str, Any] = map_leaves(owned, outputs)
         return results
 
     def _version(self, signature: tuple[TensorSpec, ...] | None) -> Function:

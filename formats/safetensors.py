@@ -44,9 +44,13 @@ def storable(array: Any) -> Array:
     return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array  # type: ignore[no-any-return]
 
 
-def as_complex(pairs: Array) -> Array:
-    """The inverse of `storable` for a complex array."""
-    return pairs.view(np.result_type(pairs.dtype, np.complex64))[..., 0]
+def array_named(entry: Document, arrays: Mapping[str, Array]) -> Array:
+    """The array under the entry's `key`, as it was before `storable` if that says `complex`."""
+    array = entry["key"].one_of(arrays)
+    if not entry["complex"].flag:
+        return array
+    entry.require(array.dtype.char in "fd" and array.shape[-1:] == (2,), "is not complex")
+    return array.view(np.result_type(array.dtype, np.complex64))[..., 0]
 
 
 def raw_bytes(array: Array) -> Chunk:

@@ -206,6 +206,7 @@ class Capture:
             return self.value(cls(real), call(cls, source))
         # A captured integer scalar is more often a size or a count than data.
         is_data = is_scalar and (self.inputs.of_arguments or real.dtype.kind == "f")
+        is_data = is_data or bool((spec := self._spec(source)) and spec.weak)
         is_declared = self.inputs.of_arguments and self.settings.template is not None
         may_vary = not (source.is_fixed or is_declared) and (is_scalar or fits_a_register(real))
         if is_data or (may_vary and self.variability.varies(Site(source, type(real)), repr(real))):

@@ -57,6 +57,11 @@ class Source:
     def is_fixed(self) -> bool:
         return self.step is Step.FIXED
 
+    def starts_at(self, name: str) -> bool:
+        """Whether the path leads from the parameter of that name."""
+        is_parameter = self.step is Step.PARAMETER and self.key == name
+        return is_parameter or any(parent.starts_at(name) for parent in self.parents)
+
     def item(self, key: Any, name: str | None = None) -> Source:
         return Source(Step.ITEM, key, (self,), name or f"{self}[{key!r}]")
 

@@ -18,7 +18,7 @@ from graphkiln.ir.errors import IRError
 from graphkiln.ir.graph import control
 from graphkiln.ir.loops.helpers import FAILURE_DETAILS
 
-_SEPARATOR = "\x1f"
+FIELD_SEPARATOR = "\x1f"
 
 
 def can_wait(error: BaseException) -> bool:
@@ -41,7 +41,7 @@ class Reraise:
 
     def __call__(self, message: str) -> BaseException:
         parts: dict[Any, Any] = {**dict(enumerate(self._arguments)), **self._attributes}
-        for (key, read), text in zip(self._changing, message.split(_SEPARATOR), strict=False):
+        for (key, read), text in zip(self._changing, message.split(FIELD_SEPARATOR), strict=False):
             parts[key] = read(text)
         arguments = [parts.pop(position) for position in range(len(self._arguments))]
         # The constructor has had its turn, and may not take the arguments that it passed on.
@@ -134,7 +134,7 @@ def raise_at_run_time(error: BaseException) -> None:
         }
         maker = Reraise(error, [(key, read) for key, (_, read) in fields.items()])
         texts = [text for text, _ in fields.values()] or [message.of_text(str(error))]
-        template = _SEPARATOR.join(texts)
+        template = FIELD_SEPARATOR.join(texts)
     operands = (trace.constant(False), *message.details)
     check = trace.add(control.check, operands, error=trace.error_key(maker), message=template)
     check.location = location or check.location

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
+import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,7 +20,7 @@ from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import reports, stages, templates
 from graphkiln.frontend.function.operations import FunctionDef, Graph
 from graphkiln.frontend.function.options import Options
-from graphkiln.frontend.function.parameters import ParameterList
+from graphkiln.frontend.function.parameters import MissingArgumentError, ParameterList
 from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.function.standalone import ObstacleError, Standalone, standalones
 from graphkiln.frontend.function.traces import Caller, Traces
@@ -92,6 +95,19 @@ class ConcreteFunction(Wrapper):
     @property
     def name(self) -> str:
         return self._latest.module.entry.name if self._latest else self._traces.parameter_list.name
+
+    @property
+    def call_signature(self) -> inspect.Signature:
+        """What may be left out has the value that it was traced with as its default."""
+        signature = self._traces.parameter_list.without(len(self._bound))
+        presets = {name: x for name, x in self._template.items() if not templates.specs_in(x)}
+        parameters = []
+        default: Any = inspect.Parameter.empty
+        for x in signature.parameters.values():
+            default = ... if x.name in presets else default
+            is_variadic = x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD)
+            parameters.append(x if is_variadic else x.replace(default=presets.get(x.name, default)))
+        return signature.replace(parameters=parameters)
 
     @property
     def errors(self) -> Mapping[str, Callable[[str], BaseException]]:
@@ -249,6 +265,23 @@ class Concretes:
             if (concrete := self._made.get(key)) is None:
                 concrete = self._made[key] = ConcreteFunction(traces, template, bound, traced)
         return concrete
+
+    def all(self, bound: tuple[Any, ...]) -> list[ConcreteFunction]:
+        """The traces, made again where what they captured has changed."""
+        traces, specs = self.traces, templates.specs_in(self._signature)
+        if self._signature is not None and all(x.shape is not UNKNOWN_RANK for x in specs):
+            with contextlib.suppress(MissingArgumentError):
+                return [self.get(bound, (), {})]
+        receiver = dict(zip(traces.parameter_list.positional, bound, strict=False))
+        found: dict[ConcreteFunction, None] = {}
+        for record in traces.records[:]:
+            if record.template is None:
+                message = f"{record.signature} is left out, since it takes an object as an argument"
+                warnings.warn(message, stacklevel=2)
+            elif not bound or record.receiver in (None, id(bound[0])) or record.serves(receiver):
+                args, kwargs = traces.parameter_list.spread({**receiver, **record.template})
+                found[self.get(bound, args[len(bound) :], kwargs)] = None
+        return list(found)
 
     def signatures(self, verbose: bool) -> str:
         return "\n\n".join(

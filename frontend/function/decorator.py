@@ -18,6 +18,8 @@ from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.specs import TensorSpec
 
 if TYPE_CHECKING:
+    import inspect
+
     from graphkiln.frontend.function.concrete import ConcreteFunction, Concretes
 
 
@@ -87,6 +89,14 @@ class Function(Wrapper):
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The graph for these arguments, of which arrays may be given as TensorSpecs."""
         return self._concretes.get((), args, kwargs)
+
+    def concrete_functions(self) -> list[ConcreteFunction]:
+        """One for the `input_signature`, or else for each signature that has been traced."""
+        return self._concretes.all(())
+
+    @property
+    def call_signature(self) -> inspect.Signature:
+        return self._concretes.traces.parameter_list.signature
 
     def experimental_get_tracing_count(self) -> int:
         return self._concretes.traces.count
@@ -170,6 +180,13 @@ class BoundFunction(functools.partial[Any], Wrapper):
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         return cast(Function, self.func)._concretes.get(self.args, args, kwargs)
+
+    def concrete_functions(self) -> list[ConcreteFunction]:
+        return cast(Function, self.func)._concretes.all(self.args)
+
+    @property
+    def call_signature(self) -> inspect.Signature:
+        return cast(Function, self.func)._concretes.traces.parameter_list.without(len(self.args))
 
     def __getattr__(self, name: str) -> Any:
         return self.python_function if name == "__wrapped__" else getattr(self.func, name)

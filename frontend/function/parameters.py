@@ -12,6 +12,10 @@ from graphkiln.frontend.capture.sources import Parameters, Source, Step, fixed
 _ANY = inspect.signature(lambda *args, **kwargs: None)
 
 
+class MissingArgumentError(TypeError):
+    """A parameter has neither an argument nor a default."""
+
+
 class ParameterList:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.name = getattr(function, "__name__", type(function).__name__)
@@ -30,6 +34,11 @@ class ParameterList:
     def positional(self) -> list[str]:
         parameters = self.signature.parameters.values()
         return [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+
+    def without(self, count: int) -> inspect.Signature:
+        """The signature once the first `count` arguments are given."""
+        bound, parameters = self.positional[:count], self.signature.parameters.values()
+        return self.signature.replace(parameters=[x for x in parameters if x.name not in bound])
 
     def bind(
         self, args: Any, kwargs: Mapping[str, Any], *, partial: bool = False
@@ -67,7 +76,7 @@ class ParameterList:
         for name, parameter in self.signature.parameters.items():
             is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
             if name not in values and parameter.default is parameter.empty and not is_variadic:
-                raise TypeError(f"{self.name}() missing a required argument: {name!r}")
+                raise MissingArgumentError(f"{self.name}() missing a required argument: {name!r}")
         return {name: values[name] for name in self.signature.parameters if name in values}
 
     def definitions(

@@ -22,7 +22,7 @@ from graphkiln.lowering.pipeline import lower
 
 
 class Record(NamedTuple):
-    """`template` leaves out a method's object, of which `receiver` is the id."""
+    """`template` asks for the trace again. `receiver` is the id of a method's object."""
 
     number: int
     reason: str
@@ -31,13 +31,22 @@ class Record(NamedTuple):
     template: Parameters | None
     receiver: int | None
 
+    def serves(self, receiver: Parameters) -> bool:
+        """Whether it suits another object, as all those of a class share a method's traces."""
+        traced, parameters = self.specialization, {**(self.template or {}), **receiver}
+        guards = (x for x in traced.guards if any(y.starts_at(*receiver) for y in x.sources))
+        inputs = (x for x in traced.inputs if x.source.starts_at(*receiver))
+        return not any(x.violation(parameters) for x in guards) and not any(
+            x.violation(parameters, {}) for x in inputs
+        )
+
 
 def _input_text(input_: Input) -> str:
     shape = tuple(None if size == "" else size for size in input_.declared)
     return f"TensorSpec(shape={shape}, dtype={input_.type.dtype})"
 
 
-def _value_text(value: Any, depth: int = 0) -> str:
+def value_text(value: Any, depth: int = 0) -> str:
     parts = structure.children(value)
     if parts is None:
         value = unwrap(template_of(value))
@@ -47,16 +56,16 @@ def _value_text(value: Any, depth: int = 0) -> str:
     if len(parts) > 8 or depth > 2:
         return f"a {type(value).__name__} of {len(parts)}"
     if type(value) in (tuple, list):
-        items = ", ".join(_value_text(part, depth + 1) for part in parts.values())
+        items = ", ".join(value_text(part, depth + 1) for part in parts.values())
         return f"({items})" if type(value) is tuple else f"[{items}]"
-    items = ", ".join(f"{key}={_value_text(part, depth + 1)}" for key, part in parts.items())
+    items = ", ".join(f"{key}={value_text(part, depth + 1)}" for key, part in parts.items())
     return f"{type(value).__name__}({items})"
 
 
 def signature_text(name: str, parameters: Parameters, specialization: Specialization) -> str:
     inputs = {input_.source.name: input_ for input_ in specialization.inputs if input_.argument}
     texts = (
-        f"{key}: {_input_text(inputs[key])}" if key in inputs else f"{key}={_value_text(value)}"
+        f"{key}: {_input_text(inputs[key])}" if key in inputs else f"{key}={value_text(value)}"
         for key, value in parameters.items()
     )
     return f"{name}({', '.join(texts)})"
@@ -65,7 +74,7 @@ def signature_text(name: str, parameters: Parameters, specialization: Specializa
 def pretty_signature(signature: str, specialization: Specialization, verbose: bool) -> str:
     if not verbose:
         return signature
-    lines = [signature, f"  Returns: {_value_text(specialization.returned.structured)}"]
+    lines = [signature, f"  Returns: {value_text(specialization.returned.structured)}"]
     captured = (x for x in specialization.inputs if not x.argument)
     lines += [f"  Captures {input_.source}: {_input_text(input_)}" for input_ in captured]
     return "\n".join(lines)

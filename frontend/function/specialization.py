@@ -57,8 +57,6 @@ class Returned(NamedTuple):
     kinds: tuple[Kind, ...]
     values: tuple[Value, ...]
     obstacle: str | None
-    # Whether a value stands for an array that in Python has another dtype or rank if it is empty.
-    differs_if_empty: bool = False
 
 
 class Specialization:

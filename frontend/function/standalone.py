@@ -152,8 +152,6 @@ def _obstacles(
         texts += (f"uses {input_.source}, which shares memory with {name}" for name in others)
     if traced.returned.obstacle:
         texts.append(traced.returned.obstacle)
-    if any_constants and traced.returned.differs_if_empty:
-        texts.append("returns an array whose dtype or rank is another when it is empty")
     leaves = zip(
         structure.flatten(traced.returned.structured)[0], traced.returned.kinds, strict=True
     )

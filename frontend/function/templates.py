@@ -42,8 +42,8 @@ def template_of(value: Any) -> Any:
     return structure.map_leaves(declare, value)
 
 
-def template_of_trace(arguments: Parameters, inputs: Iterable[Input]) -> dict[str, Any] | None:
-    """The template that asks again for a trace of these `inputs`. None if that takes an object."""
+def template_of_trace(arguments: Parameters, inputs: Iterable[Input]) -> dict[str, Any]:
+    """The template that asks again for a trace of these `inputs`, less what holds an object."""
     leaves, nesting = structure.flatten(dict(arguments))
     places = [TensorSpec(()) for _ in leaves]
     marked = nesting.rebuild(places)
@@ -54,14 +54,17 @@ def template_of_trace(arguments: Parameters, inputs: Iterable[Input]) -> dict[st
             return template_of(leaf)
         sizes = zip(input_.declared, input_.type.shape, strict=True)
         shape = [str(size) if declared == "" else declared for declared, size in sizes]
-        name = unwrap(leaf).name if isinstance(unwrap(leaf), TensorSpec) else None
+        name = leaf.name if isinstance(leaf, TensorSpec) else None
         spec = TensorSpec(shape, input_.type.dtype, name, input_.form is Form.NUMBER)
         return wrap(spec) if isinstance(leaf, Tensor) else spec
 
-    declared = list(map(declare, leaves, places))
-    others = (x for x in declared if not isinstance(unwrap(x), TensorSpec))
-    is_plain = all(library.is_value(x) or x is None or type(x) is bool for x in others)
-    return nesting.rebuild(declared) if is_plain else None
+    declared = nesting.rebuild(map(declare, leaves, places))
+    return {name: x for name, x in declared.items() if all(map(_is_plain, structure.flatten(x)[0]))}
+
+
+def _is_plain(leaf: Any) -> bool:
+    is_spec = isinstance(unwrap(leaf) if isinstance(leaf, Tensor) else leaf, TensorSpec)
+    return is_spec or library.is_value(leaf) or leaf is None or leaf is ... or type(leaf) is bool
 
 
 def specs_in(template: Any) -> list[TensorSpec]:

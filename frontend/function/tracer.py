@@ -242,10 +242,8 @@ def _returned(result: Any) -> Returned:
 
     leaves, nesting = structure.flatten(result, is_leaf)
     described: list[Any] = []
-    values, obstacle, differs_if_empty = [], None, False
-    for exact in map(as_single_value, map(unwrap, leaves)):
-        leaf = as_rows(exact)
-        differs_if_empty |= leaf is not exact
+    values, obstacle = [], None
+    for leaf in (as_rows(as_single_value(unwrap(x))) for x in leaves):
         if type(leaf) is TracedStrings:
             mark_string_op("result").location = None
             values.append(leaf.codes.read())
@@ -266,7 +264,7 @@ def _returned(result: Any) -> Returned:
             obstacle = f"returns a {leaf.__class__.__name__}"
         described.append(leaf if library.is_value(leaf) or library.is_singleton(leaf) else None)
     kinds = tuple(map(_kind, leaves, described))
-    return Returned(nesting.rebuild(described), kinds, tuple(values), obstacle, differs_if_empty)
+    return Returned(nesting.rebuild(described), kinds, tuple(values), obstacle)
 
 
 def _kind(leaf: Any, described: Any) -> Kind:

@@ -121,7 +121,10 @@ class Traces:
         receiver = self.receiver(parameters)
         arguments = {name: value for name, value in parameters.items() if name != receiver}
         text = signature_text(self.parameter_list.name, parameters, traced)
-        template = templates.template_of_trace(arguments, traced.inputs)
+        plain = templates.template_of_trace(arguments, traced.inputs)
+        declared = self.parameter_list.signature.parameters
+        is_whole = all(k in plain or x is declared[k].default for k, x in arguments.items())
+        template = plain if is_whole else None
         owner = id(parameters[receiver]) if receiver else None
         self.records.append(Record(self.count, reason, text, traced, template, owner))
         del self.records[:-_MOST_TRACES]

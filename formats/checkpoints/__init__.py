@@ -1,0 +1,1 @@
+"""`gk.train`: the values of variables, saved so that training can go on."""

@@ -1,0 +1,94 @@
+"""A checkpoint on disk: one safetensors file, with the graph of its objects in the metadata."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphkiln.formats import durable, safetensors
+from graphkiln.formats.documents import Document, check_version
+from graphkiln.formats.errors import FormatError
+from graphkiln.formats.objects import object_graph
+from graphkiln.frontend.state.variable import Variable
+from graphkiln.ir.core import Array
+
+FORMAT, VERSION = "graphkiln.checkpoint", 1
+SUFFIX = ".safetensors"
+
+
+class Stored(NamedTuple):
+    """An object of a checkpoint. A variable has a `key` and an `array`, and no `children`."""
+
+    children: dict[str, Stored]
+    key: str = ""
+    array: Array | None = None
+
+
+def file_of(prefix: str | os.PathLike[str]) -> Path:
+    path = Path(prefix)
+    return path if path.name.endswith(SUFFIX) else path.with_name(path.name + SUFFIX)
+
+
+def _checksum(objects: str, arrays: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256(objects.encode())
+    for key in sorted(arrays):
+        digest.update(json.dumps([key, arrays[key].dtype.name, arrays[key].shape]).encode())
+        digest.update(safetensors.raw_bytes(arrays[key]))
+    return digest.hexdigest()
+
+
+def write(root: Any, path: Path) -> None:
+    arrays, described = {}, []
+    for node in object_graph(root):
+        entry: dict[str, Any] = {"children": node.children}
+        if isinstance(node.value, Variable):
+            # A copy, so that an update on another thread cannot spoil the checksum.
+            arrays[node.key] = safetensors.storable(node.value.numpy())
+            entry = {"key": node.key, "complex": node.value.dtype.kind == "c"}
+        described.append(entry)
+    objects = json.dumps(described)
+    metadata = {"format": FORMAT, "version": str(VERSION), "objects": objects}
+    metadata["sha256"] = _checksum(objects, arrays)
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with durable.locked(path.parent):
+        durable.replace_file(path, safetensors.encode(arrays, metadata))
+
+
+def read(prefix: str | os.PathLike[str]) -> list[Stored]:
+    """The objects of a checkpoint, with its root first."""
+    path = Path(prefix) if Path(prefix).is_file() else file_of(prefix)
+    if not path.exists() and Path(prefix).is_dir():
+        hint = "a folder is no checkpoint: use gk.train.latest_checkpoint(folder)"
+        raise IsADirectoryError(errno.EISDIR, hint, os.fspath(prefix))
+    with path.open("rb") as file:
+        arrays, metadata = safetensors.decode(file)
+    if metadata.get("format") != FORMAT:
+        raise FormatError(path, "it is a safetensors file, but no checkpoint of graphkiln's")
+    version = metadata.get("version", "")
+    check_version(
+        path, "checkpoint", int(version[:18]) if version.isdecimal() else version, VERSION
+    )
+    objects = metadata.get("objects", "")
+    if not objects.isascii() or metadata.get("sha256") != _checksum(objects, arrays):
+        raise FormatError(path, "it is damaged: its contents do not match their checksum")
+    return _objects(Document.parse(objects, path), arrays)
+
+
+def _objects(described: Document, arrays: Mapping[str, Array]) -> list[Stored]:
+    def stored(entry: Document) -> Stored:
+        if "key" not in entry:
+            return Stored({})
+        return Stored({}, entry["key"].text, safetensors.array_named(entry, arrays))
+
+    objects = list(map(stored, described))
+    described.require(objects, "is empty")
+    for entry, (children, _, array) in zip(described, objects, strict=True):
+        if array is None:
+            children |= {k: x.position_in(objects) for k, x in entry["children"].entries().items()}
+    return objects

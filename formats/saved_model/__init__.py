@@ -1,0 +1,1 @@
+"""Saved models: a manifest, graphs as text, and weights as safetensors."""

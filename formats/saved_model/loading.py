@@ -1,0 +1,179 @@
+"""`gk.saved_model.load`."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+from graphkiln.formats import safetensors
+from graphkiln.formats.documents import Document
+from graphkiln.formats.errors import FormatError
+from graphkiln.formats.objects import refuse_in_a_trace
+from graphkiln.formats.saved_model import folder, trees
+from graphkiln.formats.saved_model.functions import LoadedFunction, Signature
+from graphkiln.formats.saved_model.graph import SavedGraph
+from graphkiln.formats.saved_model.members import CallableModule, LoadedModule, LoadedObject
+from graphkiln.frontend.state.variable import Variable
+from graphkiln.ir.core import Array
+
+_PARAMETER_KINDS = {
+    name: getattr(inspect.Parameter, name.upper())
+    for name in (
+        "positional_only",
+        "positional_or_keyword",
+        "var_positional",
+        "keyword_only",
+        "var_keyword",
+    )
+}
+_LONGEST_LIST = 1_000_000
+
+
+def load(export_dir: str | os.PathLike[str]) -> Any:
+    """The saved object, with its functions, variables and `signatures`.
+
+    None of the model's files is run as code. The weights stay in their file, which is mapped into
+    memory, and a variable that changes does not change the file.
+    """
+    refuse_in_a_trace("loading a model")
+    return folder.read(Path(export_dir), lambda opened: _Loader(opened).root())
+
+
+class _Loader:
+    def __init__(self, opened: folder.Folder) -> None:
+        self._folder = opened
+        self._manifest = manifest = opened.manifest
+        with opened.open(manifest["weights"]) as file:
+            self._arrays = safetensors.decode(file).arrays
+        self._in_use: set[str] = set()
+        self._variables = list(map(self._variable, manifest["variables"]))
+        self._graphs = list(map(self._graph, manifest["graphs"]))
+        self._entries = list(manifest["objects"])
+        self._made: dict[int, Any] = {}
+
+    def root(self) -> LoadedModule:
+        self._manifest["objects"].require(self._entries, "is empty")
+        try:
+            root = self._object(0)
+        except RecursionError:
+            self._manifest["objects"].fail("is nested too deeply")
+        if not isinstance(root, LoadedModule):
+            self._entries[0].fail("is not a module")
+        signatures = self._manifest["signatures"].entries()
+        root.signatures = {name: self._signature(name, x) for name, x in signatures.items()}
+        return root
+
+    def _variable(self, entry: Document) -> Variable:
+        array = safetensors.array_named(entry, self._arrays)
+        entry.require(entry["key"].text not in self._in_use, "has the memory of another variable")
+        self._in_use.add(entry["key"].text)
+        return Variable.adopt(array, entry["name"].text, entry["trainable"].flag)
+
+    def _weight(self, key: Document) -> Array:
+        key.require(key.text not in self._in_use, "is the memory of a variable")
+        array = key.one_of(self._arrays)
+        array.setflags(write=False)
+        return array
+
+    def _graph(self, entry: Document) -> SavedGraph:
+        with self._folder.open(entry["file"]) as file:
+            try:
+                text = folder.read_text(file).decode()
+            except UnicodeDecodeError:
+                raise FormatError(file.name, "it is not text") from None
+        variables = [x.position_in(self._variables) for x in entry["variables"]]
+        entry.require(len(set(map(id, variables))) == len(variables), "has a variable twice")
+        weights = list(map(self._weight, entry["weights"]))
+        return SavedGraph(entry, str(file.name), text, variables, weights)
+
+    def _signature(self, name: str, entry: Document) -> Signature:
+        graph = entry["graph"].position_in(self._graphs)
+        inputs, outputs = ([x.text for x in entry[end]] for end in ("inputs", "outputs"))
+        for names, slots in (inputs, graph.inputs), (outputs, graph.outputs):
+            entry.require(len(names) == len(set(names)) == len(slots), "does not fit its graph")
+        return Signature(graph.module.entry.name, graph, inputs, outputs)
+
+    def _function(self, entry: Document) -> LoadedFunction:
+        described = [
+            (
+                x["name"].text,
+                x["kind"].one_of(_PARAMETER_KINDS),
+                trees.decode(x["default"]) if "default" in x else inspect.Parameter.empty,
+            )
+            for x in entry["parameters"]
+        ]
+        name, graphs = entry["name"].text, [x.position_in(self._graphs) for x in entry["graphs"]]
+        try:
+            parameters = [inspect.Parameter(x, kind, default=value) for x, kind, value in described]
+            function = LoadedFunction(name, inspect.Signature(parameters), graphs)
+        except (ValueError, SyntaxError, IndexError) as error:
+            entry["parameters"].fail(f"is not a list of parameters ({error})")
+        names = {x.name for x in parameters}
+        entry.require(all(names.issuperset(x.arguments) for x in graphs), "does not fit its graphs")
+        return function
+
+    def _children(self, entry: Document) -> dict[str, Any]:
+        children = entry["children"].entries()
+        for position in children.values():
+            position.position_in(self._entries)
+        return {name: self._object(position.size) for name, position in children.items()}
+
+    def _object(self, position: int) -> Any:
+        """One that can be part of a cycle is known before its members are made."""
+        if position in self._made:
+            return self._made[position]
+        entry, made = self._entries[position], self._made
+        match entry["is"].text:
+            case "variable":
+                made[position] = entry["variable"].position_in(self._variables)
+            case "function":
+                made[position] = self._function(entry)
+            case "dict":
+                made[position] = {}
+                for name, child in self._children(entry).items():
+                    key = trees.decode(entry["keys"][name])
+                    entry.require(_is_hashable(key), "has a key that cannot be one")
+                    made[position][key] = child
+            case "list":
+                made[position] = []
+                made[position] += self._items(entry)
+            case "tuple":
+                made.setdefault(position, tuple(self._items(entry)))
+            case "object":
+                made[position] = LoadedObject()
+                _attach(made[position], self._children(entry))
+            case "module":
+                cls = CallableModule if "__call__" in entry["children"] else LoadedModule
+                module = made[position] = cls(entry["name"].text)
+                _attach(module, self._children(entry))
+                module._variables = tuple(
+                    x.position_in(self._variables) for x in entry["variables"]
+                )
+            case _:
+                entry["is"].fail("is no kind of object")
+        return made[position]
+
+    def _items(self, entry: Document) -> list[Any]:
+        """What could not be saved leaves a None, so that the others keep their positions."""
+        children, length = self._children(entry), entry["length"].size
+        entry.require(length <= _LONGEST_LIST, f"is longer than {_LONGEST_LIST}")
+        return [children.get(str(k)) for k in range(length)]
+
+
+def _is_hashable(key: object) -> bool:
+    try:
+        hash(key)
+    except TypeError:
+        return False
+    return True
+
+
+def _attach(owner: Any, children: dict[str, Any]) -> None:
+    """The names that the class needs for itself are not to be had."""
+    for name, child in children.items():
+        if name == "__call__":
+            owner._call = child
+        elif not hasattr(type(owner), name):
+            vars(owner)[name] = child

@@ -1,0 +1,3 @@
+"""`gk.train`: checkpoints."""
+
+from graphkiln.formats.checkpoints.checkpoint import *
