@@ -37,6 +37,7 @@ from graphkiln.frontend.capture.stand_ins import (
     stand_in,
     subject_of,
 )
+from graphkiln.frontend.capture.strings import is_codes, is_string_input
 from graphkiln.frontend.capture.tables import DictTable, Store, Table, is_traces_own
 from graphkiln.frontend.capture.variability import Site, Variability
 from graphkiln.frontend.capture.variables import Variables
@@ -46,6 +47,7 @@ from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.state.variable import Variable
+from graphkiln.frontend.tensor.string_arrays import holds_strings
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, TracedScalar
@@ -137,6 +139,8 @@ class Capture:
 
     def _value(self, real: Any, source: Source) -> Any:
         cls = type(real)
+        if is_string_input(real) and (cls is Tensor or self.inputs.of_arguments):
+            return wrap(self.inputs.strings(real, source, self._spec(source)))
         if issubclass(cls, np.ndarray) or (cls is TensorSpec and self.inputs.of_arguments):
             return self._array(real, source)
         if cls in (int, float, complex) or (issubclass(cls, np.generic) and real.dtype in DTYPES):
@@ -161,6 +165,8 @@ class Capture:
                 (real, real, source),
             )
             return real
+        if hasattr(cls, "__graphkiln_captured__"):
+            return real.__graphkiln_captured__(self, source)
         if cls is Tensor:
             return wrap(self.value(unwrap(real), source.attribute("_value", source.name)))
         if issubclass(cls, tuple) and _is_record(real):
@@ -228,7 +234,9 @@ class Capture:
                 real,
                 source,
                 f"{source} has the dtype {real.dtype}, which cannot be compiled",
-                f"Use one of {', '.join(sorted(map(str, DTYPES)))}.",
+                "Make a Tensor of it with gk.constant."
+                if holds_strings(real)
+                else f"Use one of {', '.join(sorted(map(str, DTYPES)))}.",
             )
         if cls is TensorSpec and not real.shape:
             return self.inputs.scalar(real, source)
@@ -375,7 +383,7 @@ def _is_record(real: tuple[Any, ...]) -> bool:
 
 def declared_spec(source: Source, template: Parameters) -> TensorSpec | None:
     """The TensorSpec that `template` has in the place of an input."""
-    if source.step is Step.ATTRIBUTE and source.key == "_value":
+    if is_codes(source) or (source.step is Step.ATTRIBUTE and source.key == "_value"):
         (source,) = source.parents
     try:
         declared = unwrap(source.fetch(template))

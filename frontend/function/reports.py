@@ -17,7 +17,9 @@ from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block
+from graphkiln.ir.graph.host import HostOp
 from graphkiln.ir.signature import Signature
+from graphkiln.ir.strings import dtype_name
 from graphkiln.lowering.pipeline import lower
 
 
@@ -43,7 +45,7 @@ class Record(NamedTuple):
 
 def _input_text(input_: Input) -> str:
     shape = tuple(None if size == "" else size for size in input_.declared)
-    return f"TensorSpec(shape={shape}, dtype={input_.type.dtype})"
+    return f"TensorSpec(shape={shape}, dtype={dtype_name(input_.dtype)})"
 
 
 def value_text(value: Any, depth: int = 0) -> str:
@@ -51,7 +53,7 @@ def value_text(value: Any, depth: int = 0) -> str:
     if parts is None:
         value = unwrap(template_of(value))
         if isinstance(value, TensorSpec):
-            return f"TensorSpec(shape={value.shape}, dtype={value.dtype})"
+            return f"TensorSpec(shape={value.shape}, dtype={dtype_name(value.dtype)})"
         return reprlib.repr(value) if library.is_value(value) or value is None else describe(value)
     if len(parts) > 8 or depth > 2:
         return f"a {type(value).__name__} of {len(parts)}"
@@ -104,6 +106,11 @@ def _details(record: Record) -> Iterator[str]:
         "written in place": [x.source for x in traced.inputs if x.written],
         "stores on each call to": traced.epilogue.stores,
         "calls back into Python": [key.rpartition("_")[0] for key in traced.callbacks.functions],
+        "done by the runtime, in Python": [
+            op.kind.name.removeprefix("graph.")
+            for op in traced.module.entry.body.walk()
+            if isinstance(op.kind, HostOp)
+        ],
     }
     for label, items in lists.items():
         if items:

@@ -25,6 +25,7 @@ from graphkiln.frontend.tensor.backend import is_traced, python_type, xp
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import truth
+from graphkiln.ir.strings import STRING
 
 
 class SignatureError(TraceError, TypeError, ValueError):
@@ -33,6 +34,8 @@ class SignatureError(TraceError, TypeError, ValueError):
 
 def template_of(value: Any) -> Any:
     def declare(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) and leaf.dtype == STRING:
+            return wrap(TensorSpec(unwrap(leaf).shape, STRING))
         if isinstance(leaf, Tensor):
             return wrap(declare(unwrap(leaf)))
         if isinstance(leaf, (np.ndarray, np.generic)) and native(leaf.dtype) in DTYPES:
@@ -52,10 +55,10 @@ def template_of_trace(arguments: Parameters, inputs: Iterable[Input]) -> dict[st
     def declare(leaf: Any, place: TensorSpec) -> Any:
         if (input_ := found.get(id(place))) is None:
             return template_of(leaf)
-        sizes = zip(input_.declared, input_.type.shape, strict=True)
+        sizes = zip(input_.declared, input_.type.shape, strict=False)
         shape = [str(size) if declared == "" else declared for declared, size in sizes]
         name = leaf.name if isinstance(leaf, TensorSpec) else None
-        spec = TensorSpec(shape, input_.type.dtype, name, input_.form is Form.NUMBER)
+        spec = TensorSpec(shape, input_.dtype, name, input_.form is Form.NUMBER)
         return wrap(spec) if isinstance(leaf, Tensor) else spec
 
     declared = nesting.rebuild(map(declare, leaves, places))
@@ -138,6 +141,11 @@ class _Matcher:
                 kind = type(spec.dtype.type().item()).__name__
                 raise self._mismatch(path, f"expected a Python {kind}, got {describe(value)}")
             return value
+        if spec.dtype == STRING and not isinstance(value, Tensor | TensorSpec):
+            try:
+                value = Tensor(opened_deeply(value), STRING)
+            except (TypeError, ValueError) as error:
+                raise self._mismatch(path, f"expected {spec}, but {error}") from None
         if isinstance(value, (int, float, complex, list, tuple)) and not isinstance(
             value, np.generic
         ):
