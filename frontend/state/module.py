@@ -29,7 +29,8 @@ def holds_state(value: Any, around: tuple[int, ...] = ()) -> bool:
 def children(obj: Any) -> dict[str, Any]:
     """The variables, trackable objects and containers of those that `obj` holds directly.
 
-    They are named by attribute, field, key or position, and are in the order that `obj` has them.
+    They are named by attribute, field, key or position, and are in the order that `obj` has them,
+    except that private attributes come last.
     """
     parts: dict[Any, Any]
     if isinstance(obj, dict):
@@ -45,16 +46,21 @@ def children(obj: Any) -> dict[str, Any]:
         parts = vars(real_of(obj))
     left_out = obj._untracked if isinstance(obj, Trackable) else ()
     found = {key: part for key, part in parts.items() if key not in left_out and holds_state(part)}
+    if isinstance(obj, Trackable):
+        found = dict(sorted(found.items(), key=lambda item: item[0].startswith("_")))
     named = {str(key): part for key, part in found.items()}
     if len(named) < len(found):
         raise ValueError(f"two keys of a dict that holds variables read the same: {[*found]}")
     return named
 
 
-def walk(root: Any, enters: Callable[[Any], bool], *, by_name: bool) -> Iterator[Any]:
+def walk(
+    root: Any, enters: Callable[[Any], bool], order: Callable[[str], Any], *, nested: bool = True
+) -> Iterator[Any]:
     """Each variable and object below `root` once: an object's own before those of its objects.
 
-    It goes through containers, and through the objects that `enters` accepts.
+    It goes through containers, and through the objects that `enters` accepts. Attributes and
+    keys are sorted by `order`.
     """
     if variables := traced_variables():
         variables.tell_apart()
@@ -62,8 +68,8 @@ def walk(root: Any, enters: Callable[[Any], bool], *, by_name: bool) -> Iterator
 
     def held(holder: Any) -> Iterator[Any]:
         parts = children(holder)
-        is_sorted = by_name and not isinstance(holder, (list, tuple))
-        for part in map(parts.__getitem__, sorted(parts) if is_sorted else parts):
+        names = parts if isinstance(holder, (list, tuple)) else sorted(parts, key=order)
+        for part in map(parts.__getitem__, names):
             if id(real_of(part)) not in seen:
                 seen[id(real_of(part))] = part
                 yield from held(part) if isinstance(part, _CONTAINERS) else (part,)
@@ -72,7 +78,7 @@ def walk(root: Any, enters: Callable[[Any], bool], *, by_name: bool) -> Iterator
         parts = [part for part in held(owner) if isinstance(part, Variable) or enters(part)]
         yield from parts
         for part in parts:
-            if not isinstance(part, Variable):
+            if nested and not isinstance(part, Variable):
                 yield from below(part)
 
     return below(root)
@@ -122,7 +128,7 @@ class Module(Trackable):
 
 
 def _parts(module: Module) -> Iterator[Any]:
-    return walk(module, lambda part: isinstance(part, Module), by_name=True)
+    return walk(module, lambda part: isinstance(part, Module), order=str)
 
 
 def _owner(obj: Any) -> Any:

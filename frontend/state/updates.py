@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphkiln.frontend.tensor import recording
 from graphkiln.frontend.tensor.backend import is_traced, require, xp
 from graphkiln.frontend.tensor.operands import (
     as_array,
@@ -108,11 +109,18 @@ def scatter(
 
 
 def _tensor_scatter(kind: str, combine: np.ufunc | None) -> Callable[..., Tensor]:
+    def label() -> str:
+        return "the tensor"
+
+    def changed(array: Any, index: tuple[Any, ...], values: Any) -> Any:
+        scatter(copy := xp.copy(array), index, values, combine, label)
+        return copy
+
     def op(tensor: Any, indices: Any, updates: Any, name: str | None = None) -> Tensor:
         """A copy of `tensor`, with `updates` at the positions in the last axis of `indices`."""
-        copy, label = xp.copy(as_array(tensor)), lambda: "the tensor"
-        scatter(copy, positions(indices, copy.ndim, label), updates, combine, label)
-        return wrap(copy)
+        array = as_array(tensor)
+        index = positions(indices, array.ndim, label)
+        return wrap(recording.call(changed, array, index, in_dtype(updates, array.dtype, label)))
 
     op.__name__ = op.__qualname__ = f"tensor_scatter_nd_{kind}"
     return op

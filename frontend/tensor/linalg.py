@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.tensor.backend import current_version, xp
+from graphkiln.frontend.tensor.norms import global_norm as global_norm
+from graphkiln.frontend.tensor.norms import l2_normalize as l2_normalize
 from graphkiln.frontend.tensor.operands import as_array, integer, integers, is_sequence, same_dtype
+from graphkiln.frontend.tensor.parts import band_part as band_part
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
 
 __all__ = ["einsum", "matmul", "matrix_transpose", "matvec", "norm", "tensordot"]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphkiln.frontend.tensor.backend import apply_primitive, xp
+from graphkiln.frontend.tensor.norms import l2_normalize as l2_normalize
 from graphkiln.frontend.tensor.operands import (
     apply_ufunc,
     as_array,
@@ -20,6 +21,9 @@ from graphkiln.frontend.tensor.operands import (
     owned_array,
     same_dtype,
 )
+from graphkiln.frontend.tensor.ordering import in_top_k as in_top_k
+from graphkiln.frontend.tensor.ordering import top_k as top_k
+from graphkiln.frontend.tensor.parts import unsorted_segment_sum as unsorted_segment_sum
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
 from graphkiln.ir.graph import elementwise
 

@@ -22,11 +22,13 @@ from graphkiln.frontend.state.variable import Variable as Variable
 from graphkiln.frontend.tensor import dtypes as dtypes
 from graphkiln.frontend.tensor import linalg as linalg
 from graphkiln.frontend.tensor import math as math
-from graphkiln.frontend.tensor import nn as nn
 from graphkiln.frontend.tensor.constructors import *
 from graphkiln.frontend.tensor.dtypes import *
 from graphkiln.frontend.tensor.linalg import *
 from graphkiln.frontend.tensor.math import *
+from graphkiln.frontend.tensor.norms import *
+from graphkiln.frontend.tensor.ordering import *
+from graphkiln.frontend.tensor.parts import *
 from graphkiln.frontend.tensor.shapes import *
 from graphkiln.frontend.tensor.tensor import Tensor as Tensor
 from graphkiln.frontend.tensor.tensor import TensorShape as TensorShape
@@ -35,11 +37,21 @@ from graphkiln.frontend.tensor.tensor import convert_to_tensor as convert_to_ten
 from graphkiln.frontend.tensor.tensor import is_tensor as is_tensor
 
 if TYPE_CHECKING:
+    from graphkiln.frontend.control.mapping import map_fn as map_fn
+    from graphkiln.frontend.control.mapping import scan as scan
+    from graphkiln.frontend.data.tensor_array import TensorArray as TensorArray
     from graphkiln.frontend.function.concrete import ConcreteFunction as ConcreteFunction
+    from graphkiln.frontend.strings.ops import as_string as as_string
+    from graphkiln.frontend.strings.printing import print as print
 else:
     # `import graphkiln` does not wait for these, nor for the modules beside this file.
     _LATE = {
         "ConcreteFunction": "frontend.function.concrete",
+        "TensorArray": "frontend.data.tensor_array",
+        "as_string": "frontend.strings.ops",
+        "map_fn": "frontend.control.mapping",
+        "print": "frontend.strings.printing",
+        "scan": "frontend.control.mapping",
     }
 
     def __getattr__(name: str) -> object:

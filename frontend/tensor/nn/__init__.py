@@ -1,0 +1,1 @@
+"""What `gk.nn` has besides convolution and pooling."""

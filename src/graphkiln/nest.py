@@ -1,0 +1,3 @@
+"""Nested tuples, lists and dicts."""
+
+from graphkiln.frontend.nest import *
