@@ -1,0 +1,3 @@
+"""The activations that layers know by name."""
+
+from graphkiln.training.activations import *

@@ -1,0 +1,3 @@
+"""The first values of weights, with Keras's names and arguments."""
+
+from graphkiln.training.initializers import *

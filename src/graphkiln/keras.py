@@ -1,0 +1,12 @@
+"""The same things under the names that `tf.keras` gives them."""
+
+from graphkiln import activations as activations
+from graphkiln import initializers as initializers
+from graphkiln import layers as layers
+from graphkiln import losses as losses
+from graphkiln import optimizers as optimizers
+from graphkiln.training.layers import models as models
+from graphkiln.training.layers.layer import Input as Input
+from graphkiln.training.layers.layer import Layer as Layer
+from graphkiln.training.layers.models import Model as Model
+from graphkiln.training.layers.models import Sequential as Sequential

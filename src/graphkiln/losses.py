@@ -1,0 +1,3 @@
+"""Losses, with Keras's names and arguments."""
+
+from graphkiln.training.losses import *

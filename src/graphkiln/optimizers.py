@@ -1,0 +1,3 @@
+"""Optimizers, with Keras's names and arguments."""
+
+from graphkiln.training.optimizers import *

@@ -1,0 +1,1 @@
+"""Layers with Keras's names, arguments and layouts of weights."""
