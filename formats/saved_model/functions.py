@@ -52,7 +52,7 @@ class LoadedFunction(Function):
         if current_trace() is None:
             # There is no Python code to run eagerly.
             args, kwargs = self._concretes.traces.parameter_list.spread(parameters)
-            return self._dispatcher.call(*args, **kwargs)
+            return self.call_compiled(*args, **kwargs)
         graph = self._choose(parameters)
         given = templates.conform(self.__name__, parameters, graph.template)
         results = iter(graph.run([x for _, x in _filled(graph.arguments, given)]))

@@ -16,6 +16,7 @@ from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.function import eager
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.recording import eager_tapes
 
 if TYPE_CHECKING:
     import inspect
@@ -62,7 +63,12 @@ class Function(Wrapper):
         eager.FUNCTIONS.add(self)
 
     def _publish(self, call: Callable[..., Any]) -> None:
+        call = self.call_compiled if eager.is_any_tape_recording() else call
         self.__call__ = self.python_function if eager.functions_run_eagerly() else call
+
+    def call_compiled(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the compiled code, in a way that this thread's tapes can see."""
+        return (self._miss if eager_tapes() else self._dispatcher.call)(*args, **kwargs)
 
     def refresh_call(self) -> None:
         self._publish(self._dispatcher.call)

@@ -25,6 +25,7 @@ from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.reports import Record, signature_text
 from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.recording import eager_tapes
 
 # Beyond this many, the oldest traces and their machine code are dropped.
 _MOST_TRACES = 128
@@ -170,7 +171,9 @@ class Caller:
             converted = templates.conform(parameter_list.name, complete, self._template)
             if any(converted[name] is not value for name, value in complete.items()):
                 args, kwargs = parameter_list.spread(converted)
-                return self._dispatcher.call(*args, **kwargs)
+                if not eager_tapes():
+                    return self._dispatcher.call(*args, **kwargs)
+                given = converted
         for _ in range(_MOST_TRIES):
             parameters = parameter_list.complete(given, self._presets)
             if any(isinstance(value, TensorSpec) for value in parameters.values()):
@@ -200,7 +203,12 @@ class Caller:
                 if not traced.creates_variables:
                     # Otherwise other threads wait, so that they find the variables.
                     locked.close()
-                result = run_plan(plan, executable, args, kwargs)
+                if eager_tapes():
+                    from graphkiln.frontend.gradients.calls import run_recorded
+
+                    result = run_recorded(traced, parameters, plan, args, kwargs)
+                else:
+                    result = run_plan(plan, executable, args, kwargs)
             finally:
                 traced.callbacks.state.leave()
             if result is not MISMATCH and error is not None:

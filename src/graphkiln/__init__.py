@@ -41,12 +41,22 @@ if TYPE_CHECKING:
     from graphkiln.frontend.control.mapping import scan as scan
     from graphkiln.frontend.data.tensor_array import TensorArray as TensorArray
     from graphkiln.frontend.function.concrete import ConcreteFunction as ConcreteFunction
+    from graphkiln.frontend.gradients.custom import custom_gradient as custom_gradient
+    from graphkiln.frontend.gradients.functional import grad as grad
+    from graphkiln.frontend.gradients.functional import value_and_grad as value_and_grad
+    from graphkiln.frontend.gradients.tape import GradientTape as GradientTape
+    from graphkiln.frontend.gradients.tape import UnconnectedGradients as UnconnectedGradients
     from graphkiln.frontend.strings.ops import as_string as as_string
     from graphkiln.frontend.strings.printing import print as print
 else:
     # `import graphkiln` does not wait for these, nor for the modules beside this file.
     _LATE = {
         "ConcreteFunction": "frontend.function.concrete",
+        "GradientTape": "frontend.gradients.tape",
+        "UnconnectedGradients": "frontend.gradients.tape",
+        "custom_gradient": "frontend.gradients.custom",
+        "grad": "frontend.gradients.functional",
+        "value_and_grad": "frontend.gradients.functional",
         "TensorArray": "frontend.data.tensor_array",
         "as_string": "frontend.strings.ops",
         "map_fn": "frontend.control.mapping",
