@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,10 @@ _MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "nil", "missing")
 _BOOLEANS = {"true": True, "false": False}
 _SPECIAL = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
 # Spreadsheets write their errors as #N/A, #DIV/0! and so on, and those are not comments.
-_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")
+_COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|```)")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
+# No program writes whole numbers so, but the two halves of "-0,5" or "1,05" look like this.
+_HALVES = re.compile(r"-0,[0-9]+|[-+]?[0-9]+,0[0-9]+")
 # A number with a slip or a short unit, which must not pass for a column's name.
 _NEARLY_A_NUMBER = re.compile(r"\W*\d[\d.,]*\s?\S{0,2}\d*")
 
@@ -53,11 +55,11 @@ _POINT, _COMMA = _Notation(".", ","), _Notation(",", ".")
 def read_table(text: str) -> Array:
     """The numbers below any title and header, as a matrix of int64, float64 or bool."""
     delimiter, rows = _split(text.replace("\N{MINUS SIGN}", "-"))
-    above = takewhile(lambda row: _is_heading(row) or not any(row.cells), rows)
-    header = max(filter(_is_heading, above), default=None)
-    rows = [row for row in rows if header is None or row.line > header.line]
+    header, rows = _below_the_headings(rows)
     if not any(cell for row in rows for cell in row.cells):
         raise InputError("it holds no numbers")
+    if delimiter == ",":
+        _check_commas_divide_columns(header, rows)
     rows = _rectangle(header, rows, delimiter)
     table = np.array(_numbers(rows, delimiter))
     if table.dtype.kind == "O":
@@ -108,22 +110,62 @@ def _is_heading(row: _Row) -> bool:
     return any(map(_is_name, row.cells)) and not any(map(_is_number, row.cells))
 
 
+def _is_title(row: _Row, width: int) -> bool:
+    """Whether it is a title with whole numbers in it, such as "Run 7", and not a row of data."""
+    cells = [cell for cell in row.cells if cell]
+    has_fraction = any(_is_number(cell) and not _INTEGER.fullmatch(cell) for cell in cells)
+    return _is_name(row.cells[0]) and len(cells) != width and not has_fraction
+
+
+def _below_the_headings(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
+    """The last line of names, if there is one, and the rows of data."""
+    width = sum(map(bool, rows[-1].cells)) if rows else 0
+    above = [*takewhile(lambda x: _is_heading(x) or _is_name(x.cells[0]) or not any(x.cells), rows)]
+    header = max(filter(_is_heading, above), default=None)
+    rows = [row for row in rows if header is None or row.line > header.line]
+    rows = list(dropwhile(lambda row: header is None and _is_title(row, width), rows))
+    if header is None and len(rows) > 1:
+        # pandas numbers the columns that have no names.
+        first, *others = rows
+        if (
+            first.cells[0] == ""
+            and _counts(first.cells[1:])
+            and _counts([x.cells[0] for x in others])
+        ):
+            return first, others
+        are_fractions = not any(_INTEGER.fullmatch(cell) for x in others for cell in x.cells)
+        if width > 2 and first.cells[0] == "0" and _counts(first.cells) and are_fractions:
+            raise InputError(
+                f"line {first.line} may number the columns or be a row of data; remove it, or "
+                "write its numbers with decimal points as the others are"
+            )
+    return header, rows
+
+
+def _check_commas_divide_columns(header: _Row | None, rows: list[_Row]) -> None:
+    """One column with decimal commas looks like two columns of whole numbers."""
+    pairs = [row for row in rows if len(row.cells) == 2]
+    is_whole = all(len(x.cells) <= 2 and all(map(_INTEGER.fullmatch, x.cells)) for x in rows)
+    if not (pairs and is_whole) or (header and len(header.cells) > 1):
+        return
+    halves = [row for row in pairs if _HALVES.fullmatch(",".join(row.cells))]
+    if header or halves:
+        row = (halves or pairs)[0]
+        raise InputError(
+            f"{','.join(row.cells)!r} on line {row.line} may be one number with a decimal comma "
+            "or two numbers; write decimal points, or name both columns"
+        )
+
+
 def _rectangle(header: _Row | None, rows: list[_Row], delimiter: str) -> list[_Row]:
     """`rows` without the columns that hold no data, checked to be of one width."""
     used = sorted({n for row in rows for n, cell in enumerate(row.cells) if cell})
     names = [] if header is None else header.cells
     named = [n for n, name in enumerate(names) if name]
-    one_name_for_two = delimiter == "," and len(names) == 1 and used == [0, 1]
-    if header and one_name_for_two and all(_INTEGER.fullmatch(c) for r in rows for c in r.cells):
-        raise InputError(
-            f"line {header.line} names one column, so {','.join(rows[0].cells)!r} on line "
-            f"{rows[0].line} may be one number with a decimal comma or two numbers; "
-            "write decimal points, or name both columns"
-        )
     first, last = used[0], used[-1]
     if len(named) > 1 and delimiter != " ":
         first, last = min(first, named[0]), max(last, named[-1])
-    if header and named == list(range(1, last + 1)) and _counts_rows([r.cells[0] for r in rows]):
+    if header and named == list(range(1, last + 1)) and _counts([r.cells[0] for r in rows]):
         first = 1  # The unnamed index that pandas and R write.
     width = last + 1
     for row in rows:
@@ -132,7 +174,7 @@ def _rectangle(header: _Row | None, rows: list[_Row], delimiter: str) -> list[_R
     return [_Row(row.line, row.cells[first:width]) for row in rows]
 
 
-def _counts_rows(cells: list[str]) -> bool:
+def _counts(cells: list[str]) -> bool:
     return any(cells == [str(n + start) for n in range(len(cells))] for start in (0, 1))
 
 
