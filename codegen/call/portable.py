@@ -146,12 +146,25 @@ def run_plan(
             return MISMATCH
     except Exception:
         return MISMATCH
-    return finish_plan(plan, executable, *registers)
+    return _finish(plan, executable, registers)
 
 
 def finish_plan(plan: CallPlan, executable: Executable | None, *loaded: Any) -> Any:
     """The rest of a call whose guards have held."""
     registers = list(loaded)
+    del loaded
+    return _finish(plan, executable, registers)
+
+
+def _finish(plan: CallPlan, executable: Executable | None, registers: list[Any]) -> Any:
+    try:
+        return _call(plan, executable, registers)
+    finally:
+        # A traceback keeps these frames, and must not keep what the call holds only while it runs.
+        registers.clear()
+
+
+def _call(plan: CallPlan, executable: Executable | None, registers: list[Any]) -> Any:
     if executable is not None:
         specs = executable.signature.inputs
         values = [

@@ -14,11 +14,14 @@ from graphkiln.frontend.capture.stand_ins import OuterMethod
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.tensor.recording import is_followed, paused, plain, record
+from graphkiln.frontend.tensor.string_arrays import as_strings
 from graphkiln.frontend.tensor.tensor import unwrap, wrap
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, as_size
+from graphkiln.frontend.values.strings import TracedStrings
 from graphkiln.ir.core import Array
 from graphkiln.ir.sizes import Size, evaluate, symbols_of
+from graphkiln.ir.strings import CODE, STRING, encode
 from graphkiln.ir.types import INT64, TensorType
 
 if TYPE_CHECKING:
@@ -47,7 +50,7 @@ def numpy_function(
 
     arguments, capture = list(map(unwrap, inp)), current_capture()
     if capture is None or current_trace() is None:
-        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in map(plain, arguments)]
+        copies = [_copy(x) if isinstance(x, np.ndarray) else x for x in map(plain, arguments)]
         with paused():
             results: Sequence[Any] = results_of(func, copies)
         if is_followed(arguments):
@@ -56,11 +59,32 @@ def numpy_function(
         _check_sees_no_stale_state(capture, func, label)
         operands: list[Traced] = []
         unpack = capture.callbacks.pack((func, arguments), operands)
-        results = _traced_call(
-            capture, label, lambda arrays: results_of(*unpack(arrays)), operands, declared
-        )
+
+        def run(arrays: Sequence[Array]) -> list[Array]:
+            return [encode(x) if x.dtype == STRING else x for x in results_of(*unpack(arrays))]
+
+        results = _traced_call(capture, label, run, operands, list(map(_as_codes, declared)))
+        results = [
+            TracedStrings(x.read()) if _is_strings(spec) else x
+            for x, spec in zip(results, declared, strict=True)
+        ]
     tensors = list(map(wrap, results))
     return tensors if several else next(iter(tensors), None)
+
+
+def _copy(array: Array) -> Any:
+    """One string is passed as `bytes`."""
+    return array.copy()[()] if array.dtype == STRING else array.copy()
+
+
+def _is_strings(declared: Any) -> bool:
+    return bool(getattr(declared, "dtype", declared) == STRING)
+
+
+def _as_codes(declared: Any) -> Any:
+    if not _is_strings(declared):
+        return declared
+    return TensorSpec([*declared.shape, None], CODE) if isinstance(declared, TensorSpec) else CODE
 
 
 def _refuse_gradient(name: str, *_: object) -> NoReturn:
@@ -90,7 +114,8 @@ def _checked(name: str, results: Any, declared: Sequence[Any]) -> list[Array]:
         raise ValueError(f"{name} must return {len(declared)} values, as Tout says")
     arrays = []
     for result, spec in zip(results, declared, strict=True):
-        array, dtype = np.asarray(result), getattr(spec, "dtype", spec)
+        array = as_strings(result) if _is_strings(spec) else np.asarray(result)
+        dtype = getattr(spec, "dtype", spec)
         if not np.can_cast(array.dtype, dtype, "same_kind"):
             raise TypeError(f"{name} returned {array.dtype}, where Tout says {dtype}")
         arrays.append(array := array.astype(dtype))

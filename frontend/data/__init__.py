@@ -1,0 +1,1 @@
+"""Datasets, queues and tensor arrays."""

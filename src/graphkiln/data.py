@@ -1,0 +1,3 @@
+"""Input pipelines."""
+
+from graphkiln.frontend.data.dataset import *

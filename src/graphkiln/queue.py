@@ -1,0 +1,3 @@
+"""Queues of tensors."""
+
+from graphkiln.frontend.data.queue import *
