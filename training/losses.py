@@ -94,7 +94,8 @@ def categorical_crossentropy(
     axis: int = -1,
 ) -> Any:
     logits = _logits(y_pred, from_logits, axis)
-    wanted = np.moveaxis(in_dtype(y_true, logits.dtype), axis, -1)
+    wanted: Any = in_dtype(y_true, logits.dtype)
+    wanted = np.moveaxis(wanted, axis, -1)
     if label_smoothing:
         wanted = wanted * (1 - label_smoothing) + label_smoothing / logits.shape[-1]
     return entropies.softmax_cross_entropy_with_logits(wanted, logits)

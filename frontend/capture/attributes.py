@@ -156,6 +156,10 @@ class Attributes:
         real, cls = subject.real, type(subject.real)
         if issubclass(cls, Enum) and name in ("name", "value"):
             name = f"_{name}_"
+        if issubclass(cls, ModuleType) and name not in vars(real):
+            # Its own `__getattr__` may import the name, which must not be guarded as absent first.
+            with untraced():
+                hasattr(real, name)
         overrides = _is_data_descriptor(find(cls, name))
         if not overrides and (value := self._own_attribute(subject, name)) is not MISSING:
             return value
@@ -166,9 +170,6 @@ class Attributes:
             type,
         )
         if subject.source and has_own_rules and find(cls, "__getattr__") is MISSING:
-            # A module's own `__getattr__`, for one, may import what is asked for.
-            with untraced():
-                hasattr(real, name)
             value = self._slot_table(subject).get(name)
         if value is MISSING:
             raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")

@@ -85,7 +85,7 @@ def _inverse_erf(degree: int) -> list[float]:
         x = math.sqrt(-math.expm1(-(scaled + 1) / 2 * _LARGEST_LOG))
         return NormalDist().inv_cdf((1 + x) / 2) / x
 
-    chebyshev = np.polynomial.chebyshev
+    chebyshev: Any = np.polynomial.chebyshev
     fitted = chebyshev.chebinterpolate(lambda nodes: np.array([*map(exact, nodes)]), degree)
     return [*map(float, chebyshev.cheb2poly(fitted))]
 
@@ -102,11 +102,12 @@ def truncated_normal(
 
 
 def uniform(stream: Stream, shape: Any, minval: Any, maxval: Any, dtype: DTypeLike) -> Tensor:
-    dtype, shape = np.dtype(dtype), integers(shape)
-    if dtype.kind in "iu":
-        return wrap(_uniform_integers(stream, shape, minval, maxval, dtype))
+    resolved: DType = np.dtype(dtype)
+    shape = integers(shape)
+    if resolved.kind in "iu":
+        return wrap(_uniform_integers(stream, shape, minval, maxval, resolved))
     working, width = _working(dtype)
-    fraction = _fraction(stream.bits(shape, width), np.finfo(dtype).nmant, working)
+    fraction = _fraction(stream.bits(shape, width), np.finfo(resolved).nmant, working)
     low, high = as_array(minval, dtype), as_array(1 if maxval is None else maxval, dtype)
     samples = xp.asarray(fraction * (xp.asarray(high, working) - low) + low, dtype)
     # Rounding may reach the upper end, which is excluded.

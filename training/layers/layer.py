@@ -35,7 +35,7 @@ class Layer(Module):
     """
 
     built = False
-    dtype = np.dtype(np.float32)
+    dtype: np.dtype[Any] = np.dtype(np.float32)
     _trainable = True
     # Whether floats are cast to `dtype` on their way in.
     _casts_inputs = True
