@@ -135,7 +135,11 @@ def _log_add_exp(exp: e.Elementwise, scale: float) -> Rule:
         rest = (-abs(x - y)).apply(exp).apply(e.log1p)
         larger = x.max(y) + (rest if scale == 1 else rest * scale)
         # Equal infinities have no difference.
-        return x.equals(y).where(x + math.log(2) * scale, larger)
+        result = x.equals(y).where(x + math.log(2) * scale, larger)
+        # The corners of `abs` and `max` would leave gaps in the derivatives where the two meet.
+        high, low = (x > y).where(x, y), (x > y).where(y, x)
+        gap = (x.equals(y) & abs(x).equals(math.inf)).where(0, low - high)
+        return result.with_gradient_of(high + gap.apply(exp).apply(e.log1p) * scale)
 
     return rule
 

@@ -9,7 +9,14 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphkiln.frontend.tensor.backend import apply_primitive, xp
+from graphkiln.frontend.tensor import recording
+from graphkiln.frontend.tensor.backend import (
+    apply_primitive,
+    current_version,
+    with_gradient_of,
+    without_gradient,
+    xp,
+)
 from graphkiln.frontend.tensor.norms import l2_normalize as l2_normalize
 from graphkiln.frontend.tensor.operands import (
     apply_ufunc,
@@ -79,8 +86,6 @@ divide = truediv = _binary(np.divide)
 floordiv = _binary(np.floor_divide, "floordiv")
 floormod = mod = _binary(np.remainder, "floormod")
 pow = _binary(np.power, "pow")
-maximum = _binary(np.maximum)
-minimum = _binary(np.minimum)
 
 abs = _unary(np.absolute, "abs")
 negative = _unary(np.negative)
@@ -123,6 +128,20 @@ logical_xor = _binary(np.logical_xor)
 logical_not = _unary(np.logical_not)
 
 
+def _first_of_equals(extreme: np.ufunc, x: Any, y: Any) -> Any:
+    """As in TensorFlow, all of the gradient goes to `x` where the two are equal."""
+    result = current_version(extreme)(x, y)
+    return with_gradient_of(lambda: x * (result == x) + y * (result != x), result)
+
+
+def maximum(x: Any, y: Any, name: str | None = None) -> Tensor:
+    return wrap(recording.call(_first_of_equals, np.maximum, *matched(x, y)))
+
+
+def minimum(x: Any, y: Any, name: str | None = None) -> Tensor:
+    return wrap(recording.call(_first_of_equals, np.minimum, *matched(x, y)))
+
+
 def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
     return wrap(apply_ufunc(np.arctan2, y, x))
 
@@ -145,15 +164,25 @@ def erfc(x: Any, name: str | None = None) -> Tensor:
 
 
 def sigmoid(x: Any, name: str | None = None) -> Tensor:
-    array = as_floats(x)
-    # An exponent that is never positive cannot overflow.
-    small = xp.exp(-xp.absolute(array))
-    return wrap(xp.where(array < 0, small, 1) / (1 + small))
+    return wrap(apply_primitive(elementwise.logistic, as_floats(x)))
+
+
+def rectified(x: Any) -> Any:
+    """`maximum(x, 0)` for an array, with a slope of 0 at the corner."""
+    if type(x) is recording.Recorded:
+        return recording.call(rectified, x)
+    result = xp.maximum(x, 0)
+    return with_gradient_of(lambda: x * (result > 0), result)
+
+
+def softplus_excess(x: Any) -> Any:
+    """What `softplus` adds to `rectified`. Both count 0 as negative, so their sum is smooth."""
+    return xp.log1p(xp.exp(x * xp.where(x > 0, -1, 1).astype(x.dtype)))
 
 
 def softplus(features: Any, name: str | None = None) -> Tensor:
     array = as_floats(features)
-    return wrap(xp.maximum(array, 0) + xp.log1p(xp.exp(-xp.absolute(array))))
+    return wrap(rectified(array) + softplus_excess(array))
 
 
 def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
@@ -176,7 +205,8 @@ def clip_by_value(
     t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
 ) -> Tensor:
     values, low, high = matched(t, clip_value_min, clip_value_max)
-    return wrap(xp.maximum(xp.minimum(values, high), low))
+    below = recording.call(_first_of_equals, np.minimum, values, high)
+    return wrap(recording.call(_first_of_equals, np.maximum, below, low))
 
 
 def _axes(axis: Any) -> tuple[int, ...] | None:
@@ -269,7 +299,7 @@ def reduce_std(array: Any, **over: Any) -> Any:
 def reduce_logsumexp(array: Any, axis: Any, keepdims: bool) -> Any:
     array = as_floats(array)
     peak = xp.max(array, axis=axis, keepdims=True, initial=-np.inf)
-    shift = xp.where(xp.isfinite(peak), peak, 0)
+    shift = without_gradient(xp.where(xp.isfinite(peak), peak, 0))
     result = xp.log(xp.sum(xp.exp(array - shift), axis=axis, keepdims=True)) + shift
     return result if keepdims else xp.squeeze(result, axis=axis)
 

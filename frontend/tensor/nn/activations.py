@@ -15,7 +15,7 @@ from graphkiln.frontend.tensor.backend import (
     without_gradient,
     xp,
 )
-from graphkiln.frontend.tensor.math import erfc, sigmoid, softplus, tanh
+from graphkiln.frontend.tensor.math import erfc, rectified, sigmoid, softplus, tanh
 from graphkiln.frontend.tensor.operands import (
     as_array,
     as_floats,
@@ -36,13 +36,8 @@ __all__ = [
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _relu(x: Any) -> Any:
-    """Unlike that of `maximum`, its slope at the corner is 0."""
-    return with_gradient_of(lambda: x * (x > 0), xp.maximum(x, 0))
-
-
 def relu(features: Any, name: str | None = None) -> Tensor:
-    return wrap(recording.call(_relu, as_array(features)))
+    return wrap(rectified(as_array(features)))
 
 
 def _relu6(x: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphkiln.frontend.tensor.backend import require, xp
+from graphkiln.frontend.tensor.math import rectified, softplus_excess
 from graphkiln.frontend.tensor.nn.activations import log_softmax, shifted_logits
 from graphkiln.frontend.tensor.operands import as_array, as_floats, integer
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
@@ -53,7 +54,7 @@ def sigmoid_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None
     x = as_floats(logits)
     weights = as_array(labels, x.dtype)
     _require_shape(weights, x.shape, "the logits")
-    return wrap(xp.maximum(x, 0) - x * weights + xp.log1p(xp.exp(-xp.absolute(x))))
+    return wrap(rectified(x) - x * weights + softplus_excess(x))
 
 
 def l2_loss(t: Any, name: str | None = None) -> Tensor:
