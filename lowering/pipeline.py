@@ -16,6 +16,7 @@ from graphkiln.lowering.kernels.form import form_kernels
 from graphkiln.lowering.loops.emit import emit_loops
 from graphkiln.lowering.optimize.fold import FOLDING
 from graphkiln.lowering.optimize.hoist import hoist
+from graphkiln.lowering.optimize.layout import choose_layouts
 from graphkiln.lowering.optimize.prune import prune
 from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
 from graphkiln.lowering.optimize.simplify import ALGEBRA
@@ -62,6 +63,7 @@ PASSES = {
         Pass("cse", "graph", _rewriting(share=True)),
         # The three above in one walk, in which each finds what the others uncover.
         Pass("canonicalize", "graph", _rewriting(ALGEBRA, FOLDING, share=True)),
+        Pass("layout", "graph", lambda module, _: choose_layouts(module)),
         Pass("prune", "graph", lambda module, _: prune(module)),
         Pass("hoist", "graph", lambda module, _: hoist(module)),
         Pass("fuse", "graph", _fuse),
@@ -71,7 +73,7 @@ PASSES = {
 
 STAGES = (
     Stage("graph", "graph", ()),
-    Stage("optimized", "graph", ("canonicalize", "prune", "hoist")),
+    Stage("optimized", "graph", ("canonicalize", "layout", "prune", "hoist")),
     Stage("kernel", "kernel", ("fuse",)),
     Stage("loops", "loops", ("schedule",)),
 )

@@ -9,13 +9,15 @@ stride. An odd width's extra element then goes at the end, or with "SAME_LOWER" 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
 
 import numpy as np
 
 from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.numpy_ops.broadcasting import resized
+from graphkiln.frontend.tensor import recording
 from graphkiln.frontend.tensor.backend import xp
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import TracedArray, as_size, from_size
@@ -36,10 +38,17 @@ from graphkiln.ir.sizes import (
 )
 from graphkiln.ir.types import FLOAT16, FLOAT32, DType
 
+P = ParamSpec("P")
 Steps = int | Sequence[int]
 Padding = str | Sequence[Sequence[Any]]
 
 
+def _as_one_step(function: Callable[P, Any]) -> Callable[P, Any]:
+    """An eager tape then records the call, and `function` sees plain arrays."""
+    return wraps(function)(lambda *args, **kwargs: recording.call(function, *args, **kwargs))
+
+
+@_as_one_step
 def convolve(
     x: Any,
     filter_: Any,
@@ -62,6 +71,7 @@ def convolve(
     return _apply(convolution.convolve, [x, filter_], dtype, geometry, sizes=sizes, groups=groups)
 
 
+@_as_one_step
 def convolve_transposed(
     y: Any,
     filter_: Any,
@@ -102,6 +112,7 @@ def sum_pool(
     return _pool("add", x, window, strides, padding, dilation)
 
 
+@_as_one_step
 def average_pool(
     x: Any, window: Steps, strides: Steps = 1, padding: Padding = "VALID", dilation: Steps = 1
 ) -> Any:
@@ -124,6 +135,7 @@ def average_pool(
     return xp.asarray(sum_pool(x, window, strides, padding, dilation) / counts, dtype=dtype)
 
 
+@_as_one_step
 def _pool(
     combine: str, x: Any, window: Steps, strides: Steps, padding: Padding, dilation: Steps
 ) -> Any:

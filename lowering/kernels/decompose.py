@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
+import numpy as np
+
 from graphkiln.ir.core import Array, Module, Op, Value, free_values
 from graphkiln.ir.graph import convolution, elementwise, indexing, reductions, views
 from graphkiln.ir.graph.convolution import Geometry
@@ -41,6 +43,8 @@ _RULES = Rules()
 
 # Below these, packing and passing sums through scratch cost more than a tile saves.
 _SHORTEST_SUM, _SMALLEST_PANEL, _FEWEST_MULTIPLICATIONS = 4, 32, 1024
+# In vectors. Then adding up the lanes at its end costs little.
+_LONG_COLUMN = 16
 # In L2 caches. A larger matrix is packed in each pass of a loop, which needs no copy of it all.
 _LARGEST_EARLY_COPY = 4
 
@@ -48,9 +52,7 @@ _LARGEST_EARLY_COPY = 4
 def decompose(module: Module, target: Target) -> Module:
     if not any(op.kind in _RULES for op in module.entry.body.walk()):
         return module
-    decomposer = _Decomposer(target)
-    module = decomposer.rewrite(module)
-    return prune(module) if decomposer.rearranged else module
+    return prune(_Decomposer(target).rewrite(module))
 
 
 class _Decomposer(Rewriter):
@@ -59,13 +61,16 @@ class _Decomposer(Rewriter):
         super().__init__([_RULES], share=True)
         self.target = target
         # The constants that have been laid out anew, each once however often it is used.
-        self.rearranged: dict[Hashable, Array] = {}
+        self.rearranged: dict[Hashable, tuple[Array, Array]] = {}
         self.packed_before_a_loop: set[Value] = set()
 
-    def rearrange(self, key: Hashable, make: Callable[[], Array]) -> Value:
+    def rearrange(self, array: Array, layout: Hashable, make: Callable[[Array], Array]) -> Value:
+        """Equal views of one constant share a copy, however the graph spells them."""
+        key = (array.ctypes.data, array.shape, array.strides, layout)
         if key not in self.rearranged:
-            self.rearranged[key] = make()
-        return self.constant(self.rearranged[key])
+            # The original stays too, so that no other array gets its address.
+            self.rearranged[key] = array, make(array)
+        return self.constant(self.rearranged[key][1])
 
     def panel_width(self, matrix: Value, columns: Size) -> int:
         return choose_tile(matrix.dtype, 1, columns, self.target).columns
@@ -120,10 +125,26 @@ def multiply_matrices(b: Rewriter, op: Op) -> Value:
     if _suits_a_tile(form := contraction_of(op), _decomposer(b).target):
         return _tiled(_decomposer(b), op, form)
     rank, shape = left.type.rank, (*left.shape, right.shape[-1])
+    right = _by_columns(_decomposer(b), right, form)
     left = b.emit(views.broadcast, left, shape=shape, axes=tuple(range(rank)))
     right = b.emit(views.broadcast, right, shape=shape, axes=(*range(rank - 2), rank - 1, rank))
     products = b.emit(elementwise.multiply, left, right)
     return b.emit(reductions.reduce, products, combine="add", axes=(rank - 1,))
+
+
+def _by_columns(b: _Decomposer, right: Value, form: Contraction) -> Value:
+    """A constant matrix with its long columns contiguous, so that their sums need no scratch."""
+    known = None if b.target.bare_metal else constant_matrices(right, form)
+    if (
+        known is None
+        or known[1]
+        or len(known[0]) < _LONG_COLUMN * b.target.lanes(right.dtype.itemsize)
+    ):
+        return right
+    matrix, rank = known[0], right.type.rank
+    turned = b.rearrange(matrix.T, "dense", np.ascontiguousarray)
+    turned = b.emit(views.transpose, turned, order=(1, 0))
+    return b.emit(views.broadcast, turned, shape=right.shape, axes=(rank - 2, rank - 1))
 
 
 @_RULES.on(convolution.convolve, convolution.convolve_filter)
@@ -138,18 +159,18 @@ def convolve_transposed(b: Rewriter, op: Op) -> Value:
 
 def _tiled(b: _Decomposer, op: Op, form: Contraction) -> Value:
     (left, right), width = op.operands, b.panel_width(op.operands[1], form.shape[-1])
-    key, attrs = (right, form.right_index, form.summed, form.shape[-1]), {"panels": width}
+    attrs = {"panels": width}
     if (known := constant_matrices(right, form)) is not None:
         matrices, batch = known
         if suits_winograd(op, matrices, b.target):
             right = b.rearrange(
-                (key, "winograd"), lambda: in_panels(transformed_filter(matrices), 0, width)
+                matrices, "winograd", lambda x: in_panels(transformed_filter(x), 0, width)
             )
             form = in_whole_tiles(form)
             return b.emit(
                 contract, left, right, form=form, dtype=left.dtype, winograd=True, **attrs
             )
-        right = b.rearrange(key, lambda: in_panels(matrices, len(batch), width))
+        right = b.rearrange(matrices, len(batch), lambda x: in_panels(x, len(batch), width))
         form = reading_panels(form, batch, width)
     elif right in b.packed_before_a_loop and op.kind is reductions.matmul:
         right, form = emit_panels(b, right, width), reading_panels(form, [], width)
@@ -165,7 +186,7 @@ def _evaluate(b: _Decomposer, op: Op, form: Contraction) -> Value:
         return _tiled(b, op, form)
     left, right = op.operands
     if (known := contents(right)) is not None and not known.flags.c_contiguous:
-        right = b.rearrange(right, known.copy)
+        right = b.rearrange(known, "dense", np.ascontiguousarray)
     shape = form.shape + form.summed
     left = _windows(b, left, shape, form.left_index, form.padding, 0)
     right = b.emit(remap, right, shape=shape, index=form.right_index)
@@ -180,7 +201,7 @@ def pool(b: Rewriter, op: Op) -> Value:
     match x.producer:
         case Op(elementwise.cast, [source]) if combine == "add" and source.dtype.itemsize == 1:
             # Windows are read from memory, where bytes can stay bytes.
-            x, _decomposer(b).rearranged = source, True
+            x = source
     item, *places = axes(2 * rank + 2)
     outputs, channel, taps = tuple(places[:rank]), places[rank], tuple(places[rank + 1 :])
     elements = _windows(

@@ -221,3 +221,12 @@ def test_pooling(channels, combine, reduce):
     expected = [reference.pool(reduce, x, window, *way) for way in ways]
     assert_all_equal(interpret(module, [x]), expected)
     assert_all_equal(compiled(module)(x), expected)
+
+
+def test_a_long_constant_column_needs_no_scratch():
+    weights, x = whole_numbers(700, 600), whole_numbers(1, 700)
+    module = graph_of(
+        lambda b, x: b.emit(reductions.matmul, x, b.constant(weights)), tensor(1, 700)
+    )
+    assert Signature.of(lower(module, jit_target()).entry).workspace_bytes == 0
+    assert_all_equal(compiled(module)(x), [x @ weights])
