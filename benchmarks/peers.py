@@ -6,8 +6,10 @@ Each function here returns a call without arguments, which has not been compiled
 import os
 import sys
 from functools import partial
+from importlib import import_module
 from types import FunctionType
 
+import numpy as np
 import programs
 
 
@@ -55,3 +57,53 @@ PEERS = {
     "numba": with_numba,
     "numba, rewritten as loops": with_numba_loops,
 }
+
+
+def _trainer(module, **options):
+    """What is checked of a step is how it changes each of the weights."""
+
+    def wrap(task, arguments):
+        first = arguments[-1]
+        step = import_module(module).prepare(task, *arguments, **options)
+        call = partial(step.run)
+        call.outcome = lambda: [
+            np.asarray(x) - y for x, y in zip(step.weights(), first, strict=True)
+        ]
+        return call
+
+    return wrap
+
+
+TRAINERS = {
+    "graphkiln": _trainer("graphkiln_steps"),
+    "numpy": _trainer("steps"),
+    "jax": _trainer("jax_steps"),
+    "tf.function": _trainer("tensorflow_steps"),
+    "tf.function with XLA": _trainer("tensorflow_steps", xla=True),
+    "torch": _trainer("torch_steps"),
+    "torch.compile": _trainer("torch_steps", compiled=True),
+}
+
+
+def model_in_graphkiln(path, inputs):
+    """Both peers are told the inputs' sizes."""
+    import graphkiln as gk
+
+    model = gk.onnx.load(path)
+    return partial(model.get_concrete_function(**inputs), **inputs)
+
+
+def model_in_onnxruntime(path, inputs):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 0
+    for declared in onnxruntime.InferenceSession(path).get_inputs():
+        for name, size in zip(declared.shape, inputs[declared.name].shape, strict=True):
+            if isinstance(name, str):
+                options.add_free_dimension_override_by_name(name, size)
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, inputs)[0]
+
+
+MODEL_RUNNERS = {"graphkiln": model_in_graphkiln, "onnxruntime": model_in_onnxruntime}

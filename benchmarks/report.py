@@ -7,6 +7,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+PACKAGES = (
+    "graphkiln",
+    "numpy",
+    "jax",
+    "numba",
+    "tensorflow",
+    "tensorflow_cpu",
+    "torch",
+    "onnxruntime",
+)
+
 FIRST_CALL_NOTE = """\
 Tracing, compiling and one run. Each process has first imported its peer and compiled one unrelated
 function, so one-off start-up costs are left out on both sides. No cache on disk is used."""
@@ -51,19 +62,24 @@ def processor():
 
 
 def preamble(rounds):
-    installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    names = [name for name in ("graphkiln", "numpy", "jax", "numba") if name in installed]
+    installed = {
+        package.name.lower().replace("-", "_"): package.version
+        for package in metadata.distributions()
+    }
+    names = [name for name in PACKAGES if name in installed]
     print(
         f"# Benchmarks\n\n{processor()}, {os.cpu_count()} CPUs, Python {platform.python_version()}"
     )
     print("with", ", ".join(f"{name} {installed[name]}" for name in names) + ".")
     print(f"A time is the lowest median of the interleaved rounds ({rounds}). Results are checked")
-    print("against NumPy's. A ratio is the rival's time over graphkiln's, so higher is better.")
+    print("against NumPy's, and imported models' against ONNX Runtime's. A ratio is the rival's")
+    print("time over graphkiln's, so higher is better.")
 
 
 def describe(goal):
-    rivals = " and ".join(goal.rivals)
-    return f"{goal.ratio:g}x {'the faster of ' if len(goal.rivals) > 1 else ''}{rivals}"
+    *others, last = goal.rivals
+    rivals = f"the fastest of {', '.join(others)} and {last}" if others else last
+    return f"{goal.ratio:g}x {rivals}"
 
 
 def ratio(timings, goal, field):

@@ -1,4 +1,4 @@
-"""Times graphkiln and its peers, checks every result against NumPy's, and prints Markdown.
+"""Times graphkiln and its peers, checks every result against a reference, and prints Markdown.
 
 Each peer has a process of its own. Only one works at a time, and they take turns on each workload,
 so that a drift in the machine's speed reaches them all. The exit status is 1 if anything failed to
@@ -13,7 +13,6 @@ from collections import defaultdict
 from contextlib import closing, contextmanager
 
 import report
-from peers import PEERS
 from worker import Failed, Worker
 from workloads import F32, F64, FRESH_STARTS, GROUPS, WATCHED_MEMORY
 
@@ -22,18 +21,18 @@ TOLERANCES = {F32: 2e-5, F64: 1e-11}
 COMPILERS = ("graphkiln", "jax")
 
 
-def check(result, expected):
+def check(result, expected, group):
     if (result.dtype, result.shape) != (expected.dtype, expected.shape):
         raise Failed(f"gave {result.dtype}{result.shape}, not {expected.dtype}{expected.shape}")
     error = abs(result - expected).max()
-    if not error <= TOLERANCES.get(expected.dtype, 0) * abs(expected).max():
-        raise Failed(f"differs from NumPy by {error:.3g}")
+    if not error <= (group.tolerance or TOLERANCES.get(expected.dtype, 0)) * abs(expected).max():
+        raise Failed(f"differs from {group.reference} by {error:.3g}")
 
 
 class Benchmark:
     def __init__(self, rounds, seconds):
         self.rounds, self.seconds = rounds, seconds
-        self.workers = {peer: Worker(peer) for peer in PEERS}
+        self.workers = {peer: Worker(peer) for group in GROUPS for peer in group.peers}
         self.failures = []
 
     def close(self):
@@ -47,15 +46,16 @@ class Benchmark:
         except Failed as failure:
             self.failures.append(f"{name}, {peer}: {failure}")
 
-    def time(self, name, peers):
-        """The timings of those `peers` that give NumPy's result."""
+    def time(self, name, group):
+        """The timings of those peers that give the reference's results."""
         first_calls, expected = {}, None
-        for peer in sorted(peers, key=lambda peer: peer != "numpy"):
+        for peer in sorted(group.peers, key=lambda peer: peer != group.reference):
             with self.noting_failure(name, peer):
-                result, seconds = self.workers[peer].ask("first_call", name)
-                if peer == "numpy":
-                    expected = result
-                check(result, expected)
+                results, seconds = self.workers[peer].ask("first_call", name)
+                if peer == group.reference:
+                    expected = results
+                for result, wanted in zip(results, expected, strict=True):
+                    check(result, wanted, group)
                 first_calls[peer] = seconds
             if expected is None:
                 return {}
@@ -78,12 +78,11 @@ class Benchmark:
         by_first_call_goal = defaultdict(list)
         for group in GROUPS:
             chosen = [workload.name for workload in group.workloads if workload.name in names]
-            peers = list(dict.fromkeys(["graphkiln", "numpy", *group.goal.rivals, *group.others]))
             if chosen:
-                report.group_heading(group, peers)
+                report.group_heading(group, group.peers)
             for name in chosen:
-                timings = self.time(name, peers)
-                report.workload_row(name, group, peers, timings)
+                timings = self.time(name, group)
+                report.workload_row(name, group, group.peers, timings)
                 if group.first_call:
                     by_first_call_goal[group.first_call].append(timings)
         if by_first_call_goal:

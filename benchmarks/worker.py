@@ -12,7 +12,7 @@ from peers import PEERS
 from programs import start_up
 from workloads import WORKLOADS
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 240
 
 
 class Failed(Exception):
@@ -43,22 +43,26 @@ class Measurements:
     """What a worker can be asked."""
 
     def __init__(self, peer):
-        self.wrap = PEERS[peer]
+        self.peer = peer
         self.started = False
 
+    def _wrap(self, name, program, arguments):
+        return WORKLOADS[name].peers[self.peer](program, arguments)
+
     def _start(self):
-        if not self.started:
-            self.wrap(start_up, [np.zeros(5)])()
+        if not self.started and self.peer in PEERS:
+            PEERS[self.peer](start_up, [np.zeros(5)])()
             self.started = True
 
     def first_call(self, name):
-        """The result and the seconds of the first call, with one-off start-up costs paid before."""
+        """The results and the seconds of the first call, with one-off costs paid before."""
         self._start()
-        self.call = self.wrap(*_build(name))
+        self.call = self._wrap(name, *_build(name))
         result, seconds = _timed(self.call)
+        results = self.call.outcome() if hasattr(self.call, "outcome") else [np.array(result)]
         # A peer may set up its fast way of being called only when it is called again.
         self.call()
-        return np.asarray(result), seconds
+        return results, seconds
 
     def steady_call(self, budget):
         """The median seconds of a call, over batches of at least a millisecond."""
@@ -73,7 +77,7 @@ class Measurements:
     def fresh_start(self, name):
         """The seconds from before the peer is imported to the first result, and to the second."""
         program, arguments = _build(name)
-        call, importing = _timed(lambda: self.wrap(program, arguments))
+        call, importing = _timed(lambda: self._wrap(name, program, arguments))
         first = importing + _timed(call)[1]
         return first, first + _timed(call)[1]
 
@@ -84,7 +88,7 @@ class Measurements:
         # Linux then forgets the peak so far.
         Path("/proc/self/clear_refs").write_text("5")
         before = _resident_bytes("VmRSS")
-        call = self.wrap(program, arguments)
+        call = self._wrap(name, program, arguments)
         for _ in range(3):
             call()
         return _bytes_in(arguments), _resident_bytes("VmHWM") - before

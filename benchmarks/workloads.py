@@ -1,22 +1,27 @@
 """What is timed, on which inputs, against whom, and the speed to reach."""
 
 import sys
+import tempfile
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import programs
+import steps
+from peers import MODEL_RUNNERS, PEERS, TRAINERS
 
+ROOT = Path(__file__).parent.parent
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Workload(NamedTuple):
-    """`build(rng)` gives a program and its arguments."""
+    """`build(rng)` gives a program and its arguments, from which each of `peers` makes a call."""
 
     name: str
     build: Callable
+    peers: dict[str, Callable] = PEERS
 
 
 class Goal(NamedTuple):
@@ -34,6 +39,13 @@ class Group(NamedTuple):
     first_call: Goal | None = None
     # Peers that are timed for comparison only.
     others: tuple[str, ...] = ()
+    # The peer whose results count as right, and the error allowed if it is not the dtype's usual.
+    reference: str = "numpy"
+    tolerance: float | None = None
+
+    @property
+    def peers(self):
+        return list(dict.fromkeys(["graphkiln", self.reference, *self.goal.rivals, *self.others]))
 
 
 def on_normals(program, dtype, *shapes):
@@ -46,7 +58,7 @@ def on_normals(program, dtype, *shapes):
 
 
 def distilgpt2(rng):
-    sys.path.append(str(Path(__file__).parent.parent / "examples"))
+    sys.path.append(str(ROOT / "examples"))
     import gpt2
 
     weights, _ = gpt2.load()
@@ -96,6 +108,43 @@ def product_workloads(dtype):
         yield on_normals(programs.attention, dtype, shape, shape, shape)
 
 
+def training(name, network, optimizer, inputs, *shapes):
+    """A network with weights of `shapes`, followed by a dense layer for ten classes."""
+    build = partial(steps.build, steps.Task(network, optimizer), inputs, [*shapes, (10,)])
+    return Workload(f"{name}, batch {inputs[0]}, {optimizer}", build, TRAINERS)
+
+
+def _onnx_models():
+    sys.path.append(str(ROOT / "tests" / "support"))
+    import onnx_models
+
+    return onnx_models
+
+
+@cache
+def _folder():
+    return tempfile.TemporaryDirectory()
+
+
+def resnet18(rng):
+    image = rng.standard_normal((1, 3, 224, 224), F32)
+    return _onnx_models().resnet18_path(_folder().name), {"image": image}
+
+
+def minilm(rng):
+    ids = rng.integers(1_000, 30_000, (1, 128))
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    return _onnx_models().minilm_path(), inputs
+
+
+MLP = (128, 784), (784, 256), (256,), (256, 10)
+CONVNET = (64, 28, 28, 1), (3, 3, 1, 32), (32,), (3, 3, 32, 64), (64,), (1600, 10)
+LSTM = (32, 100, 64), (64, 512), (128, 512), (512,), (128, 10)
+FRAMEWORKS = ("jax", "tf.function", "tf.function with XLA", "torch", "torch.compile")
+# A step's result is a small difference of float32 weights, and a gradient jumps where rounding
+# takes an activation across zero.
+STEP_TOLERANCE = 1e-3
+
 BEFORE_JAX = Goal(1, ("jax",))
 BEFORE_NUMBA = Goal(5, ("numba",))
 DISTILGPT2 = Workload("distilgpt2, 128 tokens", distilgpt2)
@@ -116,6 +165,30 @@ GROUPS = [
         BEFORE_JAX,
     ),
     Group("A language model", Goal(1, ("jax",)), [DISTILGPT2], BEFORE_JAX),
+    Group(
+        "A training step of a dense network",
+        Goal(1.2, FRAMEWORKS),
+        [training("mlp 784-256-10", "mlp", optimizer, *MLP) for optimizer in ("sgd", "adam")],
+        tolerance=STEP_TOLERANCE,
+    ),
+    Group(
+        "A training step of a convolutional or recurrent network",
+        Goal(1, FRAMEWORKS),
+        [
+            training("convnet 28x28, 32 and 64 filters", "convnet", "sgd", *CONVNET),
+            training("lstm 100 steps, 64 inputs, 128 units", "lstm", "sgd", *LSTM),
+        ],
+        tolerance=STEP_TOLERANCE,
+    ),
+    Group(
+        "Imported models",
+        Goal(1, ("onnxruntime",)),
+        [
+            Workload("resnet18, batch 1", resnet18, MODEL_RUNNERS),
+            Workload("minilm, 128 tokens", minilm, MODEL_RUNNERS),
+        ],
+        reference="onnxruntime",
+    ),
     Group(
         "Element-by-element loops",
         Goal(0.9, ("numba",)),
