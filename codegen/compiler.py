@@ -1,10 +1,7 @@
 """From the `loops` stage to LLVM IR, assembly and object code.
 
-JIT code is called as `frame` describes. Ahead-of-time code has no threads, no polls and no symbols
-of its own: `appended` is LLVM IR that exports what it likes, by calling these internal functions:
-
-    i32 @graphkiln.entry(%index sizes..., ptr inputs..., ptr outputs..., ptr workspace)
-    i64 @graphkiln.workspace_bytes(i64 sizes...)
+JIT code is called as `frame` describes. Ahead-of-time code is only the entry and what it calls,
+with no threads and no polls: `export` adds all that C needs around it.
 """
 
 from __future__ import annotations
@@ -22,22 +19,16 @@ from graphkiln.ir.signature import Signature
 from graphkiln.ir.target import Target
 
 
-def emit_llvm(
-    module: Module, target: Target, *, ahead_of_time: bool = False, appended: str = ""
-) -> str:
-    return _source(module, target, ahead_of_time, appended).text
+def emit_llvm(module: Module, target: Target, *, ahead_of_time: bool = False) -> str:
+    return _source(module, target, ahead_of_time).text
 
 
-def assembly(
-    module: Module, target: Target, *, ahead_of_time: bool = False, appended: str = ""
-) -> str:
-    return llvm.to_assembly(_source(module, target, ahead_of_time, appended), target)
+def assembly(module: Module, target: Target, *, ahead_of_time: bool = False) -> str:
+    return llvm.to_assembly(_source(module, target, ahead_of_time), target)
 
 
-def object_code(
-    module: Module, target: Target, *, ahead_of_time: bool = False, appended: str = ""
-) -> bytes:
-    return llvm.to_object(_source(module, target, ahead_of_time, appended), target)
+def object_code(module: Module, target: Target, *, ahead_of_time: bool = False) -> bytes:
+    return llvm.to_object(_source(module, target, ahead_of_time), target)
 
 
 def jit_object_code(module: Module, target: Target) -> tuple[bytes, dict[str, str]]:
@@ -46,9 +37,9 @@ def jit_object_code(module: Module, target: Target) -> tuple[bytes, dict[str, st
     return llvm.to_object(with_hints(unit.text(), {ENTRY: module}), target), unit.shared
 
 
-def _source(module: Module, target: Target, ahead_of_time: bool, appended: str) -> llvm.Source:
+def _source(module: Module, target: Target, ahead_of_time: bool) -> llvm.Source:
     unit = _write(module, target, ahead_of_time=ahead_of_time, sharing=False)
-    return with_hints(unit.text() + appended, {ENTRY: module})
+    return with_hints(unit.text(), {ENTRY: module})
 
 
 def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool) -> Unit:
@@ -57,7 +48,6 @@ def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool
     if ahead_of_time:
         unit = Unit(module, target, fastmath=fastmath)
         EntryWriter(unit).write(entry)
-        boundary.write_workspace_bytes(unit, signature)
     else:
         unit = JitUnit(module, target, fastmath=fastmath, sharing=sharing)
         layout = FrameLayout(signature)

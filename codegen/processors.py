@@ -85,7 +85,7 @@ AARCH64 = Family(
         **_each("cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78", "dotprod fullfp16"),
         **_each("cortex-x1 neoverse-n1 apple-a13 apple-a14 apple-m1", "dotprod fullfp16"),
         **_each("apple-a15 apple-a16 apple-a17 apple-a18", "dotprod fullfp16 i8mm"),
-        **_each("apple-m2 apple-m3 apple-m4 oryon-1 ampere1", "dotprod fullfp16 i8mm"),
+        **_each("apple-m2 apple-m3 apple-m4 ampere1", "dotprod fullfp16 i8mm"),
         **_each("cortex-a510 cortex-a710 cortex-x2 cortex-x3", "dotprod i8mm sve2"),
         **_each("neoverse-n2 neoverse-v2 grace", "dotprod i8mm sve2"),
         "neoverse-v1": "dotprod i8mm sve",

@@ -99,6 +99,8 @@ def _configured(
         raise unknown("float ABI", str(float_abi), abis, where)
     if float_abi == "soft" or "soft-float" in added:
         removed |= family.dependents(_FPU[architecture])
+    if architecture == "arm" and "vfp4d16sp" in removed and "mve" not in usual - removed:
+        removed.add("fpregs")
     if clash := added & removed:
         raise ValueError(f"the feature {min(clash)} is asked for, but another option rules it out")
     has = usual - removed | family.with_needs(added)

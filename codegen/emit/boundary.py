@@ -10,10 +10,7 @@ from graphkiln.codegen.emit.unit import Unit
 from graphkiln.codegen.emit.writer import Writer
 from graphkiln.codegen.frame import FrameLayout, Status
 from graphkiln.ir.loops import helpers
-from graphkiln.ir.signature import Signature
 from graphkiln.ir.sizes import Symbolic, symbol
-
-WORKSPACE_BYTES = "graphkiln.workspace_bytes"
 
 # Less work than this ends sooner than another thread could make use of the GIL.
 _LONG_CALL = 1 << 16
@@ -75,15 +72,3 @@ def write_measure(unit: Unit, layout: FrameLayout) -> None:
             status = w.let(f"select i1 {wrong}, i32 {Status.WRONG_SHAPE}, i32 {status}")
     w.do(f"ret i32 {status}")
     unit.definitions[frame.MEASURE] = w.definition(f"i32 @{frame.MEASURE}(ptr %frame) #0")
-
-
-def write_workspace_bytes(unit: Unit, signature: Signature) -> None:
-    """`i64 workspace_bytes(sizes...)`, which is -1 if the answer does not fit."""
-    w = Writer()
-    symbols = {name: w.fresh() for name in signature.sizes}
-    sizes = SizeWriter(w, symbols)
-    needed = sizes.extent(signature.workspace_bytes)
-    w.do(f"ret i64 {w.let(f'select i1 {sizes.overflowed}, i64 -1, i64 {needed}')}")
-    parameters = ", ".join(f"i64 {value}" for value in symbols.values())
-    header = f"internal i64 @{WORKSPACE_BYTES}({parameters}) alwaysinline #0"
-    unit.definitions[WORKSPACE_BYTES] = w.definition(header)

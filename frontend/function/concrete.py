@@ -153,6 +153,8 @@ class ConcreteFunction(Wrapper):
 
     def dump(self, stage: str, target: Target | str | None = None) -> str:
         """The text of one stage, compiled for `target` or else for this machine."""
+        if stages.is_only_exported(stage, target):
+            return stages.exported_text(self, stage, stages.chosen_target(target))
         return stages.dump(self._specialization, stage, target)
 
     @property

@@ -104,12 +104,13 @@ def power(x: Num, y: Num) -> Num:
 
 def hypot(x: Num, y: Num) -> Num:
     infinite = abs(x).equals(math.inf) | abs(y).equals(math.inf)
-    if x.type.scalar == F32:
+    if x.type.scalar == F32 and not x.builder.target.bare_metal:
         x, y = x.convert(F64), y.convert(F64)
         return infinite.where(math.inf, (x * x + y * y).apply(ops.sqrt).convert(F32))
     # Scaling by a power of two is exact, and keeps the squares finite and normal.
     larger = abs(x).max(abs(y))
-    scale = (larger > 2.0**500).where(2.0**-600, (larger < 2.0**-500).where(2.0**600, x.like(1)))
+    limit, factor = (2.0**50, 2.0**90) if x.type.scalar == F32 else (2.0**500, 2.0**600)
+    scale = (larger > limit).where(1 / factor, (larger < 1 / limit).where(factor, x.like(1)))
     x, y = x * scale, y * scale
     return infinite.where(math.inf, x.multiply_add(x, y * y).apply(ops.sqrt) / scale)
 

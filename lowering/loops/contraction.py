@@ -87,6 +87,7 @@ def run_epilogue(
     across = Op(kernel.for_, (), (), attrs, [block])
     emitter.spans[across] = columns
     lanes = min(native_lanes([across], emitter.b.target), tile.lanes)
-    # The sums beyond this block's columns are another task's, so no vector may reach back.
-    emitter.vectors[across] = Vectors(lanes, 2 - tile.vectors % 2, may_overlap=False)
+    if lanes > 1:
+        # The sums beyond this block's columns are another task's, so no vector may reach back.
+        emitter.vectors[across] = Vectors(lanes, 2 - tile.vectors % 2, may_overlap=False)
     emitter.run([across])

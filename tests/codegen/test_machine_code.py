@@ -1,8 +1,6 @@
 """What the object code and the assembly look like, on every target."""
 
-import ctypes
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -17,9 +15,8 @@ from graphkiln.codegen.targets import TARGET_NAMES, host_target, named_target
 from graphkiln.ir.loops import helpers, ops
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import symbol
-from graphkiln.ir.types import F16, F32, F64, I32, I64
+from graphkiln.ir.types import F16, F32, F64, I64
 from support.compare import assert_same
 from support.loops_modules import build_module, elementwise_module, tensor
 
@@ -42,7 +39,7 @@ def test_no_undefined_symbols(name):
     module = build_module(
         tempts_llvm_to_call_libraries, [doubles, halves], [doubles, doubles, halves], target=target
     )
-    needed = undefined_symbols(object_code(module, target))
+    needed = undefined_symbols(object_code(module, target, ahead_of_time=True))
     assert all(x.startswith("__") for x in needed) if target.bare_metal else not needed
 
 
@@ -159,40 +156,6 @@ def test_fastmath_is_opt_in_and_spares_expansions():
         return emit_llvm(module, host_target()).count("reassoc")
 
     assert (flagged(), flagged(fastmath=True)) == (0, 1)
-
-
-EXPORTS = """
-define i32 @run(i64 %n, ptr %x, ptr %out) {
-  %status = call i32 @graphkiln.entry(i64 %n, ptr %x, ptr %out, ptr null)
-  ret i32 %status
-}
-define i64 @needs(i64 %n) {
-  %bytes = call i64 @graphkiln.workspace_bytes(i64 %n)
-  ret i64 %bytes
-}
-"""
-
-
-def test_ahead_of_time_code_stands_alone(tmp_path):
-    def body(b, n, x, out, _):
-        b.call(helpers.POLL)
-        code, zero = b.constant(1, I32).value, b.constant(0, I64).value
-        b.branch(n > 3, lambda: b.call(helpers.FAIL, code, *[zero] * 4))
-        table = b.read_only("table", np.array([0.5, -1e300, 92.0]))
-        b.parallel(n, lambda i: b.store(b.load(x, i) + b.load(table, i), out, i))
-
-    failures = (Failure("IndexError", "too long", (), None),)
-    module = build_module(
-        body, [tensor("f8", N)], [tensor("f8", N)], failures=failures, workspace_bytes=8 * N * N
-    )
-    code = object_code(module, host_target(), ahead_of_time=True, appended=EXPORTS)
-    (tmp_path / "f.o").write_bytes(code)
-    subprocess.run(["cc", "-shared", "-nostdlib", "f.o", "-o", "f.so"], cwd=tmp_path, check=True)
-    library, x, out = ctypes.CDLL(tmp_path / "f.so"), np.ones(4), np.zeros(4)
-    library.needs.restype = ctypes.c_int64
-    assert [library.run(ctypes.c_int64(n), x.ctypes, out.ctypes) for n in (3, 4)] == [0, 1]
-    assert out.tolist() == [1.5, -1e300, 93, 0]
-    assert [library.needs(ctypes.c_int64(n)) for n in (5, 1 << 30)] == [200, -1]
 
 
 @pytest.mark.parametrize(

@@ -63,3 +63,50 @@ def test_the_jit_refuses_a_level_that_would_crash(monkeypatch, name):
 def test_foreign_code_is_not_loaded():
     with pytest.raises(CodegenError, match="cannot run"):
         load(build_module(lambda b, _: None, [], []), named_target(FOREIGN[0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("cortex-m5", {}, "unknown target 'cortex-m5'.*Did you mean cortex-m55"),
+        ("x86-64", {"cpu": "i386"}, "unknown CPU 'i386'"),
+        ("x86-64", {"cpu": "help"}, "unknown CPU 'help'"),
+        ("x86-64", {"cpu": ""}, "unknown CPU ''"),
+        ("host", {"cpu": "cortex-m4"}, "unknown CPU 'cortex-m4'"),
+        ("x86-64", {"features": "+avx9"}, "unknown feature 'avx9'"),
+        ("x86-64", {"features": "-sse2"}, "sse2 cannot be removed"),
+        ("x86-64", {"features": "+avx2,-avx"}, "avx2 is asked for"),
+        ("x86-64", {"float_abi": "soft"}, "no float ABI"),
+        ("aarch64", {"features": "-fp-armv8"}, "fp-armv8 cannot be removed"),
+        ("cortex-m0", {"features": "+mve"}, "cortex-m0 cannot have the feature mve"),
+        ("cortex-m3", {"float_abi": "hard"}, "needs floating-point registers"),
+        ("cortex-m4", {"float_abi": "hard", "features": "-vfp4d16sp"}, "needs floating-point"),
+        ("cortex-m4", {"float_abi": "hard", "features": "+soft-float"}, "needs floating-point"),
+        ("cortex-m4", {"float_abi": "ilp32"}, "unknown float ABI 'ilp32'"),
+        ("cortex-m55", {"float_abi": "soft", "features": "+mve"}, "mve is asked for"),
+        ("riscv32", {"float_abi": "hard"}, "needs floating-point registers"),
+        ("riscv32-fpu", {"float_abi": "ilp32d"}, "needs floating-point registers"),
+    ],
+)
+def test_what_is_unknown_or_inconsistent_is_refused(name, options, message):
+    with pytest.raises(ValueError, match=message):
+        named_target(name, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("x86-64", {"cpu": "haswell"}, (32, 64, "")),
+        ("x86-64", {"features": "avx2, +fma"}, (32, 64, "")),
+        ("x86-64-v4", {"features": "-avx"}, (16, 64, "")),
+        ("cortex-m4", {"cpu": "cortex-m0plus"}, (0, 0, "soft")),
+        ("cortex-m0", {"cpu": "cortex-m85"}, (16, 64, "hard")),
+        ("cortex-m33", {"features": "-vfp4d16sp"}, (0, 0, "soft")),
+        ("cortex-m55", {"features": "-vfp4d16sp"}, (16, 0, "softfp")),
+        ("riscv32", {"cpu": "sifive-e76"}, (0, 32, "ilp32f")),
+        ("wasm32", {"features": "-simd128"}, (0, 64, "")),
+    ],
+)
+def test_overrides_change_what_passes_see(name, options, expected):
+    target = named_target(name, **options)
+    assert (target.vector_bytes, target.float_bits, target.float_abi) == expected

@@ -90,10 +90,11 @@ def compiler(target):
         cpu = target.cpu + "+nofp.dp" * (target.cpu == "cortex-m7" and target.float_bits == 32)
         return ["arm-none-eabi-gcc", "-mthumb", f"-mcpu={cpu}", f"-mfloat-abi={target.float_abi}"]
     if target.architecture == "riscv32":
-        # Of the compressed sets, GCC has libraries only for those with atomics.
-        letters = "".join(x for x in "mafdc" if target.has(x) or (x == "a" and target.has("c")))
+        # GCC has libraries only for sets whose floats fit the ABI, and with atomics if compressed.
+        floats = {"ilp32": "", "ilp32f": "f", "ilp32d": "fd"}[target.float_abi]
+        letters = "m" * target.has("m") + "a" * target.has("c") + floats + "c" * target.has("c")
         options = ["-misa-spec=2.2", f"-march=rv32i{letters}", f"-mabi={target.float_abi}"]
-        return ["riscv64-unknown-elf-gcc", *options, "-Wl,--no-relax"]
+        return ["riscv64-unknown-elf-gcc", *options, "-Wl,--no-relax", *["-DFPU"] * target.has("f")]
     if target.architecture == platform.machine():
         return ["cc"]
     return [f"{target.architecture}-linux-gnu-gcc", "-static"]

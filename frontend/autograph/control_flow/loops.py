@@ -361,6 +361,7 @@ class _While:
         self.test, self.body, self.dead = test, body, dead
         self.roots = [body, test]
         self._unread = _at_any_exit(dead)
+        self._always_held = True
 
     def run(self) -> Exit:
         again = truth(self.test())
@@ -383,11 +384,18 @@ class _While:
 
     def _step(self, _: None = None) -> tuple[bool | Value, Exit]:
         outcome = _one_pass(self.body)
-        tested = branch(_goes_on(outcome), lambda: as_bool(self.test()), lambda: False, [self.test])
-        return truth(tested), outcome
+        return truth(branch(_goes_on(outcome), self._holds, lambda: False, [self.test])), outcome
+
+    def _holds(self) -> Any:
+        holds = as_bool(self.test())
+        self._always_held &= holds is True
+        return holds
 
     def _roll(self, first: bool | Value) -> Exit:
-        return _compiled(first, self._step, self.roots, self.dead)
+        outcome = _compiled(first, self._step, self.roots, self.dead)
+        # `while True` is left only by a jump, so what follows it may be out of reach.
+        is_endless = first is True and self._always_held and len(outcome.kinds) > 1
+        return outcome.without(Kind.NEXT) if is_endless else outcome
 
     def _in_python(self, may_go_on: Callable[[int], bool]) -> Exit:
         passes = 0

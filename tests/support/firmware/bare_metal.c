@@ -96,7 +96,7 @@ uint64_t board_ticks(void) {
 
 void begin(void) {
     __asm__ volatile("csrw mtvec, %0" : : "r"(fault));
-#ifdef __riscv_flen
+#ifdef FPU
     __asm__ volatile("csrs mstatus, %0" : : "r"(0x2000));
 #endif
     leave(main());
