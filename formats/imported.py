@@ -71,10 +71,13 @@ class ImportedFunction(Function):
         self._versions: dict[tuple[TensorSpec, ...] | None, Function] = {}
         self._model = model
 
+    def _publish(self, call: Callable[..., Any]) -> None:
+        """A model has no Python code, so it is compiled even when functions run eagerly."""
+        self.__call__ = call
+
     def _run(self, required: tuple[Any, ...], optional: dict[str, Any]) -> Any:
         model = self._model
         if current_trace() is None:
-            # A model has no Python code to run eagerly.
             return self._dispatcher.call(*required, **optional)
         for name in optional.keys() - model.optional.keys():
             known = ", ".join(map(repr, model.inputs))

@@ -6,10 +6,12 @@ from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from graphkiln.formats.imported import SizesNeededError
 from graphkiln.formats.onnx.graph import Graph, Node
 from graphkiln.formats.onnx.reader import Context, Reader, default_attributes
 from graphkiln.formats.onnx.schemas import ELEMENT_CODES, find_schema, newest_opset, onnx
 from graphkiln.frontend.errors import TraceError
+from graphkiln.ir.sizes import symbols_of
 
 
 def expand(node: Node, inputs: Sequence[Any], visible: Iterable[str]) -> Graph:
@@ -25,6 +27,8 @@ def expand(node: Node, inputs: Sequence[Any], visible: Iterable[str]) -> Graph:
         )
     function, reader = onnx.FunctionProto.FromString(body), Reader()
     if not function.node:
+        if any(symbols_of(getattr(value, "dims", ())) for value in inputs):
+            raise SizesNeededError(f"the definition of {node.op} depends on sizes that vary")
         raise ValueError(f"{node.op} is not defined for these inputs and attributes")
     del function.output[len(node.outputs) :]
     attributes = [*default_attributes(schema), *onnx.NodeProto.FromString(node.source).attribute]

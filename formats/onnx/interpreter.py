@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -17,11 +18,12 @@ from graphkiln.formats.onnx.shape_arithmetic import on_sizes
 from graphkiln.formats.onnx.values import is_constant
 from graphkiln.frontend.errors import TraceError, located_at, mirrored
 from graphkiln.frontend.trace import Trace
-from graphkiln.frontend.values import Traced, as_array
+from graphkiln.frontend.values import Traced, TracedArray, as_array
 from graphkiln.frontend.values.convert import as_ndarray
 from graphkiln.ir.core import Location
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.graph.interpreter import CheckFailedError, interpret
+from graphkiln.ir.sizes import evaluate, symbols_of
 from graphkiln.ir.types import DType
 
 # Beyond this a constant that is larger than what it comes from is better computed where it is used.
@@ -84,7 +86,15 @@ class Scope:
             results = fold(inputs) if is_foldable else on_sizes(node, inputs, fold)
         if results is None:
             results = apply(inputs)
-        return [as_ndarray(x) if isinstance(x, Traced) else x for x in results]
+        return [_of_possible_size(as_ndarray(x)) if isinstance(x, Traced) else x for x in results]
+
+
+def _of_possible_size(x: TracedArray) -> TracedArray:
+    """Sizes from a damaged file must not get as far as the offsets in kernels."""
+    ones = dict.fromkeys(symbols_of(x.dims), 1)
+    if math.prod(max(evaluate(n, ones), 1) for n in x.dims) * x.dtype.itemsize >= 2**62:
+        raise ValueError(f"no tensor can have the shape {x.dims}")
+    return x
 
 
 def _subgraphs(node: Node) -> dict[str, Graph]:

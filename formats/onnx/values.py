@@ -70,8 +70,5 @@ def integers(value: Any) -> list[Any]:
     if type(value) is Sizes:
         return list(map(from_size, value.items.flat))
     if type(value.size) is not int:
-        raise SizesNeededError(
-            "the number of sizes or axes here is not known until the model runs",
-            "Fix the sizes of the inputs, with get_concrete_function or --arg.",
-        )
+        raise SizesNeededError("the number of sizes or axes here is not known until the model runs")
     return [as_index(item) for item in value.reshape(-1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from graphkiln.frontend.numpy_ops.registry import implements, unsupported
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
     NumPyValue,
+    Term,
     TracedArray,
     TracedScalar,
     as_index,
@@ -26,6 +28,7 @@ from graphkiln.frontend.values.convert import as_ndarray, static_int
 from graphkiln.frontend.values.terms import reshaped
 from graphkiln.frontend.values.view import Axis
 from graphkiln.ir.sizes import Shape, Size, exact_quotient, product
+from graphkiln.ir.types import FLOAT64
 
 
 def _keeping_scalar(result: TracedArray, original: Any) -> NumPyValue:
@@ -50,6 +53,10 @@ def _new_shape(x: TracedArray, given: Any) -> Shape:
         exact = exact_quotient(count, rest)
         sizes[free[0]] = count // rest if exact is None else exact
     trace.check(trace.equal(count, product(sizes)), ValueError, problem, count)
+    if product(sizes) != count and trace.facts.magnitude(product(sizes)) >= 2**63:
+        # The product may have wrapped around to the right count.
+        first, *others = (Term.of_size(size).cast(FLOAT64) for size in sizes)
+        (math.prod(others, start=first) < 2.0**63).require(ValueError, problem, count)
     return tuple(sizes)
 
 

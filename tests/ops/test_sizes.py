@@ -121,3 +121,22 @@ def test_what_facts_prove_holds_for_all_small_values():
                 proofs += 1
                 assert holds[possible].all(), size
     assert proofs > 100
+
+
+def test_a_reshape_to_sizes_whose_product_wraps_around_is_refused():
+    specs = VECTOR, gk.TensorSpec([2], np.int64)
+    reshape = gk.function(lambda x, sizes: x.reshape(sizes[0], sizes[1]).sum(), specs)
+    assert reshape(np.ones(6), [2, 3]) == 6
+    with pytest.raises(ValueError, match="cannot reshape"):
+        reshape(np.ones(0), [2**32, 2**32])
+
+
+def test_a_slice_up_to_a_length_broadcasts_to_that_length():
+    table = np.arange(4.0)
+    add = gk.function(lambda x: x + table[: len(x)], [VECTOR])
+    graph = add.get_concrete_function().dump("graph")
+    assert "min(" not in graph[graph.index('"graph.add"') :]
+    for length in (0, 1, 4):
+        assert_same(add(np.ones(length)), 1 + table[:length])
+    with pytest.raises(ValueError, match="broadcast"):
+        add(np.ones(5))

@@ -21,6 +21,6 @@ from graphkiln.formats.onnx.ops import (  # noqa: F401
     shapes,
     signals,
 )
-from graphkiln.formats.onnx.ops.registry import find, has_any, implemented
+from graphkiln.formats.onnx.ops.registry import find, has_any
 
-__all__ = ["find", "has_any", "implemented"]
+__all__ = ["find", "has_any"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,9 +11,9 @@ from graphkiln.formats.imported import SizesNeededError
 from graphkiln.formats.onnx.ops.common import choose, least, most, only, with_shape
 from graphkiln.formats.onnx.ops.loops import (
     Pass,
-    StopsEarlyError,
     crossing,
     is_decided,
+    makes_all_passes,
     repeat,
     repeat_while,
 )
@@ -42,10 +41,7 @@ def if_(condition: Raw, *, then_branch: Subgraph, else_branch: Subgraph) -> tupl
         outcome, lambda: crossing(then_branch()), lambda: crossing(else_branch()), is_written=True
     )
     if type(results) is not tuple or not is_decided(results):
-        raise SizesNeededError(
-            "the arms of this If give results of different ranks or types",
-            "If its condition follows from sizes, fix those with get_concrete_function or --arg.",
-        )
+        raise SizesNeededError("the arms of this If give results of different ranks or types")
     return results
 
 
@@ -71,8 +67,8 @@ def loop(
 
     if limit is not None and (limit < 2**31 - 1) is not False:
         runs = first if isinstance(first, bool) else TracedNumber(first)
-        with suppress(StopsEarlyError):
-            count = as_size(choose(runs, most(least(limit, SYMBOL_LIMIT - 1), 0), 0))
+        count = as_size(choose(runs, most(least(limit, SYMBOL_LIMIT - 1), 0), 0))
+        if makes_all_passes(count, step, state):
             return repeat(count, step, state)
     return repeat_while(first, limit, step, state)
 

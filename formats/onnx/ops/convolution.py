@@ -151,5 +151,6 @@ def columns_to_image(x: Tensor, lengths: Ints, kernel: Ints, **placement: Any) -
     positions, is_inside = tap_positions(lengths, kernel, counts, placed)
     blocks = np.where(is_inside, x.reshape(batch, channels, *kernel, *counts), 0)
     image = xp.zeros((batch, channels, *lengths), x.dtype)
-    np.add.at(image, (slice(None), slice(None), *positions), blocks)
+    index: Any = (slice(None), slice(None), *positions)
+    np.add.at(image, index, blocks)
     return image

@@ -41,8 +41,7 @@ def _element_index(data: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ..
 def _coordinates(indices: Tensor) -> tuple[Tensor, ...]:
     if type(indices.shape[-1]) is not int:
         raise SizesNeededError(
-            "the rank of the result depends on the last size of the indices, which varies",
-            "Fix the sizes of the inputs, with get_concrete_function or --arg.",
+            "the rank of the result depends on the last size of the indices, which varies"
         )
     return tuple(indices[..., k] for k in range(indices.shape[-1]))
 

@@ -34,7 +34,7 @@ class Pass(NamedTuple):
 Step = Callable[[Any, Sequence[Tensor]], Pass]
 
 
-class StopsEarlyError(TraceError):
+class _StopsEarlyError(TraceError):
     """A loop that was to make all its passes may stop before."""
 
 
@@ -57,12 +57,22 @@ def repeat(count: Size, step: Step, state: Sequence[Raw]) -> tuple[Tensor, ...]:
     def one_pass(number: Size, carried: Any) -> tuple[bool, Any]:
         result = step(from_size(number), _checked(carried))
         if result.again is not True:
-            raise StopsEarlyError("the loop has a condition")
+            raise _StopsEarlyError("the loop has a condition")
         for stack, row in zip(stacks, result.rows, strict=True):
             _store(stack, from_size(number), row)
         return True, crossing(result.state)
 
     return *_checked(loop(True, one_pass, state, [stacks], count=count)), *stacks
+
+
+def makes_all_passes(count: Size, step: Step, state: Sequence[Raw]) -> bool:
+    """Whether every pass is certain to say that the loop goes on, as `repeat` needs."""
+    try:
+        with active_trace().inside(Block()):
+            repeat(count, step, state)
+    except _StopsEarlyError:
+        return False
+    return True
 
 
 def repeat_while(

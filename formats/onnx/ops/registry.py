@@ -108,7 +108,3 @@ def find(name: str, opset: int) -> Implementation | None:
 
 def has_any(name: str) -> bool:
     return name in _IMPLEMENTATIONS
-
-
-def implemented() -> list[str]:
-    return sorted(_IMPLEMENTATIONS)

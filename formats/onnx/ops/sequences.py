@@ -70,8 +70,7 @@ def split_to_sequence(x: Raw, sizes: Raw | None = None, *, axis: int, keepdims: 
     size, (each,) = x.shape[axis], parts
     if type(size) is not int or type(each) is not int:
         raise SizesNeededError(
-            "the length of the sequence that SplitToSequence gives is not known until it runs",
-            "Fix the sizes of the inputs, with get_concrete_function or --arg.",
+            "the length of the sequence that SplitToSequence gives is not known until it runs"
         )
     require(each > 0, "the size of the parts must be positive")
     pieces = [x[along(axis, slice(start, start + each))] for start in range(0, size, each)]

@@ -80,8 +80,7 @@ def squeeze(data: Tensor, axes: Ints | None = None) -> Tensor:
         are_ones = [size == 1 for size in data.shape]
         if any(type(is_one) is not bool for is_one in are_ones):
             raise SizesNeededError(
-                "Squeeze has no axes, so the rank of its result depends on sizes that vary",
-                "Fix the sizes of the inputs, with get_concrete_function or --arg.",
+                "Squeeze has no axes, so the rank of its result depends on sizes that vary"
             )
         axes = [axis for axis, is_one in enumerate(are_ones) if is_one]
     axes = counted_from_front(axes, data.ndim)
@@ -135,7 +134,7 @@ def split(
         split = [each if is_even else most(least(each, length - k * each), 0) for k in range(count)]
     sizes = [as_size(size, "a part has a negative size") for size in split]
     require(sum(split) == length, "the parts do not add up to the size of the axis")
-    starts = accumulate(sizes, lambda start, size: start + size, initial=0)
+    starts = [0, *accumulate(sizes)]
     return tuple(cut(x, axis, start, size) for start, size in zip(starts, sizes, strict=False))
 
 
@@ -168,7 +167,8 @@ def _python_slice(start: Any, end: Any, step: Any, length: Any) -> slice:
 @op("Expand")
 def expand(x: Tensor, shape: Ints) -> Tensor:
     target = xp.broadcast_shapes(x.shape, shape)
-    check_allocation(as_shape(target), x.dtype)
+    if (dims := as_shape(target)) != x.dims:
+        check_allocation(dims, x.dtype)
     return np.broadcast_to(x, target)
 
 

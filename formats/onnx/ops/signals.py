@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.formats.imported import SizesNeededError
 from graphkiln.formats.onnx.ops.common import counted_from_front, for_axis, only, widened
 from graphkiln.formats.onnx.ops.registry import Ints, Tensor, op
 from graphkiln.frontend.tensor.backend import require, xp
@@ -15,7 +16,9 @@ from graphkiln.frontend.tensor.backend import require, xp
 def _transformed(parts: Tensor, length: Any, *, inverse: int, onesided: int) -> Tensor:
     """Along the axis before the parts."""
     count = parts.shape[-1]
-    require(type(count) is int and count in (1, 2), "the last axis must have the size 1 or 2")
+    if type(count) is not int:
+        raise SizesNeededError("whether the signal of a DFT or STFT is complex is not known")
+    require(count in (1, 2), "the last axis must have the size 1 or 2")
     wide = widened(parts)
     signal = wide[..., 0] if count == 1 else wide[..., 0] + wide[..., 1] * 1j
     if inverse:
