@@ -86,11 +86,11 @@ def _context(name: str, context: Context) -> Iterator[str]:
         shared = _comment([f"One context serves {', '.join(context.names)}."])
         yield f"{shared}\n#ifndef {guard}\n#define {guard}\n{tag} {body};\n#endif"
         yield f"typedef {tag} {name}_context;"
-    effects = ["gives the variables their values at export"] * bool(context.fields)
+    effects = ["gives the variables their first values"] * bool(context.fields)
     effects += ["clears `print`"] * context.prints
-    effects += [f"starts {context.threads - 1} more threads"] * (context.threads > 1)
+    effects += [f"makes a pool of {context.threads} threads"] * (context.threads > 1)
     lines = [
-        _comment([f"Call this first. It {' and '.join(effects)}."]),
+        _comment(textwrap.wrap(f"Call this first: it {', '.join(effects)}.", _WIDTH - 6)),
         f"void {name}_init({name}_context *context);",
         f"size_t {name}_context_bytes(void); /* Its sizeof, for other languages. */",
     ]
@@ -132,14 +132,14 @@ def _codes(interface: Interface) -> Iterator[str]:
     if interface.takes_context:
         yield f"#define {prefix}_ERROR_CONTEXT {NO_CONTEXT} /* It is NULL. */"
     for error in interface.errors:
-        checks = list(dict.fromkeys(map(_check, error.failures)))
+        checks = list(dict.fromkeys(map(check_text, error.failures)))
         if len(checks) > _CHECKS_SHOWN:
             checks[_CHECKS_SHOWN:] = [f"and {len(checks) - _CHECKS_SHOWN} more"]
         yield _comment(checks)
         yield f"#define {error.macro} {error.number}"
 
 
-def _check(failure: Failure) -> str:
+def check_text(failure: Failure) -> str:
     where = failure.location and f"{PurePath(failure.location.file).name}:{failure.location.line}: "
     message = re.sub(r"\{[^{}]*\}", "_", failure.message)
     return textwrap.shorten(f"{where or ''}{failure.error}: {message}", 2 * _WIDTH)

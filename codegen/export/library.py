@@ -10,6 +10,7 @@ from graphkiln.codegen.export.archive import archive
 from graphkiln.codegen.export.files import Pieces, write_files
 from graphkiln.codegen.export.header import header_text
 from graphkiln.codegen.export.interface import Library
+from graphkiln.codegen.export.javascript import loader_files
 from graphkiln.codegen.export.linker import link
 from graphkiln.codegen.export.report import Export, FunctionNeeds, Needs
 from graphkiln.codegen.export.sections import footprint
@@ -28,6 +29,8 @@ def write_library(library: Library, path: Path) -> Export:
         contents[path] = archive(library.name, code, library.symbols, target.object_format)
     elif path.suffix != ".o":
         contents |= link(code, path, library, needs)
+    if path.suffix == ".wasm":
+        contents |= loader_files(path, library)
     for name in library.headers:
         contents[path.with_name(f"{name}.h")] = header_text(name, library, needs).encode()
     write_files(contents, executable=None if path.suffix in (".o", ".a", ".wasm") else path)

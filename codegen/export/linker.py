@@ -45,8 +45,9 @@ def find_linkers(target: Target) -> list[Linker]:
         if target.object_format in _LLD:
             found.append(Linker([*zig, _LLD[target.object_format]], driver=False))
         else:
-            triple = f"{target.architecture}-{target.system}"
-            found.append(Linker([*zig, "cc", "-target", triple], driver=True))
+            # Without -nostdlib, Zig spends minutes on building a runtime that nothing here uses.
+            options = ["-target", f"{target.architecture}-{target.system}", "-nostdlib"]
+            found.append(Linker([*zig, "cc", *options], driver=True))
     if not found:
         names = " or ".join(linker.command[0] for linker in wanted) or "Apple's linker"
         raise CodegenError(
@@ -108,10 +109,8 @@ def _options(
             pages = ["-z", "max-page-size=16384"] * (target.system == "android")
             return [["-shared", *pages, *files]]
         case "mach-o":
-            # Zig has the system's library for macOS alone.
-            alone = ["-nostdlib", "-Wl,-undefined,dynamic_lookup"] * (target.system == "ios")
             named = ["-Xlinker", "-install_name", "-Xlinker", f"@rpath/{linked.name}"]
-            return [["-shared", *alone, *named, *files]]
+            return [["-shared", *named, *files]]
         case "wasm":
             stack = max(x.stack_bytes for x in needs.functions.values())
             exports = [f"--export={symbol}" for symbol in (*library.symbols, "__heap_base")]

@@ -18,6 +18,8 @@ from graphkiln.ir.target import Target
 Move: TypeAlias = tuple[str, Callable[..., int]]
 
 _BLOCK = r"\.?LBB\d+_\d+"
+# The few instructions that may come between those that belong together in a prologue.
+_OTHERS = r"(?:.*\n){0,12}?"
 _NAME = r"[A-Za-z_][\w.$]*"
 
 
@@ -48,8 +50,8 @@ _X86 = _Machine(
         (r"popq .*", lambda: -8),
         (r"subq \$(-?\d+), %rsp", int),
         (r"addq \$(-?\d+), %rsp", lambda n: -int(n)),
-        (r"movl \$(\d+), %eax\n(?:callq _*chkstk\w*\n)?subq %rax, %rsp", int),
-        (r"andq \$-(\d+), %rsp", lambda n: int(n) - 8),
+        (r"movl \$(\d+), %eax\ncallq __chkstk\nsubq %rax, %rsp", int),
+        (r"andq \$-(\d+), %rsp", lambda n: int(n) - 16),
     ),
     call=r"callq .*|j\w+ (?!\.?LBB)\w.*",
     stop=r"retq|jmpq? .*|ud2",
@@ -61,9 +63,13 @@ _AARCH64 = _Machine(
         (r"ld[pr] .*\[sp\], #(\d+)", lambda n: -int(n)),
         (r"sub sp, sp, #(\d+)(?:, lsl #(\d+))?", _shifted),
         (r"add sp, sp, #(\d+)(?:, lsl #(\d+))?", lambda n, shift: -_shifted(n, shift)),
-        (r"mov x15, #(\d+)\n(?:bl __chkstk\n)?sub sp, sp, x15, lsl #4", lambda n: 16 * int(n)),
         (
-            r"((?:sub x\d+, \w+, #\d+(?:, lsl #12)?\n(?:.*\n)*?)?)and sp, x\d+, #(0x\w+)",
+            rf"mov x15, #(\d+)\n(?:{_OTHERS}movk x15, #(\d+), lsl #16\n)?"
+            rf"{_OTHERS}sub sp, sp, x15, lsl #4",
+            lambda low, high: 16 * (int(low) + _shifted(high or "0", "16")),
+        ),
+        (
+            rf"(sub x\d+, sp, #.*\n{_OTHERS})and sp, x\d+, #(0x\w+)",
             lambda subs, mask: _realigned_aarch64(subs) + 2**64 - int(mask, 16) - 16,
         ),
     ),
@@ -181,6 +187,9 @@ def _frame(body: str, machine: _Machine, functions: set[str]) -> _Frame:
         while number < len(lines) and number not in seen:
             seen.add(number)
             line, depth = lines[number], depth + moves.get(number, 0)
+            if line.startswith("andq") and number in moves:
+                # The caller's stack is aligned to 16 bytes, so this much of the padding is certain.
+                depth += -(depth + machine.return_address) % 16
             # A function that calls nothing may use the bytes just below its frame.
             below = re.search(r"-(\d+)\(%rsp", line)
             deepest, most = max(deepest, depth), max(most, depth + int(below[1] if below else 0))

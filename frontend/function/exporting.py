@@ -80,7 +80,7 @@ def lower_library(
         limits, kernels = find_limits(module.entry, capacity), lower(module, target, "kernel")
         kernels.entry.attrs["limits"] = limits
         lowered[name] = Lowered(lower(kernels, target), held)
-        obstacles[name] += _string_work(module.entry)
+        obstacles[name] += _string_work(module.entry, functions[name].trace[0].definition)
         if not capacity:
             taken = {x.location for x in obstacles[name]}
             growth = _growth(module.entry, lowered[name].module.entry, limits)
@@ -91,10 +91,10 @@ def lower_library(
 
 
 def _in_order(function: str, obstacles: list[_Obstacle]) -> list[_Obstacle]:
-    """By line, with each kind once on a line."""
+    """By line, without repeats. One capacity serves all the arrays of a line."""
     first: dict[object, _Obstacle] = {}
     for x in obstacles:
-        kind = x.text if x.way_out == WAY_OUT else x.way_out
+        kind = x.way_out if x.way_out == _NEEDS_CAPACITY else x.text
         first.setdefault((x.location, kind), x._replace(text=f"{function} {x.text}"))
     return sorted(first.values(), key=lambda x: x.location or ("", 0))
 
@@ -108,7 +108,7 @@ def _variables(graph: Standalone) -> Iterator[tuple[int, Variable, Value]]:
 def _label(variable: Variable, input_name: str) -> str:
     """Its own name, or else the one that the function reaches it by."""
     name = variable.name.removesuffix(":0")
-    return input_name.removeprefix("self.") if name.endswith("Variable") else name
+    return input_name.removeprefix("self_") if name.endswith("Variable") else name
 
 
 def _contents(variable: Variable, argument: Value) -> Array:
@@ -136,14 +136,15 @@ def _with_constants(module: Module, arrays: Mapping[int, Array]) -> Module:
     return Module("graph", [Func(entry.name, body, entry.result_types, attrs)])
 
 
-def _string_work(graph: Func) -> Iterator[_Obstacle]:
+def _string_work(graph: Func, definition: Location | None) -> Iterator[_Obstacle]:
     for op in graph.body.walk():
         if op.kind is host.print_:
             if not set(op.attrs["styles"]).issubset(printing.STYLES):
                 yield _Obstacle("prints a string tensor", op.location, _NEEDS_STRINGS)
         elif op.kind is host.string_op or isinstance(op.kind, host.HostOp):
             name = op.attrs.get("name", op.kind.name.removeprefix("graph."))
-            yield _Obstacle(f"uses the string op {name}", op.location, _NEEDS_STRINGS)
+            text = f"uses the string op {name}" if op.location else "takes or returns a string"
+            yield _Obstacle(text, op.location or definition, _NEEDS_STRINGS)
 
 
 def _growth(graph: Func, entry: Func, limits: Limits) -> Iterator[_Obstacle]:

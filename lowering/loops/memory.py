@@ -102,6 +102,19 @@ def plan_memory(
     return MemoryPlan(offsets, slots, end, swapped, rooms)
 
 
+def plan_nest(nest: Op, alignment: int) -> tuple[dict[User, Size], Size]:
+    """The offsets of the scratch rows in a kernel's loop nest, and the bytes of them all."""
+    lifetimes = _Lifetimes()
+    for region in nest.regions:
+        lifetimes.walk(region)
+    needs = [
+        _Need({row: 0}, row.type.size * row.dtype.itemsize, *lifetimes.spans.get(row, (born, born)))
+        for row, born in lifetimes.born.items()
+        if isinstance(row, Value)
+    ]
+    return _lay_out(needs, alignment, search=True)
+
+
 def _room(counts: list[Size], limits: Limits | None) -> Size | None:
     room: Size = 0
     for count in counts:

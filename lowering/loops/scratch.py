@@ -1,13 +1,16 @@
 """The part of the workspace that a kernel has to itself while it runs."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from graphkiln.ir.core import Value
+from graphkiln.ir import kernel
+from graphkiln.ir.core import Op, Value
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size, round_up, total
 from graphkiln.ir.types import BufferType, memory_type
+from graphkiln.lowering.loops.memory import plan_nest
 
 
 class Scratch:
@@ -21,13 +24,25 @@ class Scratch:
         """Memory for buffers of `types`. If `parallel`, each thread has its own."""
         b = self._b
         sizes = [round_up(type_.size * type_.dtype.itemsize, b.target.alignment) for type_ in types]
-        share, start = total(sizes), b.size(self.bytes, self._symbols)
-        if parallel and types:
-            start += Num(b, b.call(helpers.WORKER)[0]) * b.size(share, self._symbols)
+        places = [(type_, total(sizes[:number])) for number, type_ in enumerate(types)]
+        return self._take(places, total(sizes), parallel=parallel)
+
+    def take_for_nest(self, nest: Op, *, parallel: bool) -> dict[Value, Value]:
+        """Memory for the buffers that `nest` allocates, which share it by their lifetimes."""
+        offsets, size = plan_nest(nest, self._b.target.alignment)
+        rows = [op.result for op in nest.walk() if op.kind is kernel.alloc]
+        memories = self._take([(row.type, offsets[row]) for row in rows], size, parallel=parallel)
+        return dict(zip(rows, memories, strict=True))
+
+    def _take(
+        self, places: Sequence[tuple[BufferType, Size]], share: Size, *, parallel: bool
+    ) -> list[Value]:
+        b, size = self._b, partial(self._b.size, symbols=self._symbols)
+        start = size(self.bytes)
+        if parallel and places:
+            start += Num(b, b.call(helpers.WORKER)[0]) * size(share)
         self.bytes += share * (b.target.threads if parallel else 1)
-        memories = []
-        for type_, size in zip(types, sizes, strict=True):
-            count = b.size(type_.size, self._symbols)
-            memories.append(b.view(self._memory, start, count, memory_type(type_.dtype)))
-            start += b.size(size, self._symbols)
-        return memories
+        return [
+            b.view(self._memory, start + size(offset), size(type_.size), memory_type(type_.dtype))
+            for type_, offset in places
+        ]

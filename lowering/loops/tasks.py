@@ -55,9 +55,7 @@ def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None
 
 
 def _place_scratch(emitter: NestEmitter, scratch: Scratch, op: Op, *, parallel: bool) -> None:
-    buffers = [inner.result for inner in op.walk() if inner.kind is kernel.alloc]
-    memories = scratch.take([buffer.type for buffer in buffers], parallel=parallel)
-    emitter.memories.update(zip(buffers, memories, strict=True))
+    emitter.memories.update(scratch.take_for_nest(op, parallel=parallel))
 
 
 def _chunk(emitter: NestEmitter, op: Op, parts: Size) -> Size:

@@ -141,12 +141,29 @@ def test_avx512_code_uses_its_wide_registers():
 
 @needs("cc")
 def test_compile_writes_a_library_and_its_header():
-    assert output_of("compile", *DENSE, "-o", "libnet.so", "--name", "net") == ""
+    report = output_of("compile", *DENSE, "-o", "libnet.so", "--name", "net")
+    assert [line.split()[0] for line in report.splitlines()] == [
+        "target",
+        "flash",
+        "workspace",
+        "stack",
+    ]
     assert Path("libnet.so").read_bytes().startswith(b"\x7fELF")
     declaration = (
         "int net(int64_t n, const float *x, const float *w, float *out0, void *workspace);"
     )
     assert declaration in Path("net.h").read_text()
+
+
+def test_compile_takes_a_capacity_threads_and_a_cpu():
+    source = "model.py:positive", "--arg", "f32[9]", "--capacity", "5", "-o", "positive.a"
+    output_of("compile", *source, "--threads")
+    assert "#define POSITIVE_OUT0_CAPACITY 5" in Path("positive.h").read_text()
+    assert "positive_destroy" in Path("positive.h").read_text()
+    output_of(
+        "compile", *source, "--target", "cortex-m4", "--cpu", "cortex-m7", "--float-abi", "soft"
+    )
+    assert "eabi, CPU cortex-m7" in Path("positive.h").read_text()
 
 
 def test_targets_are_listed():
@@ -181,10 +198,12 @@ def test_targets_are_listed():
         ("opt bad.mlir", "bad.mlir"),
         ("opt x.npy", "not a text file"),
         ("opt bad.mlir --pass nonsense", "'nonsense' is not one of"),
-        ("compile model.py:positive --arg f32[4] -o kept.so", "model.py:23"),
+        ("compile model.py:positive --arg f32[4] -o kept.o", "model.py:23"),
         ("compile model.py:halve -o kept.so --name int", "--name"),
-        ("compile model.py:halve -o kept.exe", "must end in .so or .o"),
-        ("compile model.py:halve -o kept.so", "needs a C compiler"),
+        ("compile model.py:halve -o kept.exe", "must end in one of .o, .a, .so"),
+        ("compile model.py:halve -o kept.so --target cortex-m4", "must end in .o or .a"),
+        ("compile model.py:halve -o kept.o --threads many", "'many' is not a valid integer"),
+        ("compile model.py:halve -o kept.o --capacity 0", "capacity must be a whole number"),
         ("compile model.py:halve -o kept.o --name folder", "folder.h: Is a directory"),
     ],
 )

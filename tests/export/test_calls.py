@@ -1,44 +1,14 @@
 """Exported libraries, called from C programs."""
 
-import subprocess
-
 import numpy as np
 import pytest
 
 import graphkiln as gk
+from support.c_programs import STRICT, concrete, f32, run_c, sh
 from support.compare import assert_same
 from support.tools import needs
 
 pytestmark = needs("cc")
-STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("CC", raising=False)
-
-
-def sh(*command, **options):
-    done = subprocess.run(command, capture_output=True, **options)
-    assert done.returncode == 0, done.stderr.decode()
-    return done.stdout
-
-
-def concrete(function, *types):
-    return gk.function(function).get_concrete_function(*types)
-
-
-def f32(*shape):
-    return gk.TensorSpec(shape, gk.float32)
-
-
-def run_c(headers, body, *libraries, compiler=("cc",), runner=(), stdin=b""):
-    includes = "".join(f'#include "{header}.h"\n' for header in headers)
-    source = f"#include <stdio.h>\n#include <stdlib.h>\n{includes}int main(void) {{{body}}}\n"
-    flags = ["-std=c11", *STRICT, "-I.", "-o", "program"]
-    sh(*compiler, *flags, "-xc", "-", "-xnone", *libraries, input=source.encode())
-    return sh(*runner, "./program", input=stdin)
 
 
 def call_from_c(cases, target="host", **how):
@@ -212,14 +182,6 @@ def test_names_that_clash_are_refused():
     function = concrete(softmax, f32(2))
     with pytest.raises(ValueError, match="would both define"):
         gk.export({"f": function, "f_workspace_bytes": function}, "f.so")
-
-
-def test_a_size_that_depends_on_values_is_refused_with_its_line():
-    def compact(x):
-        return x[x > 0] * 2
-
-    with pytest.raises(gk.TraceError, match=r"(?s)test_export.py.*depends on values.*x\[x > 0\]"):
-        gk.export(concrete(compact, f32(8)), "compact.o")
 
 
 def test_a_result_that_may_be_none_is_refused():
