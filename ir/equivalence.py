@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from graphkiln.ir.core import Block, Func, Value, attrs_key
 
@@ -10,7 +11,8 @@ from graphkiln.ir.core import Block, Func, Value, attrs_key
 def same_program(first: Func, second: Func) -> bool:
     """Op for op and line for line. The names of the inputs do not count."""
     one, other = (attrs_key({**function.attrs, "inputs": ()}) for function in (first, second))
-    return one == other and [*_outline(first.body, {})] == [*_outline(second.body, {})]
+    pairs = zip_longest(_outline(first.body, {}), _outline(second.body, {}))
+    return one == other and all(mine == theirs for mine, theirs in pairs)
 
 
 def _outline(block: Block, numbers: dict[Value, int]) -> Iterator[object]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.capture.trackable import Trackable
+from graphkiln.frontend.function.eager import executing_eagerly
 from graphkiln.frontend.state.layer_support import (
     in_dtype,
     numbered_name,
@@ -143,7 +144,8 @@ class Optimizer(Trackable):
             raise ValueError(
                 "no variable has a gradient: compute the loss from the variables, inside the tape"
             )
-        self.build(variables)
+        if self.slot_names() or executing_eagerly():
+            self.build(variables)
         gradients = self._clipped([_checked(gradient, variable) for gradient, variable in pairs])
         learning_rate = self.learning_rate
         for gradient, (_, variable) in zip(gradients, pairs, strict=True):

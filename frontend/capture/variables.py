@@ -168,11 +168,15 @@ class Variables:
             self.memory(variable).write(initial)
 
     def reinitialise(self, variable: Variable, contents: Array) -> bool:
-        """Replace the initial value, unless a call would have to write the new one."""
-        is_new = any(x.variable is variable and x.initial is None for x in self.created)
-        if is_new := is_new and id(variable) not in self.updated:
-            variable._contents[...] = contents
-        return is_new
+        """Replace the initial value, if the variable is new and still has it."""
+        for position, creation in enumerate(self.created):
+            if creation.variable is variable and id(variable) not in self.updated:
+                variable._contents[...] = contents
+                if creation.initial is not None:
+                    self.memory(variable).write(initial := self._capture.trace.constant(contents))
+                    self.created[position] = creation._replace(initial=initial)
+                return True
+        return False
 
     def end_region(self) -> None:
         location = user_location()

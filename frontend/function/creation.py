@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from graphkiln.frontend.capture.variables import Creation, CreationError
 from graphkiln.frontend.errors import Restart, TraceError
 from graphkiln.frontend.function.results import Results
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.state.deferred import Waiting
+from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.trace import Region
 from graphkiln.ir.core import RETURN, Array, Block, Func, Module, Op, Value, free_values
 from graphkiln.ir.graph import control
@@ -127,7 +129,7 @@ class Lifts:
         created = [x for x in variables.created if x.region.open] or variables.created
         try:
             contents, consumed = _initial_contents(capture, created)
-            actions = [*_setting_up(capture, {id(x.variable) for x in created})]
+            actions = [*_setting_up(capture)]
         except _NotAheadError:
             return False
         for array, new in contents:
@@ -165,7 +167,7 @@ def _initial_contents(
     moved = [x for x in used if x.storage and state.get(x.storage, x.argument) is not x.argument]
     pairs += [(x.real, state[x.storage]) for x in moved if x.storage]
     arrays = _computed(capture, [value for _, value in pairs if value])
-    held = (x for x, _, _ in capture.origins.values() if hasattr(type(x), "_contents"))
+    held = (x for x, _, _ in capture.origins.values() if type(x) is Variable)
     consumed = {id(x) for x in held if any(x._contents is entry.real for entry in moved)}
     return [(array, new) for (array, _), new in zip(pairs, arrays, strict=True)], consumed
 
@@ -214,7 +216,8 @@ def _changes(capture: Capture) -> Iterator[tuple[Store, bool, Callable[[], objec
             old = capture.origins.get(id(old), (old, old))[1]
             put_back, target, values = table.store(key, old)
             undo = functools.partial(put_back, target.fetch(capture.parameters), *values)
-            yield table.store(key, new), any(old is x for x in (MISSING, None, False)), undo
+            is_vacant = any(old is x for x in (MISSING, None, False)) or type(old) is Waiting
+            yield table.store(key, new), is_vacant, undo
     for collection in capture.collections[:]:
         for store in collection.stores():
             yield store, False, _restorer(collection)
@@ -225,10 +228,8 @@ def _restorer(collection: Collection) -> Callable[[], None]:
     return functools.partial(refill, base, real, list(base.__iter__(real)))
 
 
-def _setting_up(
-    capture: Capture, new: set[int]
-) -> Iterator[tuple[Callable[[], None], Callable[[], object]]]:
-    """The stores that hold `new` variables or fill vacant places, each with what undoes it."""
+def _setting_up(capture: Capture) -> Iterator[tuple[Callable[[], None], Callable[[], object]]]:
+    """The stores that hold variables or fill vacant places, each with what undoes it."""
     for store, is_vacant, undo in _changes(capture):
         results = Results(capture)
         try:
@@ -236,11 +237,10 @@ def _setting_up(
             results.finish()
         except TraceError:
             continue
-        holds_new = any(x.is_fixed and id(x.key) in new for x in results.needed)
+        outer = {x: x.fetch(capture.parameters) for x in results.needed}
         values = [value for value, _, _ in results.outputs]
         is_constant = all(capture.trace.known(value) is not None for value in values)
-        if holds_new or (is_vacant and is_constant):
-            outer: dict[Any, Any] = {x: x.fetch(capture.parameters) for x in results.needed}
+        if Variable in map(type, outer.values()) or (is_vacant and is_constant):
             arrays = _computed(capture, values)
             yield functools.partial(results.recipe([source]).follow, outer, arrays), undo
 

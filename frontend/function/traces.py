@@ -89,10 +89,9 @@ class Traces:
             if outcome.error is None:
                 self.count += 1
                 reason = reasons[0] if reasons else "the first call"
-                if outcome.specialization.creates_variables:
-                    for record in self.records:
-                        outcome.specialization.share_code(record.specialization)
-                else:
+                for record in self.records:
+                    outcome.specialization.share_code(record.specialization)
+                if not outcome.specialization.creates_variables:
                     self._record(reason, parameters, outcome.specialization)
                     self._note_first_trace(parameters)
             return outcome.specialization, outcome.error

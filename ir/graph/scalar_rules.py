@@ -121,11 +121,19 @@ def sign(x: Num) -> Num:
     return (x > 0).where(1, (x < 0).where(-1, x.equals(0).where(0, x)))
 
 
+def _is_plain_distance(y: Num) -> bool:
+    return y.known is not None and 0 <= y.known < y.type.bits
+
+
 def left_shift(x: Num, y: Num) -> Num:
+    if _is_plain_distance(y):
+        return x << y
     return (y.as_unsigned() < x.type.bits).where(x << (y & x.type.bits - 1), 0)
 
 
 def right_shift(x: Num, y: Num) -> Num:
+    if _is_plain_distance(y):
+        return x >> y
     shifted = x >> y.as_unsigned().min(x.type.bits - 1)
     return (y < x.type.bits).where(shifted, 0) if x.unsigned else shifted
 

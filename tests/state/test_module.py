@@ -1,6 +1,7 @@
 """How modules find their variables."""
 
 import copy
+import types
 from collections import namedtuple
 
 import graphkiln as gk
@@ -58,3 +59,11 @@ def test_a_deep_copy_has_its_own_variables_shared_alike():
     other = copy.deepcopy(root)
     other.w.assign(5)
     assert (other.a["y"][1].numpy(), root.w.numpy(), len(other.variables)) == (5, 1, 6)
+
+
+def test_a_namespace_that_loads_while_tracing_causes_no_second_trace():
+    lazy = types.ModuleType("lazy")
+    lazy.__getattr__ = lambda name: vars(lazy).setdefault(name, 2.0)
+    scaled = gk.function(lambda x: x * lazy.factor)
+    assert [scaled(gk.constant(3.0)).numpy() for _ in range(2)] == [6, 6]
+    assert scaled.experimental_get_tracing_count() == 1

@@ -165,3 +165,10 @@ def test_any_number_of_threads_draws_the_same(tmp_path):
     environments = ({**os.environ, "GRAPHKILN_THREADS": count} for count in "13")
     printed = {subprocess.check_output([sys.executable, script], env=x) for x in environments}
     assert len(printed) == 1
+
+
+@pytest.mark.full
+def test_a_generator_starts_with_the_bits_of_jax():
+    jax = pytest.importorskip("jax")
+    bits = gk.random.Generator.from_seed(42).uniform_full_int([5, 7], gk.uint32)
+    assert_same(bits.numpy(), np.asarray(jax.random.bits(jax.random.key(42), (5, 7))))

@@ -46,9 +46,14 @@ def test_a_compiled_step_trains_as_the_eager_one_does_and_copies_no_weights():
     assert len(re.findall(rf"kernel\.alloc.*\b{96 * 80}\b", kernels)) <= 1
 
 
-def test_everything_may_be_built_inside_a_compiled_loop():
+@pytest.mark.slow
+@pytest.mark.parametrize("is_built", [False, True])
+@pytest.mark.parametrize("kind", [gk.optimizers.SGD, gk.optimizers.Adam])
+def test_everything_may_be_built_inside_a_compiled_loop(kind, is_built):
     def steps(run):
-        model, step = trainer(optimizer := gk.optimizers.Adam())
+        model, step = trainer(optimizer := kind())
+        if is_built:
+            model.build(X.shape)
 
         def repeat(count):
             for _ in range(count):
@@ -68,7 +73,7 @@ def test_an_optimizers_settings_never_go_stale():
     step()
     optimizer.learning_rate.assign(100.0)
     step()
-    assert (v.numpy(), step.experimental_get_tracing_count()) == (111, 2)
+    assert (v.numpy(), step.experimental_get_tracing_count()) == (111, 1)
     optimizer.learning_rate = lambda steps: 1000.0 * gk.cast(steps, gk.float32)
     step()
     optimizer.learning_rate, optimizer.clipvalue = lambda: 2.0, 0.25

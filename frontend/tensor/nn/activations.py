@@ -77,7 +77,7 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> T
 
 def silu(features: Any, beta: Any = 1.0) -> Tensor:
     x = as_floats(features)
-    return x * sigmoid(x * as_array(beta, x.dtype))  # type: ignore[no-any-return]
+    return wrap(x * as_array(sigmoid(x * as_array(beta, x.dtype))))
 
 
 swish = silu
