@@ -20,7 +20,11 @@ def expand(node: Node, inputs: Sequence[Any], visible: Iterable[str]) -> Graph:
     if schema.has_context_dependent_function:
         version = _closest(schema.context_dependent_function_opset_versions, node.opset)
         types = [_type_message(value).SerializeToString() for value in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(version, node.source, types)
+        make = schema.get_context_dependent_function_with_opset_version
+        try:
+            body = make(version, node.source, types)
+        except (onnx.shape_inference.InferenceError, RuntimeError) as error:
+            raise ValueError(str(error)) from None
     else:
         body = schema.get_function_with_opset_version(
             _closest(schema.function_opset_versions, node.opset)
