@@ -11,6 +11,8 @@ UFUNCS = {
 UNARY = [ufunc for ufunc in UFUNCS if (ufunc.nin, ufunc.nout) == (1, 1)]
 BINARY = [ufunc for ufunc in UFUNCS if (ufunc.nin, ufunc.nout) == (2, 1)]
 CHAINING = [ufunc for ufunc in BINARY if ufunc is not np.ldexp]
+# With AVX-512, NumPy's own `reduce` of these can combine only the first element and the last.
+SKIPS_THE_MIDDLE = (np.power, np.arctan2)
 # The ufuncs' own rows go through every dtype.
 ROUNDED = {"dtypes": ("?", "i4", "u8", "f4"), "sampled": 10, "epsilons": 64, "signed_zero": False}
 # Two applications to an element are enough to show their order, and keep rounding errors small.
@@ -22,7 +24,12 @@ ROWS = [
         [exact("n"), between(0, 4, 2, "k", dtype=None)],
         **ROUNDED,
     ),
-    row([f.reduce for f in CHAINING], [between(1, 4, 3, "m", dtype=None)], **ROUNDED),
+    row(
+        [f.reduce for f in CHAINING if f not in SKIPS_THE_MIDDLE],
+        [between(1, 4, 3, "m", dtype=None)],
+        **ROUNDED,
+    ),
+    row([f.reduce for f in SKIPS_THE_MIDDLE], [between(1, 4, 2, "m", dtype=None)], **ROUNDED),
     row([f.accumulate for f in CHAINING], [between(1, 4, 3, "m", dtype=None)], **ROUNDED),
     row(
         [np.subtract.reduce, np.logaddexp.reduce],
