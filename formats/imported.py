@@ -112,7 +112,7 @@ class ImportedFunction(Function):
             except SizesNeededError:
                 pass
         args, kwargs = self.conform(args, kwargs)
-        return self._version(None)._dispatcher.call(*args, **kwargs)
+        return self._version(None).call_compiled(*args, **kwargs)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The graph for the model's own signature, with the sizes that TensorSpecs here fix."""

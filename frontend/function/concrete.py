@@ -17,7 +17,7 @@ from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.function import reports, stages, templates
+from graphkiln.frontend.function import eager, reports, stages, templates
 from graphkiln.frontend.function.operations import FunctionDef, Graph
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.function.parameters import MissingArgumentError, ParameterList
@@ -26,6 +26,7 @@ from graphkiln.frontend.function.standalone import ObstacleError, Standalone, st
 from graphkiln.frontend.function.traces import Caller, Traces
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.state.variable import Variable
+from graphkiln.frontend.tensor.recording import eager_tapes
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.ir.core import Module
 from graphkiln.ir.target import Target
@@ -42,6 +43,7 @@ class ConcreteFunction(Wrapper):
         "__weakref__",
         "_bound",
         "_caller",
+        "_dispatcher",
         "_latest",
         "_template",
         "_traces",
@@ -68,10 +70,19 @@ class ConcreteFunction(Wrapper):
         self.python_function = functools.partial(
             _inline, traces.function, _arrange(traces.parameter_list, declared), presets, *bound
         )
-        self._caller = Caller(traces, Dispatcher(self._miss, self._publish), template, presets)
+        self._dispatcher = Dispatcher(self._miss, self._publish)
+        self._caller = Caller(traces, self._dispatcher, template, presets)
+        eager.FUNCTIONS.add(self)
 
     def _publish(self, call: Callable[..., Any]) -> None:
+        call = self._call_under_tapes if eager.is_any_tape_recording() else call
         self.__call__ = functools.partial(call, *self._bound) if self._bound else call
+
+    def refresh_call(self) -> None:
+        self._publish(self._dispatcher.call)
+
+    def _call_under_tapes(self, /, *args: Any, **kwargs: Any) -> Any:
+        return (self._miss if eager_tapes() else self._dispatcher.call)(*args, **kwargs)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         if current_capture() is not None:

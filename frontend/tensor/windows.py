@@ -151,7 +151,7 @@ def _cannot_pool(x: Any) -> str:
 
 def _operands(*given: Any) -> tuple[list[Any], DType]:
     """The arrays in the dtype that they are computed in, and the result's dtype."""
-    arrays = [np.asarray(x) if current_trace() is None else as_ndarray(x) for x in given]
+    arrays = [xp.asarray(x) if current_trace() is None else as_ndarray(x) for x in given]
     dtype = np.result_type(*(x.dtype for x in arrays))
     if dtype.kind not in "iuf":
         raise mirrored(TypeError, f"convolution and pooling take integers and floats, not {dtype}")
@@ -264,6 +264,8 @@ def _widths(padding: Padding, axis: int) -> tuple[Size, Size]:
 def _apply(
     primitive: Primitive, arrays: list[Any], dtype: DType, geometry: Geometry, **attrs: object
 ) -> Any:
+    if any(type(x) is recording.Recorded for x in arrays):
+        return recording.call(_apply, primitive, arrays, dtype, geometry, **attrs)
     attrs |= geometry._asdict()
     if (trace := current_trace()) is None:
         with np.errstate(all="ignore"):
