@@ -52,7 +52,7 @@ function converted(data, dtype, label) {
   for (let i = 0; i < data.length; i++) {
     const x = data[i];
     if (!["number", "bigint", "boolean"].includes(typeof x)) {
-      throw new TypeError(`${label} holds a ${typeof x}, not a number`);
+      throw new TypeError(`${label} holds ${JSON.stringify(x)}, which is no number`);
     }
     const isWide = dtype.endsWith("int64");
     if (!isWide) result[i] = dtype === "bool" ? x != 0 : Number(x);
