@@ -31,7 +31,7 @@ def _copy_of(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
 
 def _first_byte(array: Array) -> Any:
     """A pointer to an array that is contiguous, writable and not empty. `.ctypes` is slower."""
-    return ctypes.byref(ctypes.c_char.from_buffer(array))
+    return ctypes.byref(ctypes.c_char.from_buffer(array.data))
 
 
 class Services:

@@ -18,7 +18,7 @@ from graphkiln.frontend.values import Storage, Traced, TracedArray, TracedNumber
 from graphkiln.frontend.values.strings import TracedStrings, mark_string_op
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import Shape, Size, Symbolic, evaluate, symbol, symbols_of
-from graphkiln.ir.strings import CODE, STRING
+from graphkiln.ir.strings import CODE, STRING, dtype_name
 from graphkiln.ir.types import DType, TensorType
 
 
@@ -83,7 +83,7 @@ class Input(NamedTuple):
 
 def type_text(type_: TensorType, form: Form) -> str:
     if form is Form.ARRAY:
-        return f"{type_.dtype}[{', '.join(map(str, type_.shape))}]"
+        return f"{dtype_name(type_.dtype)}[{', '.join(map(str, type_.shape))}]"
     return f"a {type_.dtype} {'scalar' if form is Form.SCALAR else 'number'}"
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from graphkiln.frontend.control.dispatch import truth
 from graphkiln.frontend.data.blocks import Stage, length, pieces
 from graphkiln.frontend.data.layout import Layout
 from graphkiln.frontend.data.remote import Parcel, Remote, invoke, wire_types
+from graphkiln.frontend.data.staleness import refuse_unseen_stores
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.tensor.backend import xp
 from graphkiln.frontend.tensor.tensor import unwrap, wrap
@@ -38,13 +40,16 @@ def element_of(layout: Layout, arrays: list[Any], as_numpy: bool) -> Any:
 def cursor_over(stage: Any) -> Cursor:
     """For a pass of the loop's own, which nobody else sees, and so may be read ahead."""
     layout = stage.layout
-    if layout.block_size == 1 or layout.has_strings:
-        return RowCursor(Remote.made(NAME, layout, Stage.rows, stage), False, is_own=True)
-    return _BlockCursor(Remote.made(NAME, layout, partial(_padded_blocks, layout), stage))
+    refuse_unseen_stores(NAME, stage)
+    by_rows = layout.block_size == 1 or layout.has_strings
+    read = Stage.rows if by_rows else partial(_padded_blocks, layout)
+    reader = Remote.made(NAME, layout, read, stage)
 
+    def close() -> None:
+        invoke(NAME, methodcaller("close"), (reader,))
+        refuse_unseen_stores(NAME, stage)
 
-def _close(reader: Generator[Any, None, None]) -> None:
-    reader.close()
+    return RowCursor(reader, False, close) if by_rows else _BlockCursor(reader, close)
 
 
 def _next_or_none(rows: Any) -> Any:
@@ -54,9 +59,11 @@ def _next_or_none(rows: Any) -> Any:
 class RowCursor(Cursor):
     """Asks Python for each element. Its state is the sizes of the present one."""
 
-    def __init__(self, rows: Remote, as_numpy: bool, *, is_own: bool = False) -> None:
+    def __init__(
+        self, rows: Remote, as_numpy: bool, close: Callable[[], None] | None = None
+    ) -> None:
         self.state = []
-        self._rows, self._as_numpy, self._is_own = rows, as_numpy, is_own
+        self._rows, self._as_numpy, self._close = rows, as_numpy, close
         self._parcel = Parcel(NAME, rows.layout)
 
     def advance(self) -> Any:
@@ -67,8 +74,8 @@ class RowCursor(Cursor):
         return element_of(self._rows.layout, self._parcel.receive(self.state), self._as_numpy)
 
     def close(self) -> None:
-        if self._is_own:
-            invoke(NAME, _close, (self._rows,))
+        if self._close is not None:
+            self._close()
 
 
 def _padded_blocks(layout: Layout, stage: Stage) -> Generator[list[Any], None, None]:
@@ -91,9 +98,9 @@ def _block_types(layout: Layout) -> list[Any]:
 class _BlockCursor(Cursor):
     """Takes small elements many at a time. Its state is a position, a count and the columns."""
 
-    def __init__(self, blocks: Remote) -> None:
+    def __init__(self, blocks: Remote, close: Callable[[], None]) -> None:
         self.state = [0, 0]
-        self._blocks = blocks
+        self._blocks, self._close = blocks, close
 
     def advance(self) -> Any:
         position, count, *columns = self.state
@@ -112,4 +119,4 @@ class _BlockCursor(Cursor):
         return self._blocks.layout.tensors([unwrap(column)[position] for column in columns])
 
     def close(self) -> None:
-        invoke(NAME, _close, (self._blocks,))
+        self._close()

@@ -16,6 +16,7 @@ from graphkiln.frontend.data.blocks import Stage
 from graphkiln.frontend.data.cursors import NAME, RowCursor, element_of
 from graphkiln.frontend.data.layout import Row
 from graphkiln.frontend.data.remote import Parcel, Remote
+from graphkiln.frontend.data.staleness import refuse_unseen_stores
 from graphkiln.frontend.op_errors import OutOfRangeError
 from graphkiln.frontend.trace import current_trace
 
@@ -55,6 +56,7 @@ class Iterator:
     def over(cls, stage: Any, *, as_numpy: bool = False) -> Self:
         if current_trace() is None:
             return cls(_Rows(stage), as_numpy)
+        refuse_unseen_stores(NAME, stage)
         return cls(Remote.made(NAME, stage.layout, _Rows, stage), as_numpy)
 
     @property

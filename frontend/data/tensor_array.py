@@ -49,7 +49,7 @@ class TensorArray:
     ) -> None:
         if size is None and not dynamic_size:
             raise ValueError("a TensorArray needs a size, or dynamic_size=True")
-        count = 0 if size is None else as_index(size)
+        count: Any = 0 if size is None else as_index(size)
         require(count >= 0, "the size of a TensorArray cannot be negative")
         if element_shape is not None and element_shape is not UNKNOWN_RANK:
             element_shape = [None if n is None else _fixed(as_index(n)) for n in element_shape]

@@ -65,7 +65,7 @@ class Template:
         """Strings that are the same in every call become text, which exported code can print."""
         known = strings.usable_in().known(strings.value) if is_traced(strings) else None
         if known is None:
-            self._add(*codes.operands_of(self._name, strings), style)
+            self._add(codes.operands_of(self._name, strings)[0], style)
         else:
             self._texts[-1] += formatting.filled(("", ""), [style], self._summarize, [known])
 

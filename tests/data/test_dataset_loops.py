@@ -3,6 +3,7 @@
 import gc
 import itertools
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -188,9 +189,9 @@ def test_prefetching_overlaps_the_compiled_loop():
     def spin(dataset, flags):
         for x in dataset.take(1):
             gk.numpy_function(started.set, [], [])
-            for _ in range(10**10):
+            for _ in range(10**8):
                 # A product this large is a kernel, which reads the flag anew in each pass.
-                if (np.arange(1000) * flags[x + flags[1] // 10**11]).max():
+                if (np.arange(1000) * flags[x + flags[1] // 10**9]).max():
                     return True
                 flags[1] += 1
         return False
@@ -262,6 +263,23 @@ def test_threads_end_however_a_loop_ends():
     finally:
         gc.enable()
     assert len(closed) == 5
+
+
+def test_a_pipeline_sees_variables_change_and_is_refused_where_it_would_miss_a_store():
+    scale, settings = gk.Variable(np.int64(1)), types.SimpleNamespace(epoch=0)
+
+    @gk.function
+    def run(dataset):
+        result = 0
+        for x in dataset:
+            result += int(x)
+            scale.assign_add(1)
+            settings.epoch += 1
+        return result
+
+    assert run(Dataset.range(20).map(lambda x: x * scale)) == sum(n * (n + 1) for n in range(20))
+    with pytest.raises(gk.TraceError, match=r"would not see .* settings\.epoch"):
+        run(generated(lambda: (settings.epoch for _ in range(3))).prefetch(1))
 
 
 def test_what_python_would_have_to_iterate_is_refused():

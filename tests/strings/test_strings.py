@@ -132,6 +132,7 @@ def test_strings_as_numbers_and_unicode_case():
             compiled(c(words))
 
 
+@pytest.mark.slow
 def test_ops_that_move_elements_move_strings():
     def moved(s, i):
         square = gk.reshape(s, [2, 2])
@@ -217,3 +218,18 @@ def test_numpy_function_takes_and_gives_strings():
         return gk.numpy_function(bytes.title, [s], gk.string) + "!"
 
     check_both(titled, c("ab cd\0"), gives=b"Ab Cd\0!")
+
+
+def test_a_saved_model_keeps_strings_and_prints(tmp_path, capsys):
+    model = gk.Module()
+
+    @gk.function(input_signature=[ANY_WORDS])
+    def shout(words):
+        gk.print(words)
+        return strings.upper(words, "utf-8")
+
+    model.shout = shout
+    gk.saved_model.save(model, tmp_path / "model")
+    loaded = gk.saved_model.load(tmp_path / "model")
+    assert plain(loaded.shout(c(["é\0", ""]))) == ["É\0".encode(), b""]
+    assert capsys.readouterr().err == '["é\\000" ""]\n'

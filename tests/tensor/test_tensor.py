@@ -161,7 +161,7 @@ def test_python_protocols():
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
-        (lambda: gk.constant("text"), TypeError, "cannot be made from a str"),
+        (lambda: gk.constant([1, "text"]), TypeError, "cannot be made from a str"),
         (lambda: gk.constant([1, None]), TypeError, "cannot be made from a NoneType"),
         (lambda: gk.constant(1.5, gk.int32), TypeError, "gk.cast"),
         (lambda: gk.constant(300, gk.uint8), OverflowError, "300"),
