@@ -16,7 +16,7 @@ from graphkiln.frontend.state import distributions
 from graphkiln.frontend.state.threefry import Stream, fold_in
 from graphkiln.frontend.state.variable import Variable, traced_variables
 from graphkiln.frontend.tensor.backend import is_traced, xp
-from graphkiln.frontend.tensor.operands import as_array, integer, integers, is_sequence, unwrap
+from graphkiln.frontend.tensor.operands import integer, integers, is_sequence, unwrap
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
 
 T = TypeVar("T")
@@ -30,9 +30,9 @@ def key_of(seed: Any) -> Any:
             first = fold_in(first, other)
         return first
     if is_traced(seed := unwrap(seed)):
-        if as_array(seed).dtype.kind not in "iu":
-            raise TypeError(f"a seed is made of integers, not of {as_array(seed).dtype}")
-        return xp.asarray(seed).astype(np.int64)[()]
+        if (array := xp.asarray(seed)).dtype.kind not in "iu":
+            raise TypeError(f"a seed is made of integers, not of {array.dtype}")
+        return array.astype(np.int64)[()]
     high, low = divmod(operator.index(seed) + 2**63, 2**64)
     key = np.int64(low - 2**63)
     return fold_in(key, key_of(high)) if high else key

@@ -20,7 +20,7 @@ from graphkiln.frontend.state.module import default_name, walk
 from graphkiln.frontend.tensor.backend import is_array, is_traced, python_type
 from graphkiln.frontend.tensor.operands import as_array, is_tensor, leaves, natural_dtype
 from graphkiln.frontend.tensor.tensor import Tensor, convert_to_tensor, wrap
-from graphkiln.frontend.values import contains_traced
+from graphkiln.frontend.values import TracedNumber, contains_traced
 from graphkiln.ir.types import DType
 
 _USES: Counter[str] = Counter()
@@ -35,6 +35,8 @@ def numbered_name(cls: type) -> str:
 
 def precomputed(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, computed now and not in the graph, unless an argument is traced."""
+    # A number that differs between traces must not be taken at run time here.
+    args = tuple(x.concrete("for initial values") if type(x) is TracedNumber else x for x in args)
     if contains_traced(args):
         return real_of(function)(*args)
     with untraced():

@@ -120,3 +120,13 @@ def test_function_with_rewritten_assert():
 def test_command_line_source():
     command = "import graphkiln as gk\ndef f(x): return x + 6\nprint(gk.autograph.to_code(f))"
     assert "x + 6" in subprocess.check_output([sys.executable, "-c", command], text=True)
+
+
+def test_a_function_without_source_may_first_be_met_inside_a_branch():
+    double = eval("lambda x: x * 2")
+
+    def doubled_if_positive(x):
+        return double(x) if x > 0 else x
+
+    compiled = gk.function(doubled_if_positive)
+    assert [compiled(np.float64(x)) for x in (3, -3)] == [6, -3]

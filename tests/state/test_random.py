@@ -172,3 +172,13 @@ def test_a_generator_starts_with_the_bits_of_jax():
     jax = pytest.importorskip("jax")
     bits = gk.random.Generator.from_seed(42).uniform_full_int([5, 7], gk.uint32)
     assert_same(bits.numpy(), np.asarray(jax.random.bits(jax.random.key(42), (5, 7))))
+
+
+def test_a_seed_that_becomes_a_run_time_number_keeps_all_its_bits():
+    def draw(seed):
+        return gk.random.stateless_uniform([2], [seed, 0])
+
+    compiled = gk.function(draw, reduce_retracing=True)
+    for seed in (1, 2, 2**40):
+        assert_same(compiled(seed), draw(seed))
+    assert compiled.experimental_get_tracing_count() == 2

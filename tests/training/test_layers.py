@@ -165,3 +165,26 @@ def test_initializers_have_their_scales(name, stddev, limit):
 def test_mistakes(run, use, error, message):
     with pytest.raises(error, match=message):
         run(use)()
+
+
+def test_a_model_knows_what_it_takes():
+    declared = Sequential([Input([None], dtype=gk.int32), gk.layers.Embedding(5, 2)])
+    called = Sequential([Dense(2)])
+    assert (declared.input_spec, called.input_spec) == (gk.TensorSpec([None, None], gk.int32), None)
+    gk.function(called)(X)
+    assert called.input_spec == gk.TensorSpec([None, 3])
+
+
+def test_a_method_builds_the_layers_of_any_number_of_objects():
+    class Holder(gk.Module):
+        def __init__(self, units):
+            self.dense = Dense(units)
+
+        @gk.function
+        def __call__(self, x):
+            return self.dense(x)
+
+    for units in range(1, 6):
+        holder = Holder(units)
+        twin = copy.deepcopy(holder.dense)
+        assert_same(holder(X), twin(X), rtol=1e-5, atol=1e-6)

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.state import layer_support as support
 from graphkiln.frontend.state.module import Module
 from graphkiln.frontend.state.updates import in_dtype, require_shape
 from graphkiln.frontend.state.variable import Variable
+from graphkiln.frontend.tensor.tensor import Tensor
 from graphkiln.training import initializers
 
 __all__ = ["Input", "InputLayer", "Layer"]
@@ -43,8 +45,8 @@ class Layer(Module):
     # The variables that are trainable whenever the layer is.
     _learned: tuple[Variable, ...] = ()
     _untracked = ("_learned",)
-    # With None for the batch, if the layer was told what it will be given.
-    _input_shape: tuple[int | None, ...] | None = None
+    # The shape and dtype that it was told to expect, or else was first called on.
+    _input: tuple[tuple[int | None, ...], np.dtype[Any]] | None = None
 
     def __init__(
         self,
@@ -59,7 +61,7 @@ class Layer(Module):
         if dtype is not None:
             self.dtype = np.dtype(dtype)
         if input_shape is not None:
-            self._input_shape = (None, *input_shape)
+            self._input = (None, *input_shape), self.dtype
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -83,6 +85,8 @@ class Layer(Module):
         inputs = support.as_inputs(inputs, self.dtype if self._casts_inputs else None)
         if not self.built:
             self._build_for(inputs)
+            if self._input is None and isinstance(inputs, Tensor) and inputs.ndim:
+                self._input = (None, *support.shapes_of(inputs)[1:]), inputs.dtype
         call = self.call
         names = support.parameter_names(call)
         if "training" in names[: min(len(args) + 1, names.index("*"))]:
@@ -153,6 +157,11 @@ class Layer(Module):
     trainable_variables: Any = trainable_weights
     non_trainable_variables: Any = non_trainable_weights
 
+    @property
+    def input_spec(self) -> TensorSpec | None:
+        """What it takes, with any batch size, if that is one array and is known."""
+        return None if self._input is None else TensorSpec(*self._input)
+
     def get_weights(self) -> list[Any]:
         return [np.asarray(weight.numpy()) for weight in self.weights]
 
@@ -189,7 +198,7 @@ class InputLayer(Layer):
         super().__init__(
             name=name, dtype=dtype, input_shape=input_shape if shape is None else shape
         )
-        if self._input_shape is None:
+        if self._input is None:
             raise ValueError("an Input needs a shape, which leaves out the batch")
 
     def call(self, inputs: Any) -> Any:

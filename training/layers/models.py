@@ -34,8 +34,10 @@ class Model(Layer):
         if self._has_own_build():
             return
         sizes = [_EXAMPLE_SIZE if size is None else size for size in input_shape[1:]]
+        if self._input is None:
+            self._input = (None, *input_shape[1:]), self.dtype
         self.built = True
-        self(zeros((input_shape[0] or 1, *sizes), self.dtype), training=False)
+        self(zeros((input_shape[0] or 1, *sizes), self._input[1]), training=False)
 
     def _has_own_build(self) -> bool:
         return type(self).build is not Model.build
@@ -83,16 +85,16 @@ class Sequential(Model):
     def _append(self, layer: Layer) -> None:
         if not isinstance(layer, Layer):
             raise TypeError(f"a Sequential takes layers, not {layer!r}: wrap a function in Lambda")
-        if not self.layers and layer._input_shape is not None:
-            self._input_shape = layer._input_shape
+        if not self.layers and layer._input is not None and not layer.built:
+            self._input = layer._input
         if not isinstance(layer, InputLayer):
             self.layers = [*self.layers, layer]
         elif self.layers:
             raise ValueError("an Input can only be the first layer of a Sequential")
 
     def _rebuild(self) -> None:
-        if self._input_shape is not None and self.layers:
-            self.build(self._input_shape)
+        if self._input is not None and self.layers:
+            self.build(self._input[0])
 
     def add(self, layer: Layer) -> None:
         self._append(layer)
