@@ -113,7 +113,10 @@ class Callbacks:
 
         def once(*arrays: Array) -> Any:
             ready = state.rehearsed.get(key)
+            ours = state.outer, state.made, state.rehearsed
             result = ready.popleft() if ready else function(*arrays)
+            # The user's code may have called the decorated function again.
+            state.outer, state.made, state.rehearsed = ours
             if state.recording is not None:
                 state.recording.setdefault(key, deque()).append(result)
             return result

@@ -58,7 +58,8 @@ class Remote:
         state, key = _capture().callbacks.state, object()
 
         def keep(*real: Any) -> None:
-            state.made[key] = make(*real)
+            made = state.made
+            made[key] = make(*real)
 
         invoke(name, keep, args)
         return Remote(lambda _: state.made[key], layout, list(_closures_in(args)))
@@ -184,9 +185,10 @@ class Parcel:
         ]
 
         def measure(*real: Any) -> list[int]:
+            made = state.made
             if (row := produce(*real)) is None:
                 return [0] * (1 + len(places))
-            arrays = state.made[key] = list(map(_on_the_wire, row, strings))
+            arrays = made[key] = list(map(_on_the_wire, row, strings))
             return [1, *(arrays[k].shape[axis] for k, axis in places)]
 
         types = map(scalar_type, [BOOL, *[INT64] * len(places)])

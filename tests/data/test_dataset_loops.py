@@ -140,6 +140,12 @@ def test_a_shuffle_inside_is_the_one_outside():
     assert plain(gk.function(order)(np.int64(9))) == expected and first != second
 
 
+def test_a_generator_may_call_the_function_that_reads_it():
+    totals = generated(lambda: (total(Dataset.range(n)) for n in range(5)))
+    batches = generated(lambda: (total(Dataset.range(n).batch(2)) for n in range(5))).batch(2)
+    assert total(totals) == total(batches) == 0 + 0 + 1 + 3 + 6
+
+
 def test_strings():
     def sentence(dataset):
         text = gk.constant("")
