@@ -72,6 +72,7 @@ class _Former:
         body.arguments += [self.output(signature, k, value) for k, value in enumerate(outputs)]
         self.memory.deliver(finals, homes)
         self.builder.add(RETURN)
+        self.writer.outline(body)
 
         has_loops = any(op.kind is control.while_ for op in body.walk())
         known = not has_loops and symbols_of((self.writer.work,)).issubset(self.sizes)

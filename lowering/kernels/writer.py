@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from graphkiln.ir import kernel
-from graphkiln.ir.core import Op, Value
+from graphkiln.ir.core import Block, Op, Value
 from graphkiln.ir.graph import sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
 from graphkiln.ir.sizes import Shape, Size, maximum, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BufferType, DType
+from graphkiln.lowering.kernels import siblings
 from graphkiln.lowering.kernels.nest import Nest
 from graphkiln.lowering.kernels.outline import Kernels
 from graphkiln.lowering.kernels.places import Address, Places, Stored
@@ -200,7 +201,22 @@ class Writer:
             self.builder.block.ops += ops
         else:
             self.work += work_in(ops)
-            self.builder.block.ops.append(self.kernels.launch(ops, self.builder.location))
+            region = Block()
+            region.ops = ops
+            self.builder.add(siblings.nest, regions=[region])
+
+    def outline(self, body: Block) -> None:
+        """Turn the finished function's nests into launches of kernels."""
+        if not self.target.bare_metal:
+            siblings.join_siblings(body)
+        self._outline(body)
+
+    def _outline(self, block: Block) -> None:
+        for position, op in enumerate(block.ops):
+            if op.kind is siblings.nest:
+                block.ops[position] = self.kernels.launch(op.regions[0].ops, op.location)
+            for region in block.ops[position].regions:
+                self._outline(region)
 
 
 def _overwrites_its_input(ops: list[Op], buffer: Value) -> bool:

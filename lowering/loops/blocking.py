@@ -18,6 +18,8 @@ _TASKS_PER_THREAD = 4
 _MOST_ROWS = 768
 # Below these, a block spends too much of its time on fetching the left matrix, or on packing.
 _FEWEST_PANELS, _FEWEST_STRIPS = 4, 16
+# Rows of the right matrix that lie further apart share few sets of the caches.
+_NEAR_ROWS_BYTES, _ROWS_THAT_REPAY_PACKING = 2048, 64
 # If idle rows in the last strip are a larger share than this, it is worth a tile of its own.
 _MOST_IDLE_ROWS = 1 / 40
 
@@ -73,6 +75,20 @@ def _panel_row_bytes(tile: Tile) -> int:
     return tile.columns * tile.element.bits // 8
 
 
+def is_worth_packing_left(columns: Size, tile: Tile) -> bool:
+    """For a transposed left matrix. Only many panels repay the copy of a strip."""
+    return not isinstance(columns, int) or columns > _FEWEST_PANELS * tile.columns
+
+
+def suits_reading_in_place(rows: Size, columns: Size, step: Size, tile: Tile) -> bool:
+    """For a right matrix whose rows are contiguous, and lie `step` elements apart."""
+    if not isinstance(columns, int) or not isinstance(step, int) or columns % tile.columns:
+        return False
+    is_near = abs(step) * tile.element.bits // 8 <= _NEAR_ROWS_BYTES
+    is_short = isinstance(rows, int) and rows <= _ROWS_THAT_REPAY_PACKING * (4 if is_near else 1)
+    return is_short or step == tile.columns
+
+
 def _deepest(tile: Tile, target: Target) -> int:
     """A strip of the left matrix takes about a third of L1, and a few panels fit in half of L2."""
     in_l2 = target.l2_bytes // 2 // (_FEWEST_PANELS * _panel_row_bytes(tile))
@@ -94,7 +110,7 @@ def choose_depth(segments: Size, run: Size, tile: Tile, target: Target, name: Na
 
 def widest_block(tile: Tile, depth: int, packing: Packing, target: Target) -> int:
     """In panels."""
-    # Panels that were packed beforehand leave room for the next block, which is on its way.
+    # Panels that are read in place leave room for the next block, which is on its way.
     room = target.l2_bytes // (2 if packing.right else 4)
     if packing.left:
         # Each block packs the left matrix anew, which is worth more than staying inside L2.

@@ -23,6 +23,8 @@ from graphkiln.lowering.loops.blocking import (
     choose_blocks,
     choose_depth,
     choose_tile,
+    is_worth_packing_left,
+    suits_reading_in_place,
 )
 from graphkiln.lowering.loops.contraction import (
     Counter,
@@ -86,11 +88,7 @@ class _Product:
         if "panels" in op.attrs:
             self.tile = fetching(tile, self.left_rows.extent)
         self.left_panels = Panels(tile.element, tile.rows, tile.lanes)
-        is_matrix = len(self.left_rows.loops) == 1 and not segments
-        self.packing = Packing(
-            left=is_matrix and coefficient(left_at, self.run.name) != 1,
-            right="panels" not in op.attrs and not self.reads_right_in_place(summed),
-        )
+        self.packing = self.choose_packing(summed)
         self.depth = choose_depth(self.segments.extent, self.run.extent, tile, target, emitter.name)
         batch = product(loop.extent for loop in self.batch)
         extents = (batch, self.left_rows.extent, self.column.extent, self.summed.extent)
@@ -98,11 +96,19 @@ class _Product:
             extents, tile, self.depth.most, self.packing, target, emitter.name
         )
 
-    def reads_right_in_place(self, summed: list[Loop]) -> bool:
-        """Whether the right operand is one panel as it is."""
-        (run, *others) = merged(summed, [self.right_at])
-        steps = [coefficient(self.right_at, loop.name) for loop in (run, self.column)]
-        return not others and steps == [self.tile.columns, 1] and self.column.extent == steps[0]
+    def choose_packing(self, summed: list[Loop]) -> Packing:
+        is_matrix = len(self.left_rows.loops) == len(self.summed.loops) == 1
+        is_turned = is_matrix and coefficient(self.left_at, self.run.name) != 1
+        has_rows = len(merged(summed, [self.right_at])) == 1
+        has_rows = has_rows and coefficient(self.right_at, self.column.name) == 1
+        step, columns = coefficient(self.right_at, self.run.name), self.column.extent
+        in_place = has_rows and suits_reading_in_place(
+            self.left_rows.extent, columns, step, self.tile
+        )
+        return Packing(
+            left=is_turned and is_worth_packing_left(columns, self.tile),
+            right=not in_place and "panels" not in self.op.attrs,
+        )
 
     def emit(self, scratch: Scratch) -> None:
         emitter, blocks, depth = self.emitter, self.blocks, self.depth

@@ -1,9 +1,12 @@
 import itertools
 
+import numpy as np
 import pytest
 
+import graphkiln as gk
 from graphkiln.codegen.targets import jit_target
 from graphkiln.ir.graph import reductions, views
+from graphkiln.lowering.pipeline import lower
 from support.graphs import (
     assert_each_runs_like_numpy,
     assert_runs_like_numpy,
@@ -67,3 +70,25 @@ def test_batches_with_strides_in_every_axis():
 
     module = graph_of(body, tensor(3, 41, 57), tensor(3, 41, 57))
     assert_runs_like_numpy(module, whole_numbers(3, 41, 57), whole_numbers(3, 41, 57, seed=1))
+
+
+@pytest.mark.parametrize("sizes", [(32, 70, 128), (7, 40, 600)])
+def test_few_rows_and_many_columns(sizes):
+    module = graph_of(every_transposition, *(tensor(*x) for x in shapes(*sizes)))
+    arrays = [whole_numbers(*x) for x in shapes(*sizes)]
+    assert_runs_like_numpy(module, *arrays, target=machine("avx2", threads=2, **SMALL_CACHES))
+
+
+def test_a_loop_packs_a_matrix_that_does_not_change_only_once():
+    def recur(h, u, steps):
+        for _ in range(steps):
+            h = np.clip(h @ u.T, -2, 2)
+        return h
+
+    compiled, arrays = (
+        gk.function(recur),
+        (whole_numbers(9, 128), whole_numbers(128, 128), np.int64(3)),
+    )
+    np.testing.assert_array_equal(compiled(*arrays), recur(*arrays))
+    loops = lower(compiled.get_concrete_function(*arrays).standalone_module(), jit_target())
+    assert not any("pack" in name for name in loops.functions)
