@@ -18,7 +18,7 @@ from report import duration, heading, processor, row
 
 import graphkiln as gk
 
-ROUNDS, SECONDS = 15, 0.02
+ROUNDS, SECONDS = 60, 0.01
 RANDOM = np.random.default_rng(0)
 
 
