@@ -62,11 +62,12 @@ class LoadedFunction(Function):
 
     def _choose(self, parameters: Mapping[str, Any]) -> SavedGraph:
         """The graph that fits most closely. An only one explains a misfit better by itself."""
-        if len(self.graphs) == 1:
-            return self.graphs[0]
+        candidates = [x for x in self.graphs if x.arguments.keys() == parameters.keys()]
+        if len(candidates) == len(self.graphs) == 1:
+            return candidates[0]
         outline = structure.map_leaves(_outline, dict(parameters))
         distances = {}
-        for graph in self.graphs:
+        for graph in candidates:
             try:
                 with untraced():
                     converted = templates.conform(self.__name__, outline, graph.template)

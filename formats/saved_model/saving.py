@@ -18,6 +18,8 @@ from graphkiln.formats.saved_model.traces import SavedTrace, describe_traces, tr
 from graphkiln.formats.saved_model.weights import without_weights
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.function.concrete import ConcreteFunction
+from graphkiln.frontend.function.decorator import Function, function
+from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.state.module import Module
 from graphkiln.frontend.state.variable import Variable
 from graphkiln.ir.core import Array
@@ -33,8 +35,13 @@ def save(obj: Any, export_dir: str | os.PathLike[str], signatures: Any = None) -
     the folder is replaced in one step.
     """
     refuse_in_a_trace("saving a model")
-    is_function = isinstance(obj, Wrapper)
-    nodes = object_graph(_Root(obj) if is_function else obj, members)
+    root, extra = (Module("model"), {"__call__": obj}) if isinstance(obj, Wrapper) else (obj, {})
+    spec = getattr(root, "input_spec", None)
+    has_functions = any(isinstance(x, Wrapper) for x in members(root).values())
+    if isinstance(spec, TensorSpec) and not has_functions and signatures is None:
+        extra = {"__call__": _traced_layer(root, spec)}
+        signatures = extra["__call__"].concrete_functions()[0]
+    nodes = object_graph(root, lambda x: members(x) | (extra if x is root else {}))
     functions = {k: traces_of(x.value) for k, x in enumerate(nodes) if isinstance(x.value, Wrapper)}
     top = {name: functions[k] for name, k in nodes[0].children.items() if k in functions}
     named = chosen_signatures(obj, signatures, top)
@@ -44,8 +51,6 @@ def save(obj: Any, export_dir: str | os.PathLike[str], signatures: Any = None) -
             f"there is nothing to save in {obj!r:.80}: it has no variable, and no gk.function that "
             "has been called or has an input_signature"
         )
-    if is_function and not concretes:
-        raise ValueError(f"{obj!r} has no graph yet: call it, or give it an input_signature")
     writer = _Writer(nodes, describe_traces(concretes))
     objects = [writer.describe(node, functions.get(k, [])) for k, node in enumerate(nodes)]
     if not isinstance(obj, Module):
@@ -54,11 +59,12 @@ def save(obj: Any, export_dir: str | os.PathLike[str], signatures: Any = None) -
     writer.write({"signatures": ends, "objects": objects}, Path(export_dir))
 
 
-class _Root:
-    """What a function by itself is saved in."""
-
-    def __init__(self, function: Any) -> None:
-        vars(self)["__call__"] = function
+def _traced_layer(layer: Any, spec: TensorSpec) -> Function:
+    """A layer has no `gk.function` of its own, but knows what it takes."""
+    traced = function(layer)
+    for mode in ({}, {"training": False}, {"training": True}):
+        traced.get_concrete_function(spec, **mode)
+    return traced
 
 
 class _Writer:
@@ -121,11 +127,11 @@ class _Writer:
         if isinstance(value, Variable):
             return {"is": "variable", "variable": self._variable(value)}
         if isinstance(value, Wrapper):
-            function: Any = value
+            wrapper: Any = value
             return {
                 "is": "function",
-                "name": getattr(function, "__name__", None) or function.name,
-                "parameters": list(map(_parameter, function.call_signature.parameters.values())),
+                "name": getattr(wrapper, "__name__", None) or wrapper.name,
+                "parameters": list(map(_parameter, wrapper.call_signature.parameters.values())),
                 "graphs": list(dict.fromkeys(map(self._position_of, concretes))),
             }
         entry: dict[str, Any] = {"is": "object", "children": node.children}
