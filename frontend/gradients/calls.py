@@ -77,7 +77,9 @@ class _Observed:
             recording.unchanging(from_pairs(x) if is_complex(value) else x) if own is None else own
             for x, value, own in zip(arrays, body.arguments, self._followed, strict=True)
         ]
-        later = {key: partial(_call_back, state, state.outer, f) for key, f in callbacks.items()}
+        later = {
+            key: partial(_call_back, state, (*state.outer,), f) for key, f in callbacks.items()
+        }
         logging, log = CallbackLog(callbacks, {}).continued()
         with recording.paused():
             outputs = run(logging, fail)

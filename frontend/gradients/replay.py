@@ -27,7 +27,7 @@ from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import TracedArray, as_array
 from graphkiln.ir.autodiff.flow import Flow, forward_ops
 from graphkiln.ir.core import TERMINATORS, Array, Module, Value
-from graphkiln.ir.graph import control, marks
+from graphkiln.ir.graph import control, marks, reductions
 from graphkiln.ir.graph.copier import Copier
 from graphkiln.ir.graph.interpreter import interpret
 from graphkiln.ir.sizes import Size, symbol
@@ -76,24 +76,33 @@ class Replay:
         self, log: CallbackLog, inputs: Sequence[Any], wanted: Sequence[bool], grads: Sequence[Any]
     ) -> list[Any]:
         seeds = {k: grad for k, grad in enumerate(grads) if grad is not None}
-        if (key := (*wanted, None, *seeds)) not in self._gradients:
-            module, connected = _gradient_module(self._module, wanted, list(seeds))
-            self._gradients[key] = Replay(module, is_large=self._is_large), connected
-        gradient, connected = self._gradients[key]
-        results = iter(gradient._step([*inputs, *seeds.values()], log) if any(connected) else ())
-        return [next(results) if is_connected else None for is_connected in connected]
+        given = [*inputs, *seeds.values()]
+        # A later step may have masked what is NaN here. Looking out for that is slower.
+        for masked in (False, True):
+            if (key := (*wanted, None, *seeds, None, masked)) not in self._gradients:
+                module, connected = _gradient_module(self._module, wanted, list(seeds), masked)
+                self._gradients[key] = Replay(module, is_large=self._is_large), connected
+            gradient, connected = self._gradients[key]
+            callbacks, log = log.continued()
+            results = gradient._run(given, callbacks) if any(connected) else []
+            if not (self._has_products and any(np.isnan(x).any() for x in results)):
+                break
+        followed = iter(recording.record(gradient.pullback(log), given, results))
+        return [next(followed) if is_connected else None for is_connected in connected]
 
-    def _step(self, inputs: Sequence[Any], log: CallbackLog) -> list[Any]:
-        arrays, (callbacks, log) = [np.asarray(plain(x)) for x in inputs], log.continued()
+    def _run(self, inputs: Sequence[Any], callbacks: Any) -> list[Array]:
+        arrays = [np.asarray(plain(x)) for x in inputs]
         with recording.paused():
-            if self._is_large:
-                pairs = [as_pairs(x) if x.dtype.kind == "c" else x for x in arrays]
-                given = self._executable.run(pairs, callbacks)
-                typed = zip(given, self._module.entry.body.yielded, strict=True)
-                results = [from_pairs(x) if is_complex(value) else x for x, value in typed]
-            else:
-                results = [np.asarray(x, order="C") for x in interpret(self._pruned, arrays)]
-        return recording.record(self.pullback(log), inputs, results)
+            if not self._is_large:
+                return [np.asarray(x, order="C") for x in interpret(self._pruned, arrays)]
+            pairs = [as_pairs(x) if x.dtype.kind == "c" else x for x in arrays]
+            results = self._executable.run(pairs, callbacks)
+        typed = zip(results, self._module.entry.body.yielded, strict=True)
+        return [from_pairs(x) if is_complex(value) else x for x, value in typed]
+
+    @cached_property
+    def _has_products(self) -> bool:
+        return any(op.kind is reductions.matmul for op in self._module.entry.body.walk())
 
     @cached_property
     def _pruned(self) -> Module:
@@ -106,7 +115,7 @@ class Replay:
 
 
 def _gradient_module(
-    module: Module, wanted: Sequence[bool], seeded: Sequence[int]
+    module: Module, wanted: Sequence[bool], seeded: Sequence[int], masked: bool
 ) -> tuple[Module, list[bool]]:
     """A graph from the inputs and the cotangents of the `seeded` outputs to the inputs' own.
 
@@ -126,7 +135,8 @@ def _gradient_module(
     targets = [outputs[k] for k in seeded]
     seeds = [Value(TensorType(tuple(map(declared, x.shape)), x.dtype)) for x in targets]
     body.arguments += seeds
-    flow = Flow(body.ops, {op for op in body.walk() if op.kind is marks.detach})
+    detached = {op for op in body.walk() if op.kind is marks.detach}
+    flow = Flow(body.ops, detached, targets if masked else ())
     sources = list(itertools.compress(inputs, wanted))
     grads = iter(b.gradients([body], flow, list(zip(targets, seeds, strict=True)), sources))
     results = [next(grads) if is_wanted else None for is_wanted in wanted]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import StrEnum
 from typing import Any, Self
 
 from graphkiln.frontend import structure
 from graphkiln.frontend.capture.stand_ins import is_stand_in
+from graphkiln.frontend.control.undecided import Choice
 from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.gradients.eager import EagerRecorder
 from graphkiln.frontend.gradients.operands import cotangent_for, decided, paths, require_floats
@@ -77,13 +78,21 @@ class GradientTape:
         """Record the ops on a tensor or a variable, or on each in a structure, from now on."""
         self._check_context()
         watched = _tensors(tensor, "the watched value", ValueError)[0]
-        # As in TensorFlow, a tape may be told what to watch before it is entered.
-        was_recording = self._is_recording
-        recorder = (self if was_recording else self.__enter__())._recording("watch")
-        for each in watched:
-            recorder.watch(each)
-        if not was_recording:
-            self.__exit__()
+        with self._entered():
+            for each in watched:
+                self._recording("watch").watch(each)
+
+    def _entered(self) -> AbstractContextManager[object]:
+        return nullcontext() if self._is_recording else self
+
+    def _decided(self, target: Any) -> Any:
+        """Giving a target one type on all paths takes ops, which the gradient passes through."""
+        self._check_usable()
+        leaves, nesting = structure.flatten(target)
+        if not any(type(leaf) is Choice for leaf in leaves):
+            return target
+        with self._entered():
+            return nesting.rebuild(map(decided, leaves))
 
     def watched_variables(self) -> tuple[Variable, ...]:
         return tuple(self._recorder.variables.values()) if self._recorder else self._variables
@@ -104,10 +113,9 @@ class GradientTape:
         self._recorder = None
         self.__enter__()
 
-    @contextmanager
-    def _using(self) -> Iterator[Recorder]:
+    def _check_usable(self) -> Recorder:
         self._check_context()
-        recorder, trace = self._recorder, current_trace()
+        recorder = self._recorder
         if recorder is None or (self._used_in is not None and self._used_in.open):
             raise mirrored(
                 RuntimeError,
@@ -115,6 +123,11 @@ class GradientTape:
                 "recorded, and this one has nothing left",
                 "Make it with gk.GradientTape(persistent=True).",
             )
+        return recorder
+
+    @contextmanager
+    def _using(self) -> Iterator[Recorder]:
+        recorder, trace = self._check_usable(), current_trace()
         if not self._persistent:
             self.__exit__()
         yield recorder
@@ -135,8 +148,8 @@ class GradientTape:
         `output_gradients` are nested as `target` is, and weight its elements.
         """
         fills = _fills_with_zeros(unconnected_gradients)
-        leaves, nesting = structure.flatten(target)
-        targets = _floats(nesting.rebuild(map(decided, leaves)), "target", "of")[0]
+        target = self._decided(target)
+        targets = _floats(target, "target", "of")[0]
         asked, nesting = _floats(sources, "sources", "with respect to")
         weights = _weights(output_gradients, target, len(targets))
         seeds = [
@@ -157,7 +170,8 @@ class GradientTape:
         experimental_use_pfor: bool = True,
     ) -> Any:
         """The gradient of each element of `target`, with the axes of the target first."""
-        fills, target = _fills_with_zeros(unconnected_gradients), _one(decided(target), "target")
+        fills = _fills_with_zeros(unconnected_gradients)
+        target = _one(self._decided(target), "target")
         asked, nesting = _floats(sources, "sources", "with respect to")
         pairs = zip(self._rows(target, asked, 0), asked, strict=True)
         return nesting.rebuild(
@@ -173,7 +187,8 @@ class GradientTape:
         experimental_use_pfor: bool = True,
     ) -> Tensor | None:
         """The Jacobian of `target[k]` by `source[k]` for each k, if no other row depends on it."""
-        fills, target = _fills_with_zeros(unconnected_gradients), _one(decided(target), "target")
+        fills = _fills_with_zeros(unconnected_gradients)
+        target = _one(self._decided(target), "target")
         source = _one(source, "source", "with respect to")
         problem = "the target and the source need one size along their first axes"
         require(target.ndim > 0 and source.ndim > 0, problem)
@@ -228,9 +243,9 @@ def _weights(output_gradients: Any, target: Any, count: int) -> list[Any]:
     if output_gradients is None:
         return [None] * count
     weights = structure.flatten(output_gradients)[0]
-    if structure.children(target) is None and (len(weights) != 1 or target.ndim == 0):
+    if structure.children(target) is None and len(weights) != 1:
         # A list of numbers is the one gradient of the one target.
-        weights = weights if len(weights) == 1 else [output_gradients]
+        weights = [output_gradients]
     elif type(target) is dict and type(output_gradients) is dict:
         weights = structure.flatten([output_gradients.get(key) for key in target])[0]
     if len(weights) != count:

@@ -86,6 +86,15 @@ def record(pullback: Pullback, inputs: Sequence[Any], outputs: Sequence[Any]) ->
     return [x if own is None else own for x, own in zip(outputs, followed, strict=True)]
 
 
+def _is_tensor(value: object) -> bool:
+    return hasattr(type(value), "__graphkiln_array__")
+
+
+def _unless_tensors(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    has_tensor = any(map(_is_tensor, leaves_of((args, kwargs))))
+    return NotImplemented if has_tensor else call(function, *args, **kwargs)
+
+
 def _is_inexact(value: object) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc"
 
@@ -111,6 +120,9 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if current_trace() is not None:
         return function(*args, **kwargs)
     given = leaves_of((args, kwargs))
+    if any(map(_is_tensor, given)) and function not in (operator.getitem, call_method):
+        # The tensor's own methods take over, and come back here with its array.
+        return function(*args, **kwargs)
     with paused():
         result = function(*map_arguments(plain, args), **map_arguments(plain, kwargs))
     if kwargs.get("out") is not None or not is_followed(given):
@@ -158,10 +170,11 @@ class Recorded:
         return type(self.plain)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        return call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return _unless_tensors(function, *args, **kwargs)
 
     def __array_function__(self, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
-        return call(function, *args, **kwargs)
+        return _unless_tensors(function, *args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.plain, dtype, copy=copy)
@@ -173,21 +186,24 @@ class Recorded:
             return partial(call, call_method, name, self)
         return call(getattr, self, name) if _is_inexact(attribute) else attribute
 
+    def __getitem__(self, index: Any) -> Any:
+        return call(operator.getitem, self, index)
+
     def __iter__(self) -> Iterator[Any]:
-        return (call(operator.getitem, self, k) for k in range(len(self.plain)))
+        return (self[k] for k in range(len(self.plain)))
 
 
 def _define_operators() -> None:
     def forward(function: Any) -> Any:
-        return lambda self, *others: call(function, self, *others)
+        return lambda self, *others: _unless_tensors(function, self, *others)
 
     def reflected(function: Any) -> Any:
-        return lambda self, other: call(function, other, self)
+        return lambda self, other: _unless_tensors(function, other, self)
 
     def on_plain(function: Any) -> Any:
         return lambda self, *others: function(self.plain, *others)
 
-    for function in (*OPERATORS.values(), operator.neg, operator.pos, abs, operator.getitem):
+    for function in (*OPERATORS.values(), operator.neg, operator.pos, abs):
         name = function.__name__.rstrip("_")
         setattr(Recorded, f"__{name}__", forward(function))
         if hasattr(np.ndarray, f"__r{name}__"):

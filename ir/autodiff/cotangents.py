@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from typing import TypeVar
 
 from graphkiln.ir.core import Attrs, Value
 from graphkiln.ir.graph import indexing, reductions, views
@@ -10,6 +11,8 @@ from graphkiln.ir.graph.contributions import AtIndices, Contribution, InWindow, 
 from graphkiln.ir.graph.rule_builder import RuleBuilder, window_along
 from graphkiln.ir.sizes import Shape
 from graphkiln.ir.types import TensorType
+
+T = TypeVar("T", InWindow, Product)
 
 
 class Cotangents:
@@ -31,11 +34,11 @@ class Cotangents:
         term, earlier = self._builder.reshape(contribution, value.shape), self.sums.get(value)
         self.sums[value] = term if earlier is None else self._builder.apply("add", earlier, term)
 
-    def take_products(self, value: Value, wanted: Callable[[Product], bool]) -> list[Product]:
+    def take(self, value: Value, kind: type[T], wanted: Callable[[T], bool]) -> list[T]:
         """Leave some contributions to the caller."""
         waiting = self._waiting.get(value, [])
-        taken = [x for x in waiting if isinstance(x, Product) and wanted(x)]
-        waiting[:] = [x for x in waiting if not any(x is product for product in taken)]
+        taken = [x for x in waiting if isinstance(x, kind) and wanted(x)]
+        waiting[:] = [x for x in waiting if not any(x is each for each in taken)]
         return taken
 
     def total(self, value: Value) -> Value | None:

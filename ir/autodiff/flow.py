@@ -37,10 +37,16 @@ def forward_ops(ops: Iterable[Op]) -> Iterator[Op]:
 
 
 class Flow:
-    """How the floats of `ops` depend on each other. The ops in `ignored` give constants."""
+    """How the floats of `ops` depend on each other. The ops in `ignored` give constants.
 
-    def __init__(self, ops: Iterable[Op], ignored: Container[Op] = ()) -> None:
+    `arms` are values that a `select` takes somewhere beyond these ops.
+    """
+
+    def __init__(
+        self, ops: Iterable[Op], ignored: Container[Op] = (), arms: Iterable[Value] = ()
+    ) -> None:
         self.ignored = ignored
+        self._arms = tuple(arms)
         self._users: dict[Value, list[Value]] = {}
         self._inputs: dict[Value, list[Value]] = {}
         self._selects: list[Op] = []
@@ -63,7 +69,8 @@ class Flow:
 
     def masked(self, active: Container[Value]) -> set[Value]:
         """The values that reach an active one through the arm of a `select`."""
-        return self.upstream(x for op in self._selects if op.result in active for x in op.operands)
+        arms = (x for op in self._selects if op.result in active for x in op.operands)
+        return self.upstream([*arms, *self._arms])
 
 
 def _reach(start: Iterable[Value], edges: Mapping[Value, list[Value]]) -> set[Value]:

@@ -5,12 +5,13 @@ An array whose sizes are bound inside the region leaves it flat, and gets its sh
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 
 from graphkiln.ir.autodiff.passes import Passes
-from graphkiln.ir.core import Block, Op, Value
-from graphkiln.ir.graph import control, sources
+from graphkiln.ir.core import Attrs, Block, Op, Value
+from graphkiln.ir.graph import control, indexing, views
 from graphkiln.ir.graph.copier import symbols_bound_by, symbols_carried_by
 from graphkiln.ir.graph.rule_builder import RuleBuilder
 from graphkiln.ir.sizes import Shape, Size, total
@@ -62,17 +63,19 @@ class ArmKeeper:
 
 
 class LoopKeeper:
-    """Each kept value has a tape: a carried array with a row for each pass, or a flat stack.
+    """Kept values go on tapes: carried arrays with a row for each pass, or flat stacks.
 
-    The loop makes `count` passes, and `capacity` is at least that. Loads are for the pass `turn`.
+    Values of one type share a tape, but for those in `alone`. The loop makes `count` passes, and
+    `capacity` is at least that. Loads are for the pass `turn`.
     """
 
     def __init__(self, builder: RuleBuilder, loop: Op, parent: Block) -> None:
         (self.region,) = loop.regions
         self.symbols = _bound_in(self.region).union(symbols_carried_by(loop))
         self.turn: Size = 0
+        self.alone: Container[Value] = ()
         self._builder, self._loop, self._parent = builder, loop, parent
-        self._passes = passes = Passes(loop, self.symbols)
+        self.passes = passes = Passes(loop, self.symbols)
         self.derived: dict[Value, Callable[[], Value]] = {}
         slots = zip(self.region.arguments, loop.operands[1:], self.region.yielded[1:], strict=True)
         for slot, (argument, first, following) in enumerate(slots):
@@ -81,6 +84,7 @@ class LoopKeeper:
             elif following is argument and first.type == argument.type:
                 self.derived[argument] = partial(lambda value: value, first)
         self._tapes: dict[Value, Value] = {}
+        self._columns: dict[Value, int] = {}
         self._offsets: dict[Value, Value] = {}
         self._before, self._head = Block(), Block()
         with builder.inside(self._before):
@@ -88,10 +92,7 @@ class LoopKeeper:
         with builder.inside(self._head):
             self._number = builder.bind(counter)
             counted = self._carry(zero, counter, builder.size(self._number + 1))
-        entered = loop.operands[0].producer
-        is_entered = entered and entered.kind is sources.constant and entered.attrs["value"]
-        known = passes.most if passes.exact and is_entered else None
-        self.count = self.capacity = builder.bind(counted) if known is None else known
+        self.count = self.capacity = builder.bind(counted) if passes.count is None else passes.count
 
     def _counter(self, first: Value, step: Size) -> Value:
         return self._builder.apply("add", first, self._builder.size(step * self.turn))
@@ -103,68 +104,92 @@ class LoopKeeper:
         self.region.ops[-1].operands += (following,)
         return _new_result(self._loop, TensorType(shape or argument.shape, argument.dtype))
 
-    def has_rows(self, value: Value) -> bool:
-        return self.symbols.isdisjoint(type_symbols(value.type))
-
     def keep(self, values: Sequence[Value]) -> None:
-        # Each value is written as soon as it exists, so that it need not outlast an update.
-        writes = {value.producer: Block() for value in values}
-        for value in values:
-            if not self.has_rows(value):
-                self._keep_flat(value, writes[value.producer])
-        in_rows = [*filter(self.has_rows, values), *self._offsets.values()]
-        self._keep_rows(in_rows, writes)
-        ops = [*self._head.ops, *writes.get(None, Block()).ops]
+        # A row is written as soon as its value exists, so that this need not outlast an update.
+        writes: dict[Op | None, Block] = defaultdict(Block)
+        flat = [x for x in values if not self.symbols.isdisjoint(type_symbols(x.type))]
+        with self._builder.inside(tail := Block()):
+            for dtype in dict.fromkeys(x.dtype for x in flat):
+                self._stack([x for x in flat if x.dtype == dtype])
+        self.region.ops[-1:-1] = tail.ops
+        in_rows = [*(x for x in values if x not in self._offsets), *self._offsets.values()]
+        # Few tapes make little code, above all where an outer loop keeps them in turn.
+        groups: dict[object, list[Value]] = defaultdict(list)
+        for value in in_rows:
+            groups[value if value in self.alone else value.type].append(value)
+        self._keep_rows([*groups.values()], writes)
+        ops = [*self._head.ops, *writes[None].ops]
         for op in self.region.ops:
             ops += [op, *writes[op].ops] if op in writes else [op]
         self.region.ops[:] = ops
         position = self._parent.ops.index(self._loop)
         self._parent.ops[position:position] = self._before.ops
 
-    def _keep_flat(self, value: Value, writes: Block) -> None:
-        b, size = self._builder, value.type.size
-        stack, used = Value(TensorType((b.fresh_symbol(),), value.dtype)), Value(scalar_type(INT64))
+    def _stack(self, values: Sequence[Value]) -> None:
+        b, dtype = self._builder, values[0].dtype
+        stack, used = Value(TensorType((b.fresh_symbol(),), dtype)), Value(scalar_type(INT64))
         with b.inside(self._before):
-            nothing, zero = b.empty((0,), value.dtype), b.size(0)
-        with b.inside(writes):
-            start = b.bind(used)
-            (grown,) = _with_room(b, [stack], start + size)
-            pushed = b.with_part(grown, b.reshape(value, (size,)), 0, start, size)
-            self._carry(zero, used, b.size(start + size))
-        self._tapes[value] = self._carry(nothing, stack, pushed, (b.fresh_symbol(),))
-        self._offsets[value] = used
+            nothing, zero = b.empty((0,), dtype), b.size(0)
+        top: Size = b.bind(used)
+        (pushed,) = _with_room(b, [stack], top + total(x.type.size for x in values))
+        for value in values:
+            size, self._offsets[value] = value.type.size, b.size(top)
+            pushed = b.with_part(pushed, b.reshape(value, (size,)), 0, top, size)
+            top += size
+        self._carry(zero, used, b.size(top))
+        self._tapes |= dict.fromkeys(
+            values, self._carry(nothing, stack, pushed, (b.fresh_symbol(),))
+        )
 
-    def _keep_rows(self, values: Sequence[Value], writes: dict[Op | None, Block]) -> None:
-        b, most = self._builder, self._passes.most
-        if most is not None and not self._passes.exact:
-            needed = most * total(x.type.size * x.dtype.itemsize for x in values)
+    def _keep_rows(self, groups: Sequence[list[Value]], writes: dict[Op | None, Block]) -> None:
+        b, passes = self._builder, self.passes
+        most = passes.most if passes.count is None else passes.count
+        rows = [TensorType((len(x), *x[0].shape), x[0].dtype) for x in groups]
+        if most is not None and not passes.exact:
+            needed = most * total(row.size * row.dtype.itemsize for row in rows)
             most = most if isinstance(needed, int) and needed <= _MOST_SPARE_BYTES else None
         if most is None:
-            rows: Sequence[Size] = (_FIRST_ROWS, b.fresh_symbol(), b.fresh_symbol())
+            lengths: Sequence[Size] = (_FIRST_ROWS, b.fresh_symbol(), b.fresh_symbol())
         else:
-            rows, self.capacity = (most,) * 3, most
-        first, during, last = rows
-        arguments = [Value(TensorType((during, *x.shape), x.dtype)) for x in values]
+            lengths, self.capacity = (most,) * 3, most
+        first, during, last = lengths
+        arguments = [Value(TensorType((during, *row.shape), row.dtype)) for row in rows]
         with b.inside(self._head):
-            grows = most is None and bool(values)
+            grows = most is None and bool(groups)
             tapes = _with_room(b, arguments, self._number + 1) if grows else arguments
-        for value, argument, tape in zip(values, arguments, tapes, strict=True):
+        order = {op: position for position, op in enumerate([None, *self.region.ops])}
+        for group, row, argument, tape in zip(groups, rows, arguments, tapes, strict=True):
+            for column, value in enumerate(sorted(group, key=lambda x: order[x.producer])):
+                self._columns[value] = column
+                with b.inside(writes[value.producer]):
+                    place = _cell(tape.shape, self._number, column)
+                    tape = b.emit(indexing.update, tape, value, **place)
             with b.inside(self._before):
-                blank = b.empty((first, *value.shape), value.dtype)
-            with b.inside(writes.setdefault(value.producer, Block())):
-                written = b.with_part(tape, value, 0, self._number)
-            self._tapes[value] = self._carry(blank, argument, written, (last, *value.shape))
+                blank = b.empty((first, *row.shape), row.dtype)
+            self._tapes |= dict.fromkeys(
+                group, self._carry(blank, argument, tape, (last, *row.shape))
+            )
 
     def rows(self, value: Value) -> Value:
-        """The tape of a kept value that `has_rows`."""
-        return self._tapes[value]
+        """What a value that is kept `alone` was in each pass, along a first axis."""
+        return self._builder.reshape(tape := self._tapes[value], (tape.shape[0], *value.shape))
 
     def load(self, value: Value, type_: TensorType) -> Value:
         b, tape = self._builder, self._tapes[value]
-        if value not in self._offsets:
-            return b.part(tape, 0, self.turn)
-        start = b.bind(b.part(self._tapes[self._offsets[value]], 0, self.turn))
+        if value in self._columns:
+            return b.emit(views.slice_, tape, **_cell(tape.shape, self.turn, self._columns[value]))
+        start = b.bind(self.load(self._offsets[value], scalar_type(INT64)))
         return b.reshape(b.part(tape, 0, start, type_.size), type_.shape)
+
+
+def _cell(shape: Shape, row: Size, column: int) -> Attrs:
+    rest = shape[2:]
+    return {
+        "starts": (row, column, *(0 for _ in rest)),
+        "steps": (1,) * len(shape),
+        "sizes": (1, 1, *rest),
+        "dropped": (0, 1),
+    }
 
 
 def _with_room(b: RuleBuilder, tapes: Sequence[Value], length: Size) -> Sequence[Value]:

@@ -6,7 +6,16 @@ from collections.abc import Iterator
 
 from graphkiln.ir.core import Op, Value
 from graphkiln.ir.graph import control, elementwise, sources
-from graphkiln.ir.sizes import Size, coefficient, floordiv, maximum, substitute, symbol, symbols_of
+from graphkiln.ir.sizes import (
+    Size,
+    coefficient,
+    floordiv,
+    is_nonnegative,
+    maximum,
+    substitute,
+    symbol,
+    symbols_of,
+)
 from graphkiln.ir.types import INT64, scalar_type
 
 _PASS = "#pass"
@@ -16,7 +25,7 @@ class Passes:
     """`steps` has the carried integers that grow by the same amount in each pass, by their slots.
 
     There are no more passes than `most`, if that is known. If it is `exact`, a loop that is entered
-    at all makes just so many.
+    at all makes just so many. `count` is their number, if it is known whether the loop is entered.
     """
 
     def __init__(self, loop: Op, inner_symbols: set[str]) -> None:
@@ -41,6 +50,18 @@ class Passes:
         limits = [self._limit(condition) for condition in _conjuncts(body.yielded[0])]
         self.most = next((limit for limit in limits if limit is not None), None)
         self.exact = len(limits) == 1 and self.most is not None
+        self.count = self._count(loop.operands[0]) if self.exact else None
+
+    def _count(self, is_entered: Value) -> Size | None:
+        op = is_entered.producer
+        if op is not None and op.kind is sources.constant:
+            return self.most if op.attrs["value"] else None
+        room = self._room(is_entered)
+        fits = room is not None and is_nonnegative(room + 1) and maximum(room + 1, 1) == self.most
+        return room + 1 if room is not None and fits else None
+
+    def is_pass_number(self, size: Size) -> bool:
+        return substitute(substitute(size, self._bound), self._in_a_pass) == symbol(_PASS)
 
     def _is_fixed(self, size: Size) -> bool:
         return self._varying.isdisjoint(symbols_of([size]))
@@ -59,15 +80,21 @@ class Passes:
                 return left + right if op.kind is elementwise.add else left - right
         return None
 
-    def _limit(self, condition: Value) -> Size | None:
-        """After how many passes `condition` is false."""
+    def _room(self, condition: Value) -> Size | None:
+        """The size that is at least zero just when `condition` is true."""
         op = condition.producer
         if op is None or op.kind not in (elementwise.less, elementwise.less_equal):
             return None
         low, high = map(self._size_of, op.operands)
         if low is None or high is None:
             return None
-        room = substitute(high - low - int(op.kind is elementwise.less), self._in_a_pass)
+        return high - low - int(op.kind is elementwise.less)
+
+    def _limit(self, condition: Value) -> Size | None:
+        """After how many passes `condition` is false."""
+        if (room := self._room(condition)) is None:
+            return None
+        room = substitute(room, self._in_a_pass)
         pace = -coefficient(room, _PASS)
         first = room + pace * symbol(_PASS)
         if isinstance(pace, int) and pace > 0 and self._is_fixed(first):

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from functools import partial
 
 from graphkiln.ir.autodiff.cotangents import Cotangents
 from graphkiln.ir.autodiff.flow import Flow, forward_ops
 from graphkiln.ir.autodiff.keepers import ArmKeeper, LoopKeeper
+from graphkiln.ir.autodiff.postponed import Postponed
 from graphkiln.ir.autodiff.residuals import Surroundings, close_over, without_unused
 from graphkiln.ir.core import Block, Op, Value, free_values
 from graphkiln.ir.graph import control, marks, views
-from graphkiln.ir.graph.contributions import Product
-from graphkiln.ir.graph.copier import Copier, symbols_bound_by
+from graphkiln.ir.graph.copier import Copier
 from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.graph.invariants import can_run_early, take_invariants
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.graph.rule_builder import RuleBuilder
-from graphkiln.ir.sizes import symbols_of
 from graphkiln.ir.types import INT64, TensorType, scalar_type
-
-# The factors of a product are kept for after a loop if they are at most this much larger than it.
-_MOST_STACKING = 4
 
 
 class NoGradientError(Exception):
@@ -162,16 +157,12 @@ class _Walker:
             b.location = op.location
             following_grads = [inner.total_or_zeros(slot[1]) for slot in slots]
         keeper = LoopKeeper(b, op, parent)
-        varying = keeper.symbols.union(*map(symbols_bound_by, scratch.ops))
-        can_wait = partial(_can_wait, varying)
-        products = [(x, each) for x in outside for each in inner.take_products(x, can_wait)]
+        postponed = Postponed(keeper, scratch, inner, outside)
         with b.inside(scratch):
             changed = [x for x in outside if inner.total(x) is not sums[x]]
 
-        factors = [*dict.fromkeys(factor for _, product in products for factor in product)]
-        in_body = {*body.arguments, *(x for each in body.ops for x in each.results)}
-        taped, stacked = ([x for x in factors if (x in in_body) is it] for it in (True, False))
-        block = Block([scalar_type(INT64)])
+        taped, stacked = postponed.taped, postponed.stacked
+        block, keeper.alone = Block([scalar_type(INT64)]), set(taped)
         with b.inside(block):
             number = b.bind(block.arguments[0])
             keeper.turn = b.bind(b.size(keeper.count - 1 - number))
@@ -198,9 +189,7 @@ class _Walker:
         outer.sums.update(zip(changed, last, strict=True))
         for (initial, *_), grad in zip(slots, initial_grads, strict=True):
             outer.add(initial, grad)
-        for value, product in products:
-            used = (b.part(rows[x], 0, 0, keeper.count) for x in product)
-            outer.add(value, Product(*(_merge_first_axes(b, x) for x in used)))
+        postponed.contribute(b, rows, outer)
 
     def _common_type(self, values: Iterable[Value]) -> TensorType:
         """The type of a carried cotangent, with a new symbol for each size that changes."""
@@ -212,15 +201,3 @@ class _Walker:
     def _note_transients(self, body: Block) -> None:
         self.transient.update(body.arguments)
         self.transient.update(x for op in forward_ops(body.ops) for x in op.results)
-
-
-def _can_wait(varying: set[str], product: Product) -> bool:
-    """Whether the sum of `product` over the passes is best made one product, after the loop."""
-    (length, rows), (_, columns) = product.first.shape, product.second.shape
-    excess = length * (rows + columns) - _MOST_STACKING * rows * columns
-    return varying.isdisjoint(symbols_of([length])) and not (isinstance(excess, int) and excess > 0)
-
-
-def _merge_first_axes(b: RuleBuilder, x: Value) -> Value:
-    passes, length, width = x.shape
-    return b.reshape(x, (passes * length, width))

@@ -24,7 +24,7 @@ class Primitive(OpKind):
         name: str,
         infer: Callable[..., TensorType],
         eager: Callable[..., Array],
-        vjp: GradientRule | None = NotImplemented,
+        vjp: GradientRule | None,
     ) -> None:
         super().__init__(f"graph.{name}", self._verify)
         self.short_name = name

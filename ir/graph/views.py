@@ -37,7 +37,7 @@ class View(Primitive):
         infer: Callable[..., TensorType],
         eager: Callable[..., Array],
         locate: Callable[..., Shape],
-        vjp: GradientRule | None = NotImplemented,
+        vjp: GradientRule | None,
     ) -> None:
         super().__init__(name, infer, eager, vjp)
         self.locate = locate
@@ -138,13 +138,15 @@ def window_type(
     return TensorType(tuple(n for axis, n in enumerate(sizes) if axis not in dropped), x.dtype)
 
 
-def window_index(starts: Axes, steps: Axes, sizes: Axes) -> tuple[Array, ...]:
-    ranges = zip(starts, steps, sizes, strict=True)
+def window_index(starts: Axes, steps: Axes, sizes: Axes) -> tuple[Any, ...]:
+    ranges = list(zip(starts, steps, sizes, strict=True))
+    if all(start >= 0 and step > 0 for start, step, _ in ranges):
+        return (*(slice(start, start + step * size, step) for start, step, size in ranges), ...)
     return np.ix_(*(start + step * np.arange(size) for start, step, size in ranges))
 
 
 def _slice(x: Array, *, starts: Axes, steps: Axes, sizes: Axes, dropped: Axes) -> Array:
-    return np.asarray(x[window_index(starts, steps, sizes)]).squeeze(dropped)
+    return np.asarray(x[window_index(starts, steps, sizes)]).reshape(sizes).squeeze(dropped)
 
 
 def _locate_slice(
