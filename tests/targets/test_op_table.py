@@ -14,6 +14,7 @@ from targets.cross import failures, is_numeric, leaves_of, record
 
 import graphkiln as gk
 from graphkiln.frontend.numpy_ops.registry import public_name
+from graphkiln.ir.graph import control
 from support.boards import each_board
 
 OPS = [(row, op) for row in ROWS for op in row.ops]
@@ -57,7 +58,11 @@ def case_of(row, op, dtype, *, unknown_sizes):
             specs = [gk.TensorSpec(x.shape, x.dtype or dtype) for x in row.operands]
             # With a size that may be zero, the type of a result may be undecided.
             with contextlib.suppress(gk.TraceError):
-                return record(f"{label}, of unknown sizes", all_calls, args, compare, specs)
+                case = record(f"{label}, of unknown sizes", all_calls, args, compare, specs)
+                # Sizes that are worked out from unknown ones may need a vast workspace.
+                graph = case.function.standalone().module.entry.body
+                if not any(op.kind is control.bind for op in graph.walk()):
+                    return case
         return record(label, all_calls, args, compare)
 
 
