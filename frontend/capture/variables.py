@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,14 +20,17 @@ from graphkiln.frontend.capture.stand_ins import subject_of
 from graphkiln.frontend.capture.tables import SlotTable, Table
 from graphkiln.frontend.errors import ConcreteValueError, TraceError, user_location
 from graphkiln.frontend.specs import TensorSpec
-from graphkiln.frontend.state.variable import CONTENTS, Variable
+from graphkiln.frontend.state.variable import CONTENTS, Variable, in_use
 from graphkiln.frontend.trace import Region
 from graphkiln.frontend.values import Storage, Traced, TracedArray
 from graphkiln.ir.core import Array, Location, Value
 from graphkiln.ir.graph import marks
 
 if TYPE_CHECKING:
+    from graphkiln.frontend.capture.callbacks import Unpack
     from graphkiln.frontend.capture.context import Capture
+
+T = TypeVar("T")
 
 
 class CreationError(TraceError, ValueError):
@@ -69,6 +72,8 @@ class Variables:
         self._arguments: dict[int, Value] = {}
         self._are_told_apart = False
         self._ends: Counter[Location | None] = Counter()
+        # How a callback gets each variable that the call uses, if any callback needs to.
+        self._in_use: list[Unpack] | None = None
         self.creation_ban: str | None = None
         self.created: list[Creation] = []
         # The ids of the variables that have been updated, once for each update.
@@ -115,10 +120,29 @@ class Variables:
         """The trace is right only for calls in which different variables are still different."""
         self._are_told_apart = True
 
+    def protected(self, callback: Callable[..., T]) -> Callable[..., T]:
+        """`callback`, which may not update what the call may have read already, or not yet."""
+        used = self._in_use = [] if self._in_use is None else self._in_use
+
+        def call(*args: Any) -> T:
+            outer = in_use.variables
+            in_use.variables = (*outer, *(fetch(()) for fetch in used))
+            try:
+                return callback(*args)
+            finally:
+                in_use.variables = outer
+
+        return call
+
     def finish(self) -> None:
+        if self._in_use is not None:
+            sources = (self._capture.origins[key][2] for key in self._memory)
+            self._in_use += map(self._capture.callbacks.outer_object, sources)
+        if self._are_told_apart:
+            self._guard_distinct()
+
+    def _guard_distinct(self) -> None:
         """A call finds by itself that a written variable has become one with another input."""
-        if not self._are_told_apart:
-            return
         written = {id(entry.real) for entry in self._capture.inputs.entries if entry.written}
         reached = (x for x in self._capture.origins.values() if type(x[0]) is Variable)
         sources = tuple(source for x, _, source in reached if id(x._contents) not in written)

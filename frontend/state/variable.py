@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from graphkiln.frontend.capture.active import current_capture, untraced
 from graphkiln.frontend.complex_parts import DTYPES
+from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.state import updates
 from graphkiln.frontend.state.scopes import scoped_name
 from graphkiln.frontend.tensor.backend import is_traced, xp
@@ -39,6 +40,15 @@ class _Readers(threading.local):
 
 
 readers = _Readers()
+
+
+class _InUse(threading.local):
+    """Those of the compiled calls that are waiting for this thread's Python code."""
+
+    variables: tuple[Variable, ...] = ()
+
+
+in_use = _InUse()
 
 
 def traced_variables() -> Variables | None:
@@ -129,7 +139,15 @@ class Variable(TensorLike):
     def _memory(self, *, writing: bool = False) -> Any:
         """The array itself, or its stand-in."""
         variables = traced_variables()
-        return self._contents if variables is None else variables.memory(self, writing=writing)
+        if variables is not None:
+            return variables.memory(self, writing=writing)
+        if writing and any(self is variable for variable in in_use.variables):
+            raise TraceError(
+                f"{self._label()} is updated by Python code that a compiled function calls while "
+                "it uses that variable",
+                "Return the new value from gk.numpy_function, and assign it afterwards.",
+            )
+        return self._contents
 
     @property
     def _value(self) -> Any:

@@ -1,5 +1,7 @@
 """The same things under the names that `tf.keras` gives them."""
 
+import sys
+
 from graphkiln import activations as activations
 from graphkiln import initializers as initializers
 from graphkiln import layers as layers
@@ -10,3 +12,7 @@ from graphkiln.training.layers.layer import Input as Input
 from graphkiln.training.layers.layer import Layer as Layer
 from graphkiln.training.layers.models import Model as Model
 from graphkiln.training.layers.models import Sequential as Sequential
+
+# This makes `from graphkiln.keras.layers import Dense` work, as `os` does for `os.path`.
+for _name in ("activations", "initializers", "layers", "losses", "models", "optimizers"):
+    sys.modules[f"{__name__}.{_name}"] = globals()[_name]

@@ -8,7 +8,15 @@ import pytest
 
 import graphkiln as gk
 from graphkiln.frontend.state.module import children
-from graphkiln.layers import BatchNormalization, Dense, Dropout, Input, Layer, Model, Sequential
+from graphkiln.keras.layers import (
+    BatchNormalization,
+    Dense,
+    Dropout,
+    Input,
+    Layer,
+    Model,
+    Sequential,
+)
 from support.compare import assert_same
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3) / 10

@@ -117,3 +117,28 @@ def test_memory_is_flat_over_ten_thousand_steps():
         tracemalloc.stop()
     assert in_python < 10_000
     assert resident < 500_000
+
+
+@pytest.mark.slow
+def test_training_resumes_bit_for_bit_in_an_unbuilt_model(tmp_path):
+    pytest.importorskip("safetensors")
+
+    def session():
+        model, step = trainer(optimizer := gk.optimizers.Adam())
+
+        @gk.function
+        def repeat(count):
+            for _ in range(count):
+                step(X, LABELS)
+
+        return model, repeat, gk.train.Checkpoint(model=model, optimizer=optimizer)
+
+    model, repeat, checkpoint = session()
+    repeat(np.int64(3))
+    path = checkpoint.save(tmp_path / "run")
+    repeat(np.int64(3))
+    resumed, repeat, checkpoint = session()
+    status = checkpoint.restore(path)
+    repeat(np.int64(3))
+    status.assert_consumed()
+    assert_same(resumed.get_weights(), model.get_weights())
