@@ -131,7 +131,12 @@ logical_not = _unary(np.logical_not)
 def _first_of_equals(extreme: np.ufunc, x: Any, y: Any) -> Any:
     """As in TensorFlow, all of the gradient goes to `x` where the two are equal."""
     result = current_version(extreme)(x, y)
-    return with_gradient_of(lambda: x * (result == x) + y * (result != x), result)
+
+    def model() -> Any:
+        is_first = (result == x).astype(result.dtype)
+        return x * is_first + y * (1 - is_first)
+
+    return with_gradient_of(model, result)
 
 
 def maximum(x: Any, y: Any, name: str | None = None) -> Tensor:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -168,6 +169,8 @@ class Recorded:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return type(self.plain)
+
+    dtype, ndim, shape = (property(attrgetter(f"plain.{x}")) for x in ("dtype", "ndim", "shape"))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)

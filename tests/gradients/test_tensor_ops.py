@@ -11,6 +11,7 @@ from support.differences import slope
 # The inputs that hold infinities and NaN, or values at which the ops are flat or have corners.
 ORDINARY = {"s": np.linspace(-1.7, 2.6, 6), "wide": np.linspace(-3.1, 2.7, 5)}
 INPUTS = test_tensor_ops.INPUTS | ORDINARY
+EXEMPT = {"stop_gradient": "its gradient is meant to differ from its slope"}
 
 
 def case(name, op, inputs):
@@ -20,7 +21,7 @@ def case(name, op, inputs):
 
 
 CASES = [
-    *(case(name, op, INPUTS) for name, op, _ in test_tensor_ops.ROWS),
+    *(case(name, op, INPUTS) for name, op, _ in test_tensor_ops.ROWS if name not in EXEMPT),
     *(case(name, op, {"x": test_nn.X, "y": test_nn.Y}) for name, op, _ in test_nn.ROWS),
 ]
 CASES = list(filter(None, CASES))

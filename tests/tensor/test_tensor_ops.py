@@ -159,6 +159,7 @@ ROWS = [
     ("constant", lambda: gk.constant(7, shape=[2]), i32([7, 7])),
     ("convert_to_tensor", lambda n: gk.convert_to_tensor([n[0, 0], 4]), i32([-7, 4])),
     ("cast", lambda p: gk.cast(-p, gk.int32), i32(-P)),
+    ("stop_gradient", lambda x: gk.stop_gradient(x), X),
     ("identity", lambda x: gk.identity(x), X),
     ("zeros", lambda x: gk.zeros(gk.shape(x)), f32(np.zeros((3, 5)))),
     ("ones", lambda: gk.ones([2], gk.bool), np.array([True, True])),
