@@ -60,6 +60,7 @@ def numpy_function(
         operands: list[Traced] = []
         unpack = capture.callbacks.pack((func, arguments), operands)
 
+        @capture.variables.protected
         def run(arrays: Sequence[Array]) -> list[Array]:
             return [encode(x) if x.dtype == STRING else x for x in results_of(*unpack(arrays))]
 

@@ -206,3 +206,18 @@ def test_a_trace_keeps_no_argument_alive():
     del v
     gc.collect()
     assert reference() is None
+
+
+def test_python_code_inside_a_call_may_update_only_variables_that_the_call_does_not_use():
+    used, other = gk.Variable(1.0, name="used"), gk.Variable(0.0)
+
+    @gk.function
+    def around(target):
+        before = used.assign_add(1)
+        gk.numpy_function(lambda: target.assign(10 * used), [], [])
+        return before + used
+
+    assert (around(other).numpy(), other.numpy()) == (4, 20)
+    with pytest.raises(gk.TraceError, match="'used' is updated by Python code"):
+        around(used)
+    assert used.assign_add(1).numpy() == 4
