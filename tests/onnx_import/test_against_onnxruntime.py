@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphkiln as gk
-from support.onnx_text import normal, onnx, op_types, parse
+from support.onnx_text import call_library, normal, onnx, op_types, parse
 
 HERE = Path(__file__).parent
 
@@ -182,6 +182,17 @@ def test_a_model_from_keras_gives_what_keras_gave():
     model = gk.onnx.load(HERE / "data" / "keras.onnx")
     for feeds, expected in keras_samples(HERE / "data"):
         assert_allclose(*model(**feeds).values(), expected, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_model_from_keras_is_exported_without_a_heap(tmp_path):
+    feeds, expected = keras_samples(HERE / "data")[0]
+    specs = map(gk.TensorSpec.from_tensor, feeds.values())
+    pinned = gk.onnx.load(HERE / "data" / "keras.onnx").get_concrete_function(*specs)
+    gk.export(pinned, tmp_path / "libkeras.so")
+    assert_allclose(
+        call_library(tmp_path, "keras", *feeds.values(), expected * 0), expected, atol=1e-6
+    )
 
 
 @pytest.mark.full

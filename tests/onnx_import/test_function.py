@@ -1,6 +1,5 @@
 """A loaded model behaves as any other function."""
 
-import ctypes
 import pickle
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphkiln as gk
-from support.onnx_text import load, normal, onnx, op_types, parse
+from support.onnx_text import call_library, load, normal, onnx, op_types, parse
 
 W, B = normal(3, 2), normal(2)
 DENSE = """
@@ -117,11 +116,8 @@ def test_it_is_saved_and_loaded(model, tmp_path):
 @pytest.mark.slow
 def test_it_is_exported(model, tmp_path):
     gk.export(model.get_concrete_function(gk.TensorSpec([2, 3])), tmp_path / "libdense.so")
-    library = ctypes.CDLL(str(tmp_path / "libdense.so"))
-    x, skip, z, total = normal(2, 3), normal(2, 2), normal(2, 2, seed=1), normal(1)
-    room = np.empty(library.dense_workspace_bytes() + 64, np.uint8)
-    arrays = (x, skip, z, total, room[-room.ctypes.data % 64 :])
-    assert library.dense(*(ctypes.c_void_p(array.ctypes.data) for array in arrays)) == 0
+    x, skip, z = normal(2, 3), normal(2, 2), np.zeros((2, 2), np.float32)
+    call_library(tmp_path, "dense", x, skip, z, np.zeros(1, np.float32))
     assert_allclose(z, dense(x, skip), atol=1e-6)
 
 

@@ -1,5 +1,7 @@
 """Small ONNX models from their text form."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -28,3 +30,12 @@ def normal(*shape, seed=0):
 def op_types(concrete):
     """The ops of the optimised graph, in order."""
     return [piece.partition('"')[0] for piece in concrete.dump("optimized").split('"graph.')[1:]]
+
+
+def call_library(folder, name, *arrays):
+    """Call an exported function of static sizes on its inputs and outputs, and give the last."""
+    library = ctypes.CDLL(str(folder / f"lib{name}.so"))
+    room = np.empty(getattr(library, f"{name}_workspace_bytes")() + 64, np.uint8)
+    pointers = (ctypes.c_void_p(x.ctypes.data) for x in (*arrays, room[-room.ctypes.data % 64 :]))
+    assert getattr(library, name)(*pointers) == 0
+    return arrays[-1]

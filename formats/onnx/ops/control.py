@@ -65,11 +65,10 @@ def loop(
         is_for = condition is None and limit is not None
         return Pass(results[: len(state)], results[len(state) :], is_for or _truth(again))
 
-    if limit is not None and (limit < 2**31 - 1) is not False:
+    if limit is not None and makes_all_passes(step, state):
         runs = first if isinstance(first, bool) else TracedNumber(first)
-        count = as_size(choose(runs, most(least(limit, SYMBOL_LIMIT - 1), 0), 0))
-        if makes_all_passes(count, step, state):
-            return repeat(count, step, state)
+        count = choose(runs, most(least(limit, SYMBOL_LIMIT - 1), 0), 0)
+        return repeat(as_size(count), step, state)
     return repeat_while(first, limit, step, state)
 
 

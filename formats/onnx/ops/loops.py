@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from graphkiln.formats.onnx.ops.common import fresh, with_shape
+from graphkiln.formats.onnx.ops.common import fresh, most, with_shape
 from graphkiln.formats.onnx.ops.registry import Raw, Tensor
 from graphkiln.formats.onnx.values import traced
 from graphkiln.frontend.control.branch import branch
@@ -19,7 +20,7 @@ from graphkiln.ir.core import Block, Value
 from graphkiln.ir.sizes import Size, symbols_of
 from graphkiln.ir.types import INT64, TensorType
 
-_FIRST_CAPACITY = 16
+_FIRST_CAPACITY, _MOST_ELEMENTS_AHEAD = 16, 2**24
 
 
 class Pass(NamedTuple):
@@ -65,11 +66,11 @@ def repeat(count: Size, step: Step, state: Sequence[Raw]) -> tuple[Tensor, ...]:
     return *_checked(loop(True, one_pass, state, [stacks], count=count)), *stacks
 
 
-def makes_all_passes(count: Size, step: Step, state: Sequence[Raw]) -> bool:
+def makes_all_passes(step: Step, state: Sequence[Raw]) -> bool:
     """Whether every pass is certain to say that the loop goes on, as `repeat` needs."""
     try:
-        with active_trace().inside(Block()):
-            repeat(count, step, state)
+        with (trace := active_trace()).inside(Block()):
+            repeat(trace.fresh_symbol(), step, state)
     except _StopsEarlyError:
         return False
     return True
@@ -81,7 +82,10 @@ def repeat_while(
     """Like `repeat`, for as long as the passes say, and at most `limit` times if that is given."""
     state = crossing(state)
     types = _row_types(step, state, may_run=True)
-    empty = [xp.empty([0, *map(from_size, x.shape)], x.dtype) for x in types]
+    # Stacks that never grow need no heap, which exported code has not.
+    has_room = _is_modest(limit, types)
+    length = most(limit, 0) if has_room else 0
+    empty = [xp.empty([length, *map(from_size, x.shape)], x.dtype) for x in types]
 
     def is_allowed(number: Tensor) -> bool | Value:
         return limit is None or truth(number < limit)
@@ -90,10 +94,8 @@ def repeat_while(
         passes, current, stacks = carried
         number = as_index(passes)
         result = step(number, _checked(current))
-        stacks = tuple(
-            branch(truth(number < x.shape[0]), partial(fresh, x), partial(_grown, x))
-            for x in stacks
-        )
+        if not has_room:
+            stacks = tuple(_with_row(stack, number) for stack in stacks)
         for stack, row in zip(stacks, result.rows, strict=True):
             _store(stack, number, row)
         again = both(result.again, is_allowed(passes + 1))
@@ -109,6 +111,20 @@ def _checked(state: Sequence[Any]) -> Sequence[Any]:
     if not is_decided(state):
         raise TraceError("a value that this Loop or Scan carries changes its rank or its type")
     return state
+
+
+def _is_modest(limit: Any, types: Sequence[TensorType]) -> bool:
+    """Whether room for `limit` rows of each type costs little, or follows from the inputs."""
+    if type(limit) is int:
+        rows = (math.prod(n for n in x.shape if type(n) is int) for x in types)
+        return limit * max(1, sum(rows)) <= _MOST_ELEMENTS_AHEAD
+    size = None if limit is None else limit.symbolic
+    inputs = symbols_of(n for x in active_trace().root.block.arguments for n in x.shape)
+    return size is not None and symbols_of([size]) <= inputs
+
+
+def _with_row(stack: Tensor, number: Any) -> Tensor:
+    return branch(truth(number < stack.shape[0]), partial(fresh, stack), partial(_grown, stack))
 
 
 def _grown(stack: Tensor) -> Tensor:
