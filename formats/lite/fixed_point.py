@@ -131,7 +131,7 @@ def _shift_left(x: Any, places: int) -> Any:
 
 
 def _fixed(real: float, whole_bits: int = 0) -> int:
-    return round(real * 2 ** (31 - whole_bits))
+    return round(math.ldexp(real, 31 - whole_bits))
 
 
 def exp_of_negative(x: Array, whole_bits: int) -> Array:

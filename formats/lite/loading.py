@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 from collections import Counter
 from pathlib import Path
@@ -47,7 +48,7 @@ def load(path: str | os.PathLike[str]) -> Function:
                 if x.dtype is not None
             }
         )
-    specs = {name: TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()}
+    specs = {name: TensorSpec(x.shape, np.dtype(x.dtype), name) for name, x in inputs.items()}
     run = _Runner(model).run
     return ImportedFunction(ImportedModel(Path(path).stem, specs, run, resizable=True))
 
@@ -70,7 +71,9 @@ class _Arrays(dict[int, Any]):
         tensor = self.tensors[number]
         if tensor.data is None:
             raise ValueError(f"the tensor {tensor.name!r} has no data, and nothing before makes it")
-        return TracedArray.of(active_trace().adopt(np.require(tensor.data, requirements="CA")))
+        return TracedArray.of(
+            active_trace().adopt(np.require(tensor.data, requirements=["C", "A"]))
+        )
 
 
 class _Run:
@@ -82,6 +85,9 @@ class _Run:
 
     def outputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
         model = self.model
+        # Errors and dumps then show an operator as they would show a line of Python.
+        listing = [f"operator {k} ({x.name})\n" for k, x in enumerate(model.operators)]
+        linecache.cache[model.path] = (0, None, listing, model.path)
         for name, array in inputs.items():
             self.arrays[model.inputs[name]] = array
             self.has_own_sizes &= array.dims == model.tensors[model.inputs[name]].shape
@@ -107,7 +113,7 @@ class _Run:
     def attempt(self, position: int, operator: Operator) -> None:
         """Goes on past an operator that is not supported, so that all of them are found."""
         try:
-            with located_at(Location(self.model.path, position)), np.errstate(all="ignore"):
+            with located_at(Location(self.model.path, position + 1)), np.errstate(all="ignore"):
                 self.arrays.update(zip(operator.outputs, self.results(operator), strict=True))
             return
         except UnsupportedError as error:
@@ -142,7 +148,8 @@ class _Run:
             if result.dtype != tensor.dtype or (self.has_own_sizes and not _fits(result, tensor)):
                 raise ValueError(
                     f"it gives {result.dtype} of the shape {shape_text(result.dims)}, but the "
-                    f"tensor {tensor.name!r} is {tensor.type_name} of the shape {tensor.shape}"
+                    f"tensor {tensor.name!r} is {tensor.type_name} of the shape "
+                    f"{shape_text(tensor.shape)}"
                 )
         return results
 

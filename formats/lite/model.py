@@ -10,6 +10,8 @@ import numpy as np
 from graphkiln.ir.core import Array
 from graphkiln.ir.types import DType
 
+MOST_AXES = 32
+
 
 class UnsupportedError(Exception):
     """An operator is used in a way that is not implemented. The message follows its name."""

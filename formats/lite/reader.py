@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.formats.errors import FormatError
-from graphkiln.formats.lite.model import Model, Operator, Quantization, Tensor
+from graphkiln.formats.lite.model import MOST_AXES, Model, Operator, Quantization, Tensor
 from graphkiln.frontend.extras import optional
 from graphkiln.ir.core import Array
 from graphkiln.ir.sizes import SYMBOL_LIMIT
@@ -20,7 +20,6 @@ from graphkiln.ir.types import DTYPE_NAMES
 _PURPOSE = "Reading a TFLite model"
 _SCHEMA_VERSION = 3
 _BUILTIN_CODE_SLOT = 10
-_MOST_AXES = 32
 _DTYPES = {dtype.name: dtype for dtype in DTYPE_NAMES} | {"int4": np.dtype(np.int8)}
 
 
@@ -114,7 +113,7 @@ class _Reader:
 
     def tensor(self, table: Any) -> Tensor:
         name, shape = _text(table.Name()), tuple(_numbers(table, "Shape").tolist())
-        self.require(len(shape) <= _MOST_AXES, f"the tensor {name!r} has {len(shape)} axes")
+        self.require(len(shape) <= MOST_AXES, f"the tensor {name!r} has {len(shape)} axes")
         is_possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < SYMBOL_LIMIT
         self.require(is_possible, f"the tensor {name!r} has the impossible shape {shape}")
         code = table.Type()

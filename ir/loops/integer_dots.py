@@ -6,6 +6,7 @@ Each names an `instruction`, which code generation uses in place of the body if 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
@@ -46,13 +47,17 @@ def dot(instruction: str, sums: Num, left: Num, right: Num) -> Num:
     return _call(instruction, body, sums, left, right)
 
 
-def widened_bytes(word: Num) -> list[Num]:
-    """The even bytes of a word as a pair of int16, and then the odd ones."""
+def even_bytes(word: Num) -> Num:
+    """Bytes 0 and 2 of a word, as a pair of int16."""
+    return _call("even_bytes", partial(_pair, 0), word)
 
-    def pair(first: int) -> Callable[[Num], Num]:
-        return lambda x: (_factor(x, first, 4) & 0xFFFF) | (_factor(x, first + 2, 4) << 16)
 
-    return [_call("even_bytes", pair(0), word), _call("odd_bytes", pair(1), word)]
+def odd_bytes(word: Num) -> Num:
+    return _call("odd_bytes", partial(_pair, 1), word)
+
+
+def _pair(first: int, word: Num) -> Num:
+    return (_factor(word, first, 4) & 0xFFFF) | (_factor(word, first + 2, 4) << 16)
 
 
 def _factor(operand: Num, k: int, depth: int) -> Num:

@@ -9,7 +9,7 @@
 One for `dense` has its weights laid out by `tiles.packed`, from `right_at` on, and also:
 
     columns   how many columns there are
-    tile      the lanes, rows and vectors of `tiles.Tile`
+    tile      the other fields of `tiles.Tile`
     lift      128 or -128 if that is added to each left byte to change its signedness, or else 0
     aligned   whether the weights start at a multiple of four bytes
 """

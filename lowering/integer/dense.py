@@ -6,11 +6,11 @@ read in place. Panels of weights then run past them, and each tile is finished i
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from graphkiln.ir.core import Op, Value
-from graphkiln.ir.loops.integer_dots import dot, widened_bytes
+from graphkiln.ir.loops.integer_dots import dot, even_bytes, odd_bytes
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import ceildiv, coefficient, evaluate, product, substitute, symbol
 from graphkiln.ir.types import I8, I16, I32, BufferType, MemRefType
@@ -23,8 +23,8 @@ from graphkiln.lowering.loops.contraction import loops_of, merged
 from graphkiln.lowering.loops.nests import NestEmitter
 from graphkiln.lowering.loops.scratch import Scratch
 
-# A core without a branch predictor pays for each pass, so its loops hold this many dot products.
-_DOTS_IN_A_PASS = 64
+# A core without a branch predictor pays for each pass, so its loops hold this much.
+_DOTS_IN_A_PASS, _PRODUCTS_IN_A_PASS = 64, 32
 _TILES_IN_A_BLOCK = 8
 _GROUP, _ROW_BLOCK, _COLUMN_BLOCK = "#group", "#rows", "#columns"
 
@@ -153,7 +153,7 @@ class Dense:
         def part(step: Num, offset: int) -> None:
             word = load_word(b, source, at + step * 4 + offset * 4, I32)
             word = word ^ 0x80808080 if self.op.attrs["lift"] else word
-            words = widened_bytes(word) if self.tile.widens else [word]
+            words = [even_bytes(word), odd_bytes(word)] if self.tile.widens else [word]
             pitch = self.tile.rows * len(words)
             for k, half in enumerate(words):
                 b.store(
@@ -186,54 +186,78 @@ class Dense:
             terms = b.load(memory, at, pitch)
             return [terms.convert(I32) if tile.dot == PLAIN else terms]
         word = load_word(b, memory, at, I32)
-        return widened_bytes(word) if tile.in_words else [word.spread(tile.lanes)]
+        return [even_bytes(word), odd_bytes(word)] if tile.in_words else [word.spread(tile.lanes)]
 
-    def right_terms(self, at: Num, offset: int) -> list[Num]:
-        """The operands that one register of columns gives, from the byte `at + offset` on."""
-        b, tile = self.b, self.tile
-        if tile.depth != 4:
-            terms = b.load(self.right, at + offset, tile.lanes * tile.depth)
-            return [terms.convert({PLAIN: I32, "pairs": I16}.get(tile.dot, I8))]
+    def right_words(self, at: Num, offset: int) -> Num:
+        b, lanes = self.b, self.tile.lanes
         if self.op.attrs["aligned"]:
-            words = b.load(
-                b.view(self.right, at + offset, tile.lanes, MemRefType(I32)), 0, tile.lanes
-            )
-        else:
-            words = load_word(b, self.right, at + offset, I32.with_lanes(tile.lanes))
-        return widened_bytes(words) if tile.in_words else [words]
+            return b.load(b.view(self.right, at + offset, lanes, MemRefType(I32)), 0, lanes)
+        return load_word(b, self.right, at + offset, I32.with_lanes(lanes))
+
+    def right_terms(self, at: Num, offset: int, count: int) -> Iterator[list[Num]]:
+        """The operands of one step, from the byte `at + offset` on, for `count` registers."""
+        b, tile = self.b, self.tile
+        size = tile.lanes * tile.depth
+        for place in range(offset, offset + count * size, size * (1 + tile.twins)):
+            if tile.twins:
+                words = [self.right_words(at, place + k) for k in (0, size)]
+                yield [even_bytes(word) for word in words]
+                yield words
+            elif tile.depth == 4:
+                word = self.right_words(at, place)
+                yield [even_bytes(word), odd_bytes(word)] if tile.in_words else [word]
+            else:
+                terms = b.load(self.right, at + place, size)
+                yield [terms.convert({PLAIN: I32, "pairs": I16}.get(tile.dot, I8))]
+
+    def add_step(
+        self, sums: list[Num], row: Num, height: int, panel: Num, base: Num, offset: int
+    ) -> None:
+        """Take the step `base + offset`. `sums` has the rows of each register together."""
+        tile, count = self.tile, len(sums) // height
+        left = cache(lambda slot: self.left_terms(row, slot, base, offset))
+        pitch = tile.columns * tile.depth
+        rights = self.right_terms(panel + base * pitch, offset * pitch, count)
+        for first, right in zip(range(0, len(sums), height), rights, strict=False):
+            for k in range(first, first + height):
+                for x, y in zip(left(k - first), right, strict=True):
+                    sums[k] = sums[k] + y * x if tile.dot == PLAIN else dot(tile.dot, sums[k], x, y)
 
     def one_tile(self, row: Num, height: int, column: Num, width: int) -> None:
-        emitter, b, tile = self.emitter, self.b, self.tile
+        emitter, b, tile, epilogue = self.emitter, self.b, self.tile, self.epilogue
         group = emitter.symbols[_GROUP]
-        widths = [min(tile.lanes, width - k) for k in range(0, width, tile.lanes)]
-        columns = [group * self.width + column + k * tile.lanes for k in range(len(widths))]
+        places = [
+            (group * self.width + column + k, min(tile.lanes, width - k))
+            for k in range(0, width, tile.lanes)
+        ]
         first = group * padded_to(self.width, tile.columns) + column
         panel = emitter.size(self.op.attrs["right_at"]) + first * self.depth
-        pitch, register = tile.columns * tile.depth, tile.lanes * tile.depth
 
-        def steps(base: Num, offsets: range, sums: list[Num]) -> list[Num]:
+        def steps(base: Num, offsets: range, before: Sequence[Num]) -> list[Num]:
+            sums = list(before)
             for offset in offsets:
-                left = cache(lambda slot, offset=offset: self.left_terms(row, slot, base, offset))
-                for vector in range(len(widths)):
-                    right = self.right_terms(
-                        panel + base * pitch, offset * pitch + vector * register
-                    )
-                    for slot in range(height):
-                        k = vector * height + slot
-                        for x, y in zip(left(slot), right, strict=True):
-                            sums[k] = (
-                                sums[k] + y * x
-                                if tile.dot == PLAIN
-                                else dot(tile.dot, sums[k], x, y)
-                            )
+                self.add_step(sums, row, height, panel, base, offset)
             return sums
 
-        starts = map(self.epilogue.start, columns, widths, [tile.lanes] * len(widths))
-        sums = [start for start in starts for _ in range(height)]
+        # The second of two twins starts as the first does, which is later taken out of it.
+        starts = cache(lambda k: epilogue.start(*places[k], tile.lanes))
+        sums = [starts(k - k % (1 + tile.twins)) for k in range(len(places)) for _ in range(height)]
         count = self.depth // tile.depth
-        unrolled = max(_DOTS_IN_A_PASS // len(sums), 1) if b.target.bare_metal else 1
-        whole = count - count % unrolled if count >= 2 * unrolled else 0
-        sums = b.loop(0, whole, unrolled, lambda k, *xs: steps(k, range(unrolled), list(xs)), sums)
+        dots = (_PRODUCTS_IN_A_PASS if tile.dot == PLAIN else _DOTS_IN_A_PASS) // len(sums)
+        unrolled = _unrolling(count, dots if b.target.bare_metal else 1)
+        whole = count - count % unrolled
+        sums = b.loop(0, whole, unrolled, lambda k, *xs: steps(k, range(unrolled), xs), sums)
         sums = steps(b.index(0), range(whole, count), sums)
-        for vector, (at, lanes) in enumerate(zip(columns, widths, strict=True)):
-            self.epilogue.finish(sums[vector * height :][:height], row, at, lanes)
+        finished = [sums[k : k + height] for k in range(0, len(sums), height)]
+        for k in range(1, len(places), 2) if tile.twins else ():
+            twins = zip(finished[k - 1], finished[k], strict=True)
+            finished[k] = [starts(k) + ((both - one) >> 8) for one, both in twins]
+        for (at, lanes), column_sums in zip(places, finished, strict=True):
+            epilogue.finish(column_sums, row, at, lanes)
+
+
+def _unrolling(count: int, wanted: int) -> int:
+    """About `wanted` steps in a pass, and if possible none left over."""
+    if count < 2 * wanted:
+        return count
+    return min(range(wanted + wanted // 4, wanted // 2, -1), key=lambda steps: count % steps)

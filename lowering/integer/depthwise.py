@@ -90,8 +90,8 @@ class Depthwise:
         b.loop(0, emitter.size(count - rest), width, lambda row: self.strip(row, width))
         last = rest if isinstance(rest, int) else 1
         if last:
-            ends = map(emitter.size, (count - rest, count))
-            b.loop(*ends, last, lambda row: self.strip(row, last))
+            start, stop = emitter.size(count - rest), emitter.size(count)
+            b.loop(start, stop, last, lambda row: self.strip(row, last))
 
     def strip(self, row: Num, width: int) -> None:
         b, lanes = self.b, min(self.b.target.lanes(4), self.channels)
@@ -133,8 +133,8 @@ class Depthwise:
         @cache
         def weight(tap: int) -> Num:
             emitter.symbols.update({self.tap.name: b.index(tap), name: channel})
-            place = map(emitter.size, (right_at, coefficient(right_at, name)))
-            loaded = load_lanes(b, emitter.memory(right), *place, Lanes(name, lanes))
+            start, step = emitter.size(right_at), emitter.size(coefficient(right_at, name))
+            loaded = load_lanes(b, emitter.memory(right), start, step, Lanes(name, lanes))
             return loaded.as_unsigned(right.dtype.kind == "u").convert(I32)
 
         uses: dict[int, list[tuple[int, int]]] = {}

@@ -47,6 +47,14 @@ def is_zero(value: Value) -> bool:
     return array is not None and not array.any()
 
 
+def one_matrix(x: Value) -> Value:
+    """The matrix of which `x` is a stack of copies, or else `x`."""
+    match x.producer:
+        case Op(views.broadcast, [source], {"axes": kept}) if source.shape == x.shape[-2:]:
+            return source if kept[0] == x.type.rank - 2 else x
+    return x
+
+
 def along_last_axis(b: GraphBuilder, value: Value) -> Value | None:
     """The scalar or the vector that `value` repeats along all its other axes."""
     match value.producer:
@@ -92,8 +100,8 @@ def as_signed(b: GraphBuilder, weights: Value) -> Narrow | None:
             return None
         centers = np.where((low >= -128) & (high <= 127), 0, low + 128)
         # Sums wrap around in the weights' dtype, so that is all in which a zero must be right.
-        zero = (-centers % 2**64).astype(np.uint64).astype(array.dtype)
-        return Narrow(b.constant((array + zero).astype(INT8)), b.constant(zero))
+        zeros = (-centers % 2**64).astype(np.uint64).astype(array.dtype)
+        return Narrow(b.constant((array + zeros).astype(INT8)), b.constant(zeros))
     if (found := narrowed(b, weights)) is None or found.bytes.dtype == INT8:
         return found
     flipped = b.emit(ew.bitwise_xor, found.bytes, b.constant(128, UINT8))

@@ -28,10 +28,11 @@ from graphkiln.lowering.integer.operands import (
     is_zero,
     known,
     narrowed,
+    one_matrix,
     spread,
     wrapped,
 )
-from graphkiln.lowering.integer.tiles import DEPTHWISE, choose_tile, packed
+from graphkiln.lowering.integer.tiles import DEPTHWISE, as_twins, choose_tile, packed
 from graphkiln.lowering.kernels.contractions import (
     Contraction,
     axes,
@@ -88,21 +89,13 @@ def _swapped(b: Rewriter, x: Value) -> Value:
     return b.emit(views.transpose, x, order=(*range(rank - 2), rank - 1, rank - 2))
 
 
-def _one_matrix(x: Value) -> Value:
-    """The matrix of which `x` is a stack of copies, or else `x`."""
-    match x.producer:
-        case Op(views.broadcast, [source], {"axes": kept}) if source.shape == x.shape[-2:]:
-            return source if kept[0] == x.type.rank - 2 else x
-    return x
-
-
 @_RULES.on(reductions.matmul)
 def multiply_matrices(b: Rewriter, op: Op) -> Value | None:
-    x, weights = op.operands[0], _one_matrix(op.operands[1])
+    x, weights = op.operands[0], one_matrix(op.operands[1])
     if not _is_suitable(op, weights.shape[-2:]):
         return None
-    if known(_one_matrix(x)) is not None and known(weights) is None:
-        turned = [_swapped(b, op.operands[1]), _swapped(b, _one_matrix(x))]
+    if known(one_matrix(x)) is not None and known(weights) is None and narrowed(b, weights):
+        turned = [_swapped(b, op.operands[1]), _swapped(b, one_matrix(x))]
         shape = (*x.shape[:-2], *turned[1].shape[-2:])
         kept = tuple(range(len(shape) - turned[1].type.rank, len(shape)))
         turned[1] = b.emit(views.broadcast, turned[1], shape=shape, axes=kept)
@@ -139,13 +132,13 @@ def convolve(b: Rewriter, op: Op) -> Value | None:
             left, form = _inside_padding(b, left, form, fill)
         else:
             attrs["fill"] = int(number)
-    if groups == 1 or inputs > 1 or max(window, default=1) > _WIDEST_DEPTHWISE_WINDOW:
+    is_wide = not all(is_nonnegative(_WIDEST_DEPTHWISE_WINDOW - taps) for taps in window)
+    if groups == 1 or inputs != 1 or is_wide:
         # Only where windows are single elements that follow each other do whole images merge.
         is_flat = set(window) | set(geometry.strides) <= {1} and not padded_axes(padding)
         sizes = [n for n in shape[:-1] if n != 1]
-        return _dense(
-            b, left, weights, form, product(sizes if is_flat else sizes[-1:]), groups, attrs
-        )
+        rows = product(sizes if is_flat else sizes[-1:])
+        return _dense(b, left, weights, form, rows, groups, attrs)
     return _depthwise(b, left, weights, form, {**attrs, "group": columns // groups})
 
 
@@ -188,10 +181,10 @@ def _dense(
     is_thin = any(isinstance(size, int) and size < _FEWEST_FOR_PACKING for size in sizes)
     if (is_thin and not is_constant) or (right := as_signed(b, weights)) is None:
         return None
-    tile = choose_tile(rows, columns, b.target)
+    tile = choose_tile(rows, columns, known(right.bytes), b.target)
     panels = packed(b, right.bytes, batch_axes, groups, tile)
     if (contents := known(panels)) is not None:
-        panels = b.constant(contents.copy())
+        panels = b.constant(as_twins(contents) if tile.twins else contents.copy())
     lift = 128 * (tile.is_unsigned - (left.bytes.dtype == UINT8))
     sums = b.emit(
         contract,

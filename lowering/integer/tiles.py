@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphkiln.ir.core import Attrs, Value
+import numpy as np
+
+from graphkiln.ir.core import Array, Attrs, Value
 from graphkiln.ir.graph import indexing, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.loops.integer_dots import DEPTHS, widest
@@ -14,14 +16,22 @@ from graphkiln.ir.target import Target
 # The values of a contraction's `dot` that ask for ordinary instructions.
 PLAIN, DEPTHWISE = "plain", "depthwise"
 
+# Telling twins apart costs as much as they save on shorter sums.
+_SHORTEST_SUM_OF_TWINS = 16
+
 
 class Tile(NamedTuple):
-    """Each of up to `rows` rows has `vectors` registers of sums, with `lanes` columns in each."""
+    """Each of up to `rows` rows has `vectors` registers of sums, with `lanes` columns in each.
+
+    With `twins`, two columns share int16 weights `first + 256 * second`. Only the first's have to
+    be widened, and the second's sum is what the shared weights give beyond the first's sum.
+    """
 
     dot: str
     lanes: int
     rows: int
     vectors: int
+    twins: bool = False
 
     @staticmethod
     def of(attrs: Attrs) -> Tile:
@@ -59,8 +69,8 @@ def is_baseline_arm(target: Target) -> bool:
     return target.triple.startswith(("thumbv6m", "thumbv8m.base"))
 
 
-def choose_tile(rows: Size, columns: int, target: Target) -> Tile:
-    """`rows` is how many rows there are side by side."""
+def choose_tile(rows: Size, columns: int, weights: Array | None, target: Target) -> Tile:
+    """`rows` is how many rows there are side by side. `weights` are None unless constant."""
     found = (x for x in ("mixed_quads", "quads", "sixteen", "pairs") if widest(x, target))
     dot = next(found, PLAIN)
     lanes = widest(dot, target) or target.lanes(4)
@@ -74,10 +84,25 @@ def choose_tile(rows: Size, columns: int, target: Target) -> Tile:
         most_rows, most_vectors = 1, 4
     else:
         most_rows, most_vectors = (2, 2) if dot == "pairs" else (2, 3)
+    twins = dot == "pairs" and lanes == 1 and weights is not None and _can_be_twins(weights)
     needed = -(-columns // lanes)
     panels = -(-needed // most_vectors)
     most_rows = min(most_rows, rows) if isinstance(rows, int) else most_rows
-    return Tile(dot, lanes, most_rows, -(-needed // panels))
+    return Tile(dot, lanes, most_rows, padded_to(-(-needed // panels), 1 + twins), twins)
+
+
+def _can_be_twins(weights: Array) -> bool:
+    """The shared weights must fit an int16, and 256 times any sum an int32."""
+    matrix = weights.reshape(-1, weights.shape[-1]).astype(np.int64)
+    is_safe = matrix.min() > -128 and abs(matrix).sum(0).max() * 128 < 2**23
+    return bool(is_safe and len(matrix) >= _SHORTEST_SUM_OF_TWINS)
+
+
+def as_twins(panels: Array) -> Array:
+    """From `packed` weights. Of each four terms, the even ones fill the first word."""
+    first, second = np.moveaxis(panels.reshape(-1, 2, 4).astype(np.int16), 1, 0)
+    shared: Array = (first + 256 * second)[:, [0, 2, 1, 3]].astype("<i2", order="C")
+    return shared.view(np.int8).reshape(panels.shape)
 
 
 def padded_to(size: int, multiple: int) -> int:

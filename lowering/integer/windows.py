@@ -150,7 +150,8 @@ class Windows(NamedTuple):
             self._each(runs, to, lambda to: self._copy(runs[1:], at, to), unroll=len(runs) == 2)
             return
         name, count = runs[0] if runs else Loop("", 1)
-        start, stride = emitter.size(at), coefficient(at, name)
+        # The maximum changes nothing, but keeps LLVM from making negative offsets of the padding.
+        start, stride = emitter.size(at).max(0), coefficient(at, name)
         assert isinstance(count, int)
 
         def move(offset: Num, type_: RegisterType) -> None:

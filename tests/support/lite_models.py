@@ -1,21 +1,11 @@
 """Builds small TFLite files, and runs them in TensorFlow Lite Micro, the oracle."""
 
-import os
-from pathlib import Path
-
 import flatbuffers
 import numpy as np
 import tflite
 
-MLPERF_TINY = ("kws_ref_model", "vww_96_int8", "pretrainedResnet_quant", "ad01_int8")
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
-
-
-def mlperf_tiny_files():
-    """The four reference models, or none if GRAPHKILN_MLPERF_TINY does not name their folder."""
-    folder = os.environ.get("GRAPHKILN_MLPERF_TINY")
-    return [Path(folder, f"{name}.tflite") for name in MLPERF_TINY] if folder else []
 
 
 class ModelBuilder:

@@ -43,7 +43,7 @@ def relu(call: Call) -> Any:
         # TensorFlow Lite Micro takes it that the output has the scale of the input.
         return clamp(call.array(), activation_limits(_RELUS[call.name], source))
     factor, limits = (
-        Factor.of(source.scale / output.scale),
+        Factor.of(np.float64(source.scale) / output.scale),
         activation_limits(_RELUS[call.name], output),
     )
     return rescale(call.centered(), factor, output.zero_point, limits).astype(output.dtype)
@@ -62,8 +62,8 @@ def leaky_relu(call: Call) -> Any:
         return np.where(x > 0, x, x * slope)
     if slope < 0:
         raise UnsupportedError("on integers with a negative slope")
-    before, after = call.tensor().scale, call.output.scale
-    return _two_slopes(call, float(before / after), call.centered(), float(before * slope / after))
+    before, after = float(call.tensor().scale), float(call.output.scale)
+    return _two_slopes(call, before / after, call.centered(), before * float(slope) / after)
 
 
 @operator("PRELU", on=FLOAT + QUANTIZED)

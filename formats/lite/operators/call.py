@@ -10,15 +10,15 @@ import numpy as np
 
 from graphkiln.formats.lite import fixed_point
 from graphkiln.formats.lite.fixed_point import Factor
-from graphkiln.formats.lite.model import Operator, Tensor, UnsupportedError
-from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import TracedArray
+from graphkiln.formats.lite.model import MOST_AXES, Operator, Tensor, UnsupportedError
+from graphkiln.formats.lite.operators.sizes import sizes_in
+from graphkiln.frontend.values import TracedArray, as_index, from_size
+from graphkiln.ir.sizes import Size, evaluate, symbols_of
 
 # The kinds of tensor, going by an operator's first input. QUANTIZED ones have 8 bits, WIDE ones 16.
 FLOAT, INTEGER, QUANTIZED, WIDE = "f", "i", "q", "w"
 ANY = FLOAT + INTEGER + QUANTIZED + WIDE
 
-_MOST_PARAMETERS = 1024
 # By the schema's number: none, ReLU, ReLU from -1 to 1, and ReLU6.
 _CLAMPS = ((-math.inf, math.inf), (0, math.inf), (-1, 1), (0, 6))
 TANH = 4
@@ -125,19 +125,27 @@ class Call:
     def activation(self) -> int:
         return int(self.option("FusedActivationFunction"))
 
-    def known_integers(self, position: int) -> list[int] | None:
-        """An input that sets sizes or axes, if it does not depend on the model's inputs."""
+    def _sizes(self, position: int) -> list[Size] | None:
         array: TracedArray = self.array(position)
         if array.dtype.kind not in "iu":
             raise ValueError(f"its input number {position} must hold integers")
-        is_small = isinstance(array.type.size, int) and array.type.size <= _MOST_PARAMETERS
-        known = active_trace().known(array.read()) if is_small else None
-        return None if known is None else known.reshape(-1).tolist()
+        found = sizes_in(array.read())
+        return None if found is None else list(found.flat)
 
     def integers(self, position: int) -> list[int]:
-        if (known := self.known_integers(position)) is None:
+        """An input that sets axes or the like, and so must not depend on the model's inputs."""
+        sizes = self._sizes(position)
+        if sizes is None or symbols_of(sizes):
             raise UnsupportedError(f"whose input number {position} is computed as it runs")
-        return known
+        return [evaluate(size, {}) for size in sizes]
+
+    def sizes(self, position: int) -> list[Any]:
+        """An input as Python ints, which may be traced."""
+        if (sizes := self._sizes(position)) is not None:
+            return list(map(from_size, sizes))
+        if (count := self.array(position).type.size) not in range(MOST_AXES + 1):
+            raise ValueError(f"its input number {position} holds {count} sizes")
+        return list(map(as_index, self.array(position).reshape(-1)))
 
     def centered(self, position: int = 0) -> Any:
         """A quantised input as int32, less its zero point."""

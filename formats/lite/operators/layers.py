@@ -46,12 +46,10 @@ def _channel_scales(weights: Tensor, channels: int) -> Array:
     return scales
 
 
-def dense_factor(source: Tensor, weights: Tensor, scale: float) -> Factor:
-    """From the sums of a dense layer to steps of `scale`."""
-    scales = _channel_scales(weights, weights.shape[0])
-    # TensorFlow Lite Micro multiplies in float32 if there is only one scale.
-    products = source.scale * (scales if len(scales) == 1 else scales.astype(np.float64))
-    return Factor.of(products.astype(np.float64) / scale)
+def layer_factor(source: Tensor, weights: Tensor, channels: int, scale: float) -> Factor:
+    """From the sums of a layer to steps of `scale`."""
+    scales = _channel_scales(weights, channels).astype(np.float64)
+    return Factor.of(float(source.scale) * scales / scale)
 
 
 def operand(x: Any, tensor: Tensor, order: tuple[int, ...], *, as_integers: bool) -> Any:
@@ -85,11 +83,8 @@ def _layer(
         sums = sums + added.reshape(-1)
     if not is_quantized:
         return call.clamped(sums)
-    before, after = call.tensor(source), float(call.output.scale)
-    if len(order) == 2:
-        return call.requantized(sums, dense_factor(before, tensor, after))
-    scales = _channel_scales(tensor, channels).astype(np.float64)
-    return call.requantized(sums, Factor.of(float(before.scale) * scales / after))
+    factor = layer_factor(call.tensor(source), tensor, channels, float(call.output.scale))
+    return call.requantized(sums, factor)
 
 
 @operator("CONV_2D", "DEPTHWISE_CONV_2D", on=FLOAT + QUANTIZED)
@@ -109,7 +104,7 @@ def transposed_convolution(call: Call) -> Any:
     if call.tensor(2).dtype not in (np.float32, np.int8, np.uint8):
         raise UnsupportedError(f"on {call.tensor(2).type_name}")
     _of_rank(call, 2, 4)
-    sizes = (call.known_integers(0) or call.output.shape)[1:3]
+    sizes = call.sizes(0)[1:3]
 
     def product(x: Any, filter_: Any) -> Any:
         filter_ = filter_.swapaxes(2, 3)
@@ -139,7 +134,7 @@ def batch_matmul(call: Call) -> Any:
     sums = x @ (y.swapaxes(-1, -2) if call.option("AdjY") else y)
     if not call.is_quantized:
         return sums
-    scale = float(call.tensor(0).scale * call.tensor(1).scale)
+    scale = float(call.tensor(0).scale) * float(call.tensor(1).scale)
     return call.requantized(sums, Factor.of(scale / float(call.output.scale)))
 
 

@@ -21,29 +21,20 @@ def shape_of(call: Call) -> Any:
 
 @operator("RESHAPE")
 def reshape(call: Call) -> Any:
-    """A file states one batch size, so that is the size to change if the elements do not fit."""
-    x, output = call.array(), call.output
-    asked = call.known_integers(1) if call.has(1) and call.tensor(1).shape[1:] == () else None
-    if asked is not None and -1 in asked:
-        return x.reshape(asked)
-    shape = list(output.shape if asked is None else asked)
-    if asked is None and -1 in call.option("NewShape", ()):
-        shape = call.option("NewShape")
-    elif shape and x.type.size != math.prod(shape) == math.prod(call.tensor().shape):
-        shape[min(output.open_axes & set(range(len(shape))), default=_batch_axis(call, shape))] = -1
-        if len(output.open_axes) > 1 and asked is None and call.has(1):
-            shape = list(call.array(1))
+    x, stated = call.array(), call.tensor().shape
+    if call.has(1) and call.array(1).ndim == 1:
+        shape = call.sizes(1)
+    else:
+        shape = list(call.option("NewShape", None) or call.output.shape)
+        # Old files say so for a scalar.
+        shape = [] if shape == [0] and x.type.size == 1 else shape
+    is_fixed = all(type(size) is int and size >= 0 for size in shape)
+    if is_fixed and shape and x.type.size != math.prod(shape) == math.prod(stated):
+        # The file has its own batch size in the shape, and the input has another.
+        changed = (k for k, n in enumerate(x.dims) if (n,) != stated[k : k + 1])
+        before = math.prod(stated[: next(changed, 0)])
+        shape[next((k for k in range(len(shape)) if math.prod(shape[:k]) == before), 0)] = -1
     return x.reshape(shape)
-
-
-def _batch_axis(call: Call, shape: list[int]) -> int:
-    """The axis of `shape` that the input's first changed axis becomes a part of."""
-    stated, sizes = call.tensor().shape, call.array().dims
-    changed = next(
-        (k for k, pair in enumerate(zip(stated, sizes, strict=False)) if len(set(pair)) > 1), 0
-    )
-    before = math.prod(stated[:changed])
-    return next((k for k in range(len(shape)) if math.prod(shape[:k]) == before), 0)
 
 
 @operator("SQUEEZE")
@@ -70,19 +61,14 @@ def reverse(call: Call) -> Any:
     return np.flip(call.array(), tuple(call.integers(1)))
 
 
-def _sizes(call: Call, position: int) -> list[Any]:
-    known = call.known_integers(position)
-    return list(call.array(position)) if known is None else known
-
-
 @operator("FILL")
 def fill(call: Call) -> Any:
-    return np.broadcast_to(call.array(1), _sizes(call, 0))
+    return np.broadcast_to(call.array(1), call.sizes(0))
 
 
 @operator("BROADCAST_TO")
 def broadcast_to(call: Call) -> Any:
-    return np.broadcast_to(call.array(), _sizes(call, 1))
+    return np.broadcast_to(call.array(), call.sizes(1))
 
 
 @operator("ZEROS_LIKE")
@@ -92,7 +78,7 @@ def zeros_like(call: Call) -> Any:
 
 @operator("TILE")
 def tile(call: Call) -> Any:
-    return np.tile(call.array(), call.integers(1))
+    return np.tile(call.array(), call.sizes(1))
 
 
 def _pairs(call: Call, position: int) -> list[tuple[int, int]]:
@@ -159,14 +145,15 @@ def split_unevenly(call: Call) -> Any:
 
 @operator("SLICE")
 def slice_(call: Call) -> Any:
-    spans = zip(call.integers(1), call.integers(2), strict=True)
-    return call.array()[tuple(slice(start, None if n == -1 else start + n) for start, n in spans)]
+    spans = zip(call.sizes(1), call.sizes(2), strict=True)
+    index = (slice(k, None if type(n) is int and n == -1 else k + n) for k, n in spans)
+    return call.array()[tuple(index)]
 
 
 @operator("STRIDED_SLICE")
 def strided_slice(call: Call) -> Any:
     index: list[Any] = []
-    spans = zip(call.integers(1), _sizes(call, 2), call.integers(3), strict=True)
+    spans = zip(call.sizes(1), call.sizes(2), call.integers(3), strict=True)
     for axis, (start, stop, step) in enumerate(spans):
         masks = ("Ellipsis", "NewAxis", "ShrinkAxis", "Begin", "End")
         ellipsis, new, shrink, from_first, to_last = (

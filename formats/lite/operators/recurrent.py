@@ -11,7 +11,7 @@ from graphkiln.formats.lite.fixed_point import Factor, clamp, limits_of, logisti
 from graphkiln.formats.lite.model import UnsupportedError
 from graphkiln.formats.lite.operators.activations import logistic_of
 from graphkiln.formats.lite.operators.call import FLOAT, QUANTIZED, TANH, Call, activated, operator
-from graphkiln.formats.lite.operators.layers import dense_factor, operand
+from graphkiln.formats.lite.operators.layers import layer_factor, operand
 from graphkiln.frontend.control.loop import loop
 from graphkiln.frontend.values import from_size
 
@@ -82,7 +82,7 @@ class _IntegerCell:
 
     def __init__(self, call: Call) -> None:
         self.call, self.hidden, self.cell = call, call.tensor(_HIDDEN), call.tensor(_CELL)
-        if call.activation != TANH or (self.hidden.dtype, self.cell.dtype) != (np.int8, np.int16):
+        if call.activation != TANH or self.hidden.dtype != np.int8 or self.cell.dtype != np.int16:
             raise UnsupportedError("on integers without tanh, an int8 output and an int16 cell")
         self.matrices = {k: _matrix(call, k) for k in (_WEIGHTS, _RECURRENT_WEIGHTS)}
         self.bias = _bias(call)
@@ -92,8 +92,8 @@ class _IntegerCell:
 
     def _gates(self, x: Any, source: int, first: int, bias: Any) -> Any:
         call, tensor = self.call, self.call.tensor(source)
-        factors = [dense_factor(tensor, call.tensor(first + k), 2**-12) for k in range(4)]
         units = call.tensor(first).shape[0]
+        factors = [layer_factor(tensor, call.tensor(first + k), units, 2**-12) for k in range(4)]
         joined = (
             np.concatenate([np.broadcast_to(x, units) for x in parts])
             for parts in zip(*factors, strict=True)
