@@ -119,6 +119,9 @@ def _pool_type(
 
 Sizes = tuple[int, ...]
 
+# With fewer channels than this, NumPy is faster on several taps at once.
+_SHORTEST_PRODUCT = 64
+
 
 def _padded(x: Array, geometry: Attrs, fill: float = 0) -> Array:
     widths = [(0, 0), *zip(geometry["low"], geometry["high"], strict=True), (0, 0)]
@@ -154,8 +157,12 @@ def _mix(array: Array, matrices: Array) -> Array:
 
 def _convolve(x: Array, filter_: Array, *, sizes: Sizes, groups: int, **geometry: Any) -> Array:
     y = np.zeros((len(x), *sizes, filter_.shape[-1]), x.dtype)
-    for tap, part in _taps(_padded(x, geometry), filter_.shape[:-2], sizes, geometry):
-        y += _mix(part, _by_group(filter_[tap], groups))
+    taps = list(_taps(_padded(x, geometry), filter_.shape[:-2], sizes, geometry))
+    together = max(_SHORTEST_PRODUCT // max(x.shape[-1], 1), 1) if groups == 1 else 1
+    for first in range(0, len(taps), together):
+        places, parts = zip(*taps[first : first + together], strict=True)
+        matrix = np.concatenate([filter_[place] for place in places])
+        y += _mix(np.concatenate(parts, -1), _by_group(matrix, groups))
     return y
 
 

@@ -13,13 +13,13 @@ from collections.abc import Callable, Sequence
 
 from graphkiln.ir.core import Op
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.sizes import ceildiv, coefficient, maximum, round_up
+from graphkiln.ir.sizes import ceildiv, coefficient, minimum, round_up
 from graphkiln.ir.types import I32, I64, INDEX, BufferType
 from graphkiln.lowering.kernels.spaces import Loop
 from graphkiln.lowering.loops.blocking import Packing, choose_tile, even_part, widest_block
 from graphkiln.lowering.loops.contraction import Counter, block_span, loops_of, run_epilogue
 from graphkiln.lowering.loops.lanes import Lanes, load_lanes
-from graphkiln.lowering.loops.nests import NestEmitter
+from graphkiln.lowering.loops.nests import NestEmitter, Span
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import run_tasks
 from graphkiln.lowering.loops.tiles import Strip, fetching, lookahead, multiply_strip
@@ -52,11 +52,8 @@ class _Winograd:
     def __init__(self, emitter: NestEmitter, op: Op) -> None:
         self.emitter, self.b, self.op = emitter, emitter.b, op
         (*batch, height, width, self.column), summed = loops_of(op)
-        self.spatial, self.channel, self.summed = (
-            (height, width),
-            summed[-1],
-            Counter(emitter, summed),
-        )
+        self.spatial, self.channel = (height, width), summed[-1]
+        self.summed = Counter(emitter, summed)
         halves = [Loop(f"{x.name}_tile", emitter.name(ceildiv(x.extent, 2))) for x in self.spatial]
         self.tiles = Counter(emitter, batch + halves)
         self.dtype, target = op.operands[0].dtype, emitter.b.target
@@ -70,40 +67,43 @@ class _Winograd:
         # One vector more keeps the rows of a strip from falling into the same sets of the cache.
         self.pitches = [_ELEMENTS * n + tile.lanes for n in (channels, self.width)]
         strip_bytes = tile.rows * sum(self.pitches) * self.dtype.itemsize
-        self.most_strips = max(_FEWEST_STRIPS, target.l2_bytes // 2 // strip_bytes)
+        most_strips = max(_FEWEST_STRIPS, target.l2_bytes // 2 // strip_bytes)
         self.column_blocks = -(-columns // self.width)
-        strips = emitter.name(ceildiv(self.tiles.extent, tile.rows))
+        self.strips = strips = emitter.name(ceildiv(self.tiles.extent, tile.rows))
         unit = target.threads // math.gcd(target.threads, self.column_blocks)
-        parts = emitter.name(maximum(round_up(ceildiv(strips, self.most_strips), unit), 1))
-        self.height = emitter.name(maximum(ceildiv(strips, parts), 1)) * tile.rows
-        self.tile = fetching(tile, self.height)
+        parts = minimum(round_up(ceildiv(strips, most_strips), unit), strips)
+        self.row_blocks, tallest = emitter.name(parts), ceildiv(strips, parts)
+        self.most_rows = (tallest if isinstance(tallest, int) else most_strips) * tile.rows
+        self.tile = fetching(tile, self.most_rows)
 
     def emit(self, scratch: Scratch) -> None:
         b, emitter = self.b, self.emitter
-        row_blocks = emitter.name(ceildiv(self.tiles.extent, self.height))
-        tasks = Counter(emitter, [Loop("#columns", self.column_blocks), Loop("#rows", row_blocks)])
-        most_rows = (
-            self.height if isinstance(self.height, int) else self.most_strips * self.tile.rows
-        )
-        sizes = (*(most_rows * pitch for pitch in self.pitches), _SIDE * self.width)
+        blocks = [Loop("#columns", self.column_blocks), Loop("#rows", self.row_blocks)]
+        tasks = Counter(emitter, blocks)
+        sizes = (*(self.most_rows * pitch for pitch in self.pitches), _SIDE * self.width)
         types = [BufferType(size, self.dtype) for size in sizes]
 
         def task(number: Num) -> None:
             tasks.move_to(number)
             self.columns = block_span(emitter, "#columns", self.width, self.column.extent)
-            self.rows = block_span(emitter, "#rows", self.height, self.tiles.extent)
+            self.rows = Span(*(self.first_row(emitter.symbols["#rows"] + k) for k in (0, 1)))
             parallel = tasks.extent != 1 and b.target.threads > 1
             self.patches, self.sums, self.results = scratch.take(types, parallel=parallel)
-            self.starts, self.offsets = (
-                b.stack_memory(INDEX, self.tile.rows),
-                b.stack_memory(I64, 1),
-            )
+            self.starts = b.stack_memory(INDEX, self.tile.rows)
+            self.offsets = b.stack_memory(I64, 1)
             b.store(b.constant(0, I64), self.offsets, 0)
             b.loop(*self.rows, 1, self.transform_input)
             b.loop(0, _ELEMENTS, 1, self.multiply)
             b.loop(*self.rows, 1, self.finish)
 
         run_tasks(b, tasks.extent, emitter.symbols, task)
+
+    def first_row(self, block: Num) -> Num:
+        """Blocks differ by one strip at most: there are too few to even out between threads."""
+        size = self.emitter.size
+        strips, blocks = size(self.strips).as_unsigned(), size(self.row_blocks)
+        first = block * strips.quotient(blocks) + block.min(strips.remainder(blocks))
+        return (first * self.tile.rows).min(size(self.tiles.extent))
 
     def corner(self, tile: Num) -> list[Num]:
         """The position of the first result of a tile."""
@@ -142,8 +142,9 @@ class _Winograd:
         matrix, width = self.channels * tile.columns, columns.stop - columns.start
         right_at = columns.start * (_ELEMENTS * self.channels) + element * matrix
         # After the last matrix, the next task of this thread starts again or goes on.
-        onwards = self.width * _ELEMENTS * self.channels if self.height_is_all else 0
-        following = element.equals(_ELEMENTS - 1).where(b.index(onwards - 15 * matrix), matrix)
+        last = _ELEMENTS - 1
+        onwards = self.width * _ELEMENTS * self.channels if self.row_blocks == 1 else 0
+        following = element.equals(last).where(b.index(onwards - last * matrix), matrix)
 
         def strip(first: Num) -> None:
             count, row = (rows.stop - first).min(tile.rows), first - rows.start
@@ -158,10 +159,6 @@ class _Winograd:
             multiply_strip(b, tile, count, Strip(*memories, *summed, *results, ahead))
 
         b.loop(*rows, tile.rows, strip)
-
-    @property
-    def height_is_all(self) -> bool:
-        return ceildiv(self.tiles.extent, self.height) == 1
 
     def finish(self, tile: Num) -> None:
         b, emitter, lanes = self.b, self.emitter, self.tile.lanes
