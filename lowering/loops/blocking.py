@@ -18,8 +18,9 @@ _TASKS_PER_THREAD = 4
 _MOST_ROWS = 768
 # Below these, a block spends too much of its time on fetching the left matrix, or on packing.
 _FEWEST_PANELS, _FEWEST_STRIPS = 4, 16
-# Rows of the right matrix that lie further apart share few sets of the caches.
-_NEAR_ROWS_BYTES, _ROWS_THAT_REPAY_PACKING = 2048, 64
+# An operand whose elements are each multiplied no more often than this is read in place.
+_USES_THAT_REPAY_PACKING = 256
+_CACHE_WAY_BYTES, _WIDE_PANEL_BYTES = 4096, 256
 # If idle rows in the last strip are a larger share than this, it is worth a tile of its own.
 _MOST_IDLE_ROWS = 1 / 40
 
@@ -75,18 +76,26 @@ def _panel_row_bytes(tile: Tile) -> int:
     return tile.columns * tile.element.bits // 8
 
 
-def is_worth_packing_left(columns: Size, tile: Tile) -> bool:
-    """For a transposed left matrix. Only many panels repay the copy of a strip."""
-    return not isinstance(columns, int) or columns > _FEWEST_PANELS * tile.columns
+def _is_crowded(step: Size, tile: Tile) -> bool:
+    """Whether rows that lie `step` elements apart may all fall into the same sets of a cache."""
+    return not isinstance(step, int) or step * tile.element.bits // 8 % _CACHE_WAY_BYTES == 0
+
+
+def is_worth_packing_left(columns: Size, step: Size, tile: Tile) -> bool:
+    """For a transposed left matrix, whose columns lie `step` elements apart."""
+    most = tile.columns if _is_crowded(step, tile) else _USES_THAT_REPAY_PACKING
+    return not isinstance(columns, int) or columns > most
 
 
 def suits_reading_in_place(rows: Size, columns: Size, step: Size, tile: Tile) -> bool:
     """For a right matrix whose rows are contiguous, and lie `step` elements apart."""
     if not isinstance(columns, int) or not isinstance(step, int) or columns % tile.columns:
         return False
-    is_near = abs(step) * tile.element.bits // 8 <= _NEAR_ROWS_BYTES
-    is_short = isinstance(rows, int) and rows <= _ROWS_THAT_REPAY_PACKING * (4 if is_near else 1)
-    return is_short or step == tile.columns
+    most = _USES_THAT_REPAY_PACKING
+    if abs(step) * tile.element.bits // 8 >= _CACHE_WAY_BYTES:
+        # Each row is on a page of its own, which only a wide panel uses enough of.
+        most = most // 4 if _panel_row_bytes(tile) >= _WIDE_PANEL_BYTES else 0
+    return step == tile.columns or (isinstance(rows, int) and rows <= most)
 
 
 def _deepest(tile: Tile, target: Target) -> int:

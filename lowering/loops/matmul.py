@@ -98,7 +98,7 @@ class _Product:
 
     def choose_packing(self, summed: list[Loop]) -> Packing:
         is_matrix = len(self.left_rows.loops) == len(self.summed.loops) == 1
-        is_turned = is_matrix and coefficient(self.left_at, self.run.name) != 1
+        left_step = coefficient(self.left_at, self.run.name)
         has_rows = len(merged(summed, [self.right_at])) == 1
         has_rows = has_rows and coefficient(self.right_at, self.column.name) == 1
         step, columns = coefficient(self.right_at, self.run.name), self.column.extent
@@ -106,7 +106,9 @@ class _Product:
             self.left_rows.extent, columns, step, self.tile
         )
         return Packing(
-            left=is_turned and is_worth_packing_left(columns, self.tile),
+            left=is_matrix
+            and left_step != 1
+            and is_worth_packing_left(columns, left_step, self.tile),
             right=not in_place and "panels" not in self.op.attrs,
         )
 

@@ -46,6 +46,8 @@ def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None
         )
         worth = emitter.name(worth)
         if op.kind is kernel.for_ and b.target.threads > 1:
+            if isinstance(worth, int) and worth > b.target.threads:
+                worth -= worth % b.target.threads
             _split_map(emitter, scratch, op, minimum(worth, _TASKS_PER_THREAD * b.target.threads))
         elif op.kind is kernel.reduce and not b.target.bare_metal:
             _split_reduction(emitter, scratch, op, minimum(worth, _MOST_PARTIAL_RESULTS))
