@@ -62,9 +62,9 @@ def _decided(value: Any, around: set[int]) -> Any:
         return _of_array(value)
     if is_growing(value):
         run = growing.gathered(value)
-        used = (TracedArray.of(columns.read_rows(x.read(), 0, run.length)) for x in run.columns)
+        arrays = [TracedArray.of(columns.read_rows(x.read(), 0, run.length)) for x in run.columns]
         # An eager tape follows the items of a Tensor, and not those of an array.
-        used = (wrap(x) if _has_tensor(run.form) else x for x in used)
+        used = map(wrap, arrays) if _has_tensor(run.form) else arrays
         return Deferred(partial(_list, _maker(run.form)), (from_size(run.length), *used))
     # Stand-ins and other objects that say what class they are keep their identity.
     parts = children(value) if type(value) is value.__class__ and id(value) not in around else None
@@ -76,13 +76,14 @@ def _decided(value: Any, around: set[int]) -> Any:
 
 
 def _has_tensor(form: Form) -> bool:
-    if isinstance(form, Record | Union):
-        parts = (by_part if isinstance(form, Record) else by_option)(
-            form, range(len(form.leaves()))
-        )
-        return any(_has_tensor(part) for part, _ in parts)
-    is_tensor = isinstance(form, Elements) and form.is_tensor
-    return is_tensor or (isinstance(form, Stack) and _has_tensor(form.item))
+    positions = range(len(form.leaves()))
+    if isinstance(form, Record):
+        return any(_has_tensor(part) for part, _ in by_part(form, positions))
+    if isinstance(form, Union):
+        return any(_has_tensor(option) for option, _ in by_option(form, positions))
+    if isinstance(form, Stack):
+        return _has_tensor(form.item)
+    return isinstance(form, Elements) and form.is_tensor
 
 
 def _of_choice(choice: Choice, around: set[int]) -> Any:
