@@ -63,6 +63,8 @@ def _trainer(module, **options):
     """What is checked of a step is how it changes each of the weights."""
 
     def wrap(task, arguments):
+        # TensorFlow's notices, and the helper processes of torch.compile, would spoil the report.
+        os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TORCHINDUCTOR_COMPILE_THREADS="1")
         first = arguments[-1]
         step = import_module(module).prepare(task, *arguments, **options)
         call = partial(step.run)
@@ -89,8 +91,8 @@ def model_in_graphkiln(path, inputs):
     """Both peers are told the inputs' sizes."""
     import graphkiln as gk
 
-    model = gk.onnx.load(path)
-    return partial(model.get_concrete_function(**inputs), **inputs)
+    model = gk.onnx.load(path).get_concrete_function(**inputs)
+    return lambda: next(iter(model(**inputs).values()))
 
 
 def model_in_onnxruntime(path, inputs):
