@@ -72,7 +72,10 @@ def run(source: str, texts: Sequence[str], output: Path | None) -> None:
         args, kwargs = parse_arguments(function, texts)
         if any(isinstance(value, TensorSpec) for value in (*args, *kwargs.values())):
             raise InputError("run needs values, not types: give --arg a data file or a literal")
-        result = function(*args, **kwargs)
+        # The data may set other sizes than a TFLite file states.
+        is_resizable = getattr(function, "is_resizable", False)
+        sized = function.get_concrete_function(*args, **kwargs) if is_resizable else function
+        result = sized(*args, **kwargs)
     if output and encode:
         _save({output: encode(result)})
     else:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import templates
@@ -97,6 +99,11 @@ class ImportedFunction(Function):
         results: dict[str, Any] = map_leaves(owned, outputs)
         return results
 
+    @property
+    def is_resizable(self) -> bool:
+        resizable: bool = self._model.resizable
+        return resizable
+
     def _version(self, signature: tuple[TensorSpec, ...] | None) -> Function:
         if signature not in self._versions:
             options = Options(signature, reduce_retracing=False)
@@ -120,6 +127,9 @@ class ImportedFunction(Function):
         given = parameters.bind(args, kwargs, partial=True)
         declared = dict(zip(parameters.positional, self._model.inputs.values(), strict=True))
         specs = {k: x for k, x in given.items() if isinstance(x, TensorSpec)}
+        if self.is_resizable:
+            arrays = ((k, x) for k, x in given.items() if type(x) is np.ndarray and k in declared)
+            specs |= {k: TensorSpec(x.shape, x.dtype) for k, x in arrays}
         signature = tuple(_narrowed(declared, specs, resizable=self._model.resizable).values())
         given |= dict(zip(declared, signature, strict=True)) | {
             k: x for k, x in given.items() if k not in specs
