@@ -14,7 +14,8 @@ from graphkiln.frontend.capture.stand_ins import real_of
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.control.dispatch import call, intercept, narrowed
 from graphkiln.frontend.errors import mirrored
-from graphkiln.frontend.function.decorator import Function, function
+from graphkiln.frontend.function.decorator import Function
+from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.gradients.operands import decided, dtype_of, like, paths, require_floats
 from graphkiln.frontend.gradients.traced import TraceRecorder
 from graphkiln.frontend.state.variable import Variable
@@ -67,7 +68,7 @@ def _compiled(options: _Options, code: Hashable, name: str) -> Function:
     """It takes the function as an argument, so a closure that is made anew needs no new trace."""
     differentiate: Any = partial(_differentiate, options)
     differentiate.__name__ = name
-    return function(differentiate)
+    return Function(differentiate, Options())
 
 
 def _gradient(f: Any, argnums: Any, has_aux: bool, *, with_value: bool) -> Gradient:
@@ -165,9 +166,9 @@ def _scalar(result: Any, has_aux: bool) -> Any:
     if has_aux and not is_pair:
         raise mirrored(TypeError, "with has_aux=True the function must return a pair")
     target = decided(narrowed(result[0] if has_aux else result))
-    if dtype_of(target) is None or getattr(target, "ndim", 0) or dtype_of(target).kind == "c":
-        is_array = dtype_of(target) is not None
-        what = as_array(target).describe() if is_array else target.__class__.__name__
+    dtype = dtype_of(target)
+    if dtype is None or dtype.kind == "c" or as_array(target).ndim:
+        what = target.__class__.__name__ if dtype is None else as_array(target).describe()
         raise mirrored(
             TypeError,
             f"a gradient needs a function that returns one real scalar, and this returns a {what}",

@@ -177,7 +177,8 @@ def _frozen(value: Any) -> Hashable:
     if issubclass(cls, list | tuple):
         return cls, *map(_frozen, value)
     # The call holds the object, so that its id stays its own.
-    return cls, value.type if cls is _Slot else value if cls.__hash__ else id(value)
+    key = value.type if cls is _Slot else value if isinstance(value, Hashable) else id(value)
+    return id(cls), key
 
 
 def described_call(function: Any, args: Any, kwargs: Any) -> tuple[Pullback, list[Any]]:
@@ -190,7 +191,7 @@ def described_call(function: Any, args: Any, kwargs: Any) -> tuple[Pullback, lis
         if not isinstance(leaf, np.ndarray | np.generic):
             return leaf
         if not leaf.ndim and leaf.dtype.kind not in "fc":
-            return leaf[()]
+            return np.asarray(leaf)[()]
         inputs.append(leaf)
         return _Slot(leaf)
 

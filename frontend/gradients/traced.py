@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
+from graphkiln.frontend.capture import guards
+from graphkiln.frontend.capture.active import current_capture
+from graphkiln.frontend.capture.guards import Guard
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.gradients.builder import GradientBuilder
 from graphkiln.frontend.gradients.recorder import Recorder
@@ -84,6 +89,39 @@ class Tapes:
         return TracedArray.of(value) if isinstance(array, TracedArray) else as_array(array)
 
 
+def _twins(watched: Sequence[object]) -> dict[int, list[Value]]:
+    """By the id of each Tensor, the other inputs that are the same Tensor for the caller."""
+    capture = current_capture()
+    origins = capture.origins if capture else {}
+    outer = [x for x in watched if type(x) is Tensor and id(x) in origins]
+    kinds = {(x.dtype, x.ndim) for x in outer}
+    alike = [
+        x for x in origins.values() if type(x[0]) is Tensor and (x[0].dtype, x[0].ndim) in kinds
+    ]
+    if capture is None or len(alike) < 2:
+        return {}
+    held, reals, sources = zip(*alike, strict=True)
+    if not any(guard.sources == sources and guard.check is guards.THAT for guard in capture.guards):
+        capture.guards.append(Guard(guards.THAT, sources, partial(_repeat_as, _repeats(reals))))
+    return {
+        id(x): [
+            as_array(other._value).read()
+            for other, real in zip(held, reals, strict=True)
+            if real is origins[id(x)][1] and other is not x
+        ]
+        for x in outer
+    }
+
+
+def _repeats(objects: Sequence[object]) -> list[int]:
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(id(x), len(numbers)) for x in objects]
+
+
+def _repeat_as(pattern: list[int], *objects: object) -> bool:
+    return _repeats(objects) == pattern
+
+
 def _open_regions(trace: Trace) -> list[Region]:
     regions = [trace.region]
     while (parent := regions[-1].parent) is not None:
@@ -156,6 +194,8 @@ class TraceRecorder(Recorder):
         values = [self._value(source, is_source=True) for source in sources]
         watched = [value for _, value in self._watched.values()]
         watched += (tapes.anchor(x) for x in self.variables.values() if x.dtype.kind in "fc")
+        twins = _twins([x for x, _ in self._watched.values()])
+        watched += (twin for each in twins.values() for twin in each)
         self._ignore_the_pause()
         if not self._follows_arrays:
             self.ignored.update(op for op in self._ops() if op.kind is marks.detach)
@@ -164,11 +204,16 @@ class TraceRecorder(Recorder):
         flow = Flow((op for block in blocks for op in block.ops), self.ignored - tapes.names)
         self._check_scope(regions, flow.upstream(target for target, _ in pairs))
         followed = flow.downstream(watched)
-        asked = [value for value in values if value in followed]
+        groups = [
+            [value, *twins.get(id(source), ())] if value in followed else []
+            for source, value in zip(sources, values, strict=True)
+        ]
+        asked = [value for group in groups for value in group]
         unique = set().union(*(recorder.ignored for recorder in tapes.recording))
         builder = GradientBuilder(trace.region.block, trace.fresh_symbol)
         grads = dict(zip(asked, builder.gradients(blocks, flow, pairs, asked, unique), strict=True))
-        return [grad and TracedArray.of(grad) for grad in map(grads.get, values)]
+        parts = ([*map(TracedArray.of, filter(None, map(grads.get, group)))] for group in groups)
+        return [reduce(operator.add, each) if each else None for each in parts]
 
     def _check_scope(self, regions: Sequence[Region], reached: set[Value]) -> None:
         """The graph has to hold all that was recorded, which it does not of an earlier pass."""

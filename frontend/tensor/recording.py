@@ -211,8 +211,8 @@ def _define_operators() -> None:
         setattr(Recorded, f"__{name}__", forward(function))
         if hasattr(np.ndarray, f"__r{name}__"):
             setattr(Recorded, f"__r{name}__", reflected(function))
-    for function in (len, bool, int, float, complex, repr, str, format):
-        setattr(Recorded, f"__{function.__name__}__", on_plain(function))
+    for builtin in (len, bool, int, float, complex, repr, str, format):
+        setattr(Recorded, f"__{builtin.__name__}__", on_plain(builtin))
 
 
 _define_operators()

@@ -151,8 +151,8 @@ class _Walker:
         inner.sums.update(sums)
         self._note_transients(body)
         with b.inside(Block()) as scratch:
-            for (_, _, following, _, _), grad in zip(slots, carried, strict=True):
-                inner.add(following, grad)
+            for (_, _, yielded, _, _), grad in zip(slots, carried, strict=True):
+                inner.add(yielded, grad)
             self.block(body, inner)
             b.location = op.location
             following_grads = [inner.total_or_zeros(slot[1]) for slot in slots]

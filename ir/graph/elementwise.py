@@ -61,8 +61,8 @@ def _chain_rule(
     partials = slopes(*map(b.formula, (out, *operands)))
     products = (_times(b.formula(grad), slope) for slope in partials)
     return [
-        product and b.cast(b.summed_like(product.value, operand), operand.dtype)
-        for product, operand in zip(products, operands, strict=True)
+        None if term is None else b.cast(b.summed_like(term.value, operand), operand.dtype)
+        for term, operand in zip(products, operands, strict=True)
     ]
 
 

@@ -58,8 +58,8 @@ class RuleBuilder(GraphBuilder):
         return x if x.shape == shape else self.emit(views.reshape, x, shape=shape)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
-        if x.producer is not None and x.producer.kind is views.transpose:
-            x, order = x.producer.operands[0], [x.producer.attrs["order"][k] for k in order]
+        if (op := x.producer) is not None and op.kind is views.transpose:
+            x, order = op.operands[0], [op.attrs["order"][k] for k in order]
         return x if [*order] == sorted(order) else self.emit(views.transpose, x, order=(*order,))
 
     def transpose_matrices(self, x: Value) -> Value:

@@ -9,6 +9,7 @@ import pytest
 
 import graphkiln as gk
 from support.compare import assert_same
+from support.differences import numerical_gradient, weighted_sum
 
 
 class Pair(NamedTuple):
@@ -156,6 +157,15 @@ def test_a_failure_of_the_function_is_raised():
 def test_what_has_no_gradient_is_named(f, argument, message):
     with pytest.raises(TypeError, match=message):
         gk.grad(f)(argument)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("matrix", [np.eye(3), np.eye(4, 3) * [1, 2, 4], np.eye(2, 3) + 0.5])
+def test_a_pseudo_inverse_that_takes_few_rotations_or_none(matrix):
+    def f(a):
+        return weighted_sum([np.linalg.pinv(a), np.linalg.lstsq(a, np.cos(a.sum(1)))[0]])
+
+    np.testing.assert_allclose(gk.grad(f)(matrix), numerical_gradient(f, matrix), atol=1e-8)
 
 
 X = np.array([-1.0, 0.0, 4.0])

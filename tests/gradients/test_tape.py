@@ -101,6 +101,18 @@ def test_an_intermediate_tensor_is_a_source(run):
     check(run(f, gk.constant([1.0, 2.0])), [[10, 38], [5, 19], [1, 1], [10]])
 
 
+def test_one_tensor_that_arrives_twice(run):
+    def f(a, b):
+        with gk.GradientTape() as tape:
+            tape.watch(a)
+            y = a * b
+        return tape.gradient(y, a)
+
+    x, twice = gk.constant(2.0), gk.function(f)
+    check(run(f, x, x), 4)
+    check([twice(x, gk.constant(2.0)), twice(x, x), twice(x, gk.constant(2.0))], [2, 4, 2])
+
+
 def test_unconnected_sources(run):
     unused = gk.Variable([1.0, 2.0])
 
@@ -352,6 +364,17 @@ def test_around_a_call_with_effects():
         check(outer.gradient(by_v, v), 12 * noise)
         assert calls.numpy() == len(drawn) == turn
         check(v.read_value(), before * 10)
+
+
+def test_around_a_call_the_gradient_sees_the_same_dropout():
+    v = gk.Variable(np.ones(64, np.float32))
+    dropped, seen = gk.function(lambda: gk.nn.dropout(v, 0.5)), set()
+    for _ in range(3):
+        with gk.GradientTape() as tape:
+            y = dropped()
+        check(tape.gradient(y, v), y.numpy())
+        seen.add(y.numpy().tobytes())
+    assert len(seen) == 3
 
 
 def test_around_methods_concrete_functions_and_results_of_unknown_size():

@@ -8,8 +8,9 @@ from typing import Any
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, TracedArray, as_size, from_size
 from graphkiln.frontend.values.loops import fold
+from graphkiln.frontend.values.terms import reshaped
 from graphkiln.ir.core import Block
-from graphkiln.ir.graph import control
+from graphkiln.ir.graph import control, marks
 from graphkiln.ir.sizes import Size
 from graphkiln.ir.types import FLOAT64
 
@@ -50,6 +51,16 @@ def either(condition: Term, then: Callable[[], Term], otherwise: Callable[[], Te
         with trace.inside(arm):
             trace.add(control.yield_, [build().value])
     return Term(trace.add(control.if_, [condition.value], [arms[0].yielded[0].type], arms).result)
+
+
+def with_backward(result: Any, operand: Any, backward: Callable[[Any], Any]) -> TracedArray:
+    """`result`, whose cotangent `backward` turns into that of `operand`."""
+    trace, output, input_ = active_trace(), result.read(), operand.read()
+    with trace.inside(region := Block([output.type])):
+        grad = backward(TracedArray.of(region.arguments[0])).read()
+        trace.add(control.yield_, [reshaped(grad, input_.shape)])
+    op = trace.add(marks.custom_gradient, [output, input_], [output.type], [region])
+    return TracedArray.of(op.result)
 
 
 def bit_length(size: Size) -> Term:

@@ -15,7 +15,7 @@ from graphkiln.frontend.numpy_ops.routines.common import (
     squared,
     zeros,
 )
-from graphkiln.frontend.numpy_ops.routines.loops import each
+from graphkiln.frontend.numpy_ops.routines.loops import each, with_backward
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import from_size
 from graphkiln.ir.types import FLOAT64
@@ -92,7 +92,15 @@ class Decomposition(NamedTuple):
         weights = np.where(self.kept(cutoff), 1 / (self.lengths * self.lengths), 0)
         inverse = self.rows.T.conj() @ (weights[:, None] * self.rotation) / self.scale
         height, width = self.matrix.shape
-        return _transposed_if(height > width, inverse, (width, height))
+        a, x = self.matrix, _transposed_if(height > width, inverse, (width, height))
+
+        def backward(grad: Any) -> Any:
+            # The rotations' own gradient misses the rows that were orthogonal from the start.
+            adjoint, other = x.T.conj(), grad.T.conj()
+            left, right = other @ x @ adjoint, adjoint @ x @ other
+            return left - a @ (x @ left) + right - right @ x @ a - adjoint @ grad @ adjoint
+
+        return with_backward(x, a, backward)
 
 
 def decomposed(matrix: Any, *, with_rotation: bool = False) -> Decomposition:
