@@ -97,18 +97,14 @@ class _Product:
         )
 
     def choose_packing(self, summed: list[Loop]) -> Packing:
-        is_matrix = len(self.left_rows.loops) == len(self.summed.loops) == 1
-        left_step = coefficient(self.left_at, self.run.name)
+        rows, columns, tile = self.left_rows.extent, self.column.extent, self.tile
+        left_step, step = (coefficient(at, self.run.name) for at in (self.left_at, self.right_at))
+        is_turned = len(self.left_rows.loops) == len(self.summed.loops) == 1 and left_step != 1
         has_rows = len(merged(summed, [self.right_at])) == 1
         has_rows = has_rows and coefficient(self.right_at, self.column.name) == 1
-        step, columns = coefficient(self.right_at, self.run.name), self.column.extent
-        in_place = has_rows and suits_reading_in_place(
-            self.left_rows.extent, columns, step, self.tile
-        )
+        in_place = has_rows and suits_reading_in_place(rows, columns, step, tile)
         return Packing(
-            left=is_matrix
-            and left_step != 1
-            and is_worth_packing_left(columns, left_step, self.tile),
+            left=is_turned and is_worth_packing_left(columns, left_step, tile),
             right=not in_place and "panels" not in self.op.attrs,
         )
 
@@ -194,10 +190,8 @@ class _Product:
             self.for_each_segment(part.first, part.segments, pack_segment)
             return _Right(self.right, 0, tile.columns, depth * tile.columns)
         self.summed.reset()
-        memory, step = (
-            emitter.memory(self.op.operands[1]),
-            coefficient(self.right_at, self.run.name),
-        )
+        memory = emitter.memory(self.op.operands[1])
+        step = coefficient(self.right_at, self.run.name)
         done = (part.first * emitter.size(self.run.extent) + part.k) * emitter.size(step)
         at = emitter.size(self.right_at) + done
         if "panels" not in self.op.attrs:
