@@ -123,9 +123,10 @@ class NestEmitter:
             passes, work = range(int(first), int(last), step), work_in(op.regions[0].ops)
             copies = len(passes) * (self.vectors[op].interleave if op in self.vectors else 1)
             tiny = most_tiny_work(self.b.target)
-            is_small = isinstance(work, int) and copies * work <= min(
-                _MOST_UNROLLED_WORK, tiny // 4
-            )
+            # Once a small window is unrolled, the offsets of its taps leave the loop over channels.
+            is_window = op.kind is kernel.reduce and len(passes) <= 3 and op not in self.vectors
+            most = min(_MOST_UNROLLED_WORK * (3 if is_window else 1), tiny // 4)
+            is_small = isinstance(work, int) and copies * work <= most
             is_tiny = isinstance(work, int) and len(passes) * max(work, 1) <= tiny
             if (self.unroll and is_tiny) or (is_small and copies <= _MOST_UNROLLED_COPIES):
                 for position in passes:
