@@ -10,8 +10,6 @@ import numpy as np
 from graphkiln.ir.core import Array
 from graphkiln.ir.types import DType
 
-MOST_AXES = 32
-
 
 class UnsupportedError(Exception):
     """An operator is used in a way that is not implemented. The message follows its name."""
@@ -64,9 +62,18 @@ class Operator(NamedTuple):
     options: Mapping[str, Any]
 
 
-class Model(NamedTuple):
-    path: str
+class Graph(NamedTuple):
     tensors: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
-    inputs: Mapping[str, int]
-    outputs: Mapping[str, int]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+class Model(NamedTuple):
+    """`inputs` and `outputs` name those of the graph number `main`."""
+
+    path: str
+    graphs: tuple[Graph, ...]
+    main: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]

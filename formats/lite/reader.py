@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from graphkiln.formats.errors import FormatError
-from graphkiln.formats.lite.model import MOST_AXES, Model, Operator, Quantization, Tensor
+from graphkiln.formats.lite.model import Graph, Model, Operator, Quantization, Tensor
 from graphkiln.frontend.extras import optional
 from graphkiln.ir.core import Array
 from graphkiln.ir.sizes import SYMBOL_LIMIT
@@ -20,6 +20,7 @@ from graphkiln.ir.types import DTYPE_NAMES
 _PURPOSE = "Reading a TFLite model"
 _SCHEMA_VERSION = 3
 _BUILTIN_CODE_SLOT = 10
+_MOST_AXES = 32
 _DTYPES = {dtype.name: dtype for dtype in DTYPE_NAMES} | {"int4": np.dtype(np.int8)}
 
 
@@ -89,13 +90,19 @@ class _Reader:
         signature = next(_items(root, "SignatureDefs"), None)
         number = signature.SubgraphIndex() if signature else 0
         self.require(number < root.SubgraphsLength(), "its signature has no graph")
-        graph = root.Subgraphs(number)
-        graph.Name()
-        self.tensors = tuple(map(self.tensor, _items(graph, "Tensors")))
-        operators = tuple(map(self.operator, _items(graph, "Operators")))
-        inputs, outputs = (self.named(graph, signature, side) for side in ("Inputs", "Outputs"))
-        self.require(outputs, "it has no outputs")
-        return Model(self.path, self.tensors, operators, inputs, outputs)
+        graphs = tuple(map(self.graph, _items(root, "Subgraphs")))
+        main = graphs[number]
+        self.require(main.outputs, "it has no outputs")
+        inputs = _end_names(main, main.inputs, signature, "Inputs")
+        outputs = _end_names(main, main.outputs, signature, "Outputs")
+        return Model(self.path, graphs, number, inputs, outputs)
+
+    def graph(self, table: Any) -> Graph:
+        table.Name()
+        self.tensors = tuple(map(self.tensor, _items(table, "Tensors")))
+        operators = tuple(map(self.operator, _items(table, "Operators")))
+        inputs, outputs = (tuple(self.tensor_numbers(table, x)) for x in ("Inputs", "Outputs"))
+        return Graph(self.tensors, operators, inputs, outputs)
 
     def buffer(self, buffer: Any) -> Array:
         # A model of more than 2 GB keeps its data behind the flatbuffer.
@@ -113,7 +120,7 @@ class _Reader:
 
     def tensor(self, table: Any) -> Tensor:
         name, shape = _text(table.Name()), tuple(_numbers(table, "Shape").tolist())
-        self.require(len(shape) <= MOST_AXES, f"the tensor {name!r} has {len(shape)} axes")
+        self.require(len(shape) <= _MOST_AXES, f"the tensor {name!r} has {len(shape)} axes")
         is_possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < SYMBOL_LIMIT
         self.require(is_possible, f"the tensor {name!r} has the impossible shape {shape}")
         code = table.Type()
@@ -198,19 +205,20 @@ class _Reader:
             if f"{name}AsNumpy" in fields or _takes_only_self(read)
         }
 
-    def named(self, graph: Any, signature: Any, side: str) -> dict[str, int]:
-        """The graph's inputs or outputs in its own order, as the signature names them if it can."""
-        names: dict[int, list[str]] = {}
-        for entry in _items(signature, side) if signature else ():
-            names.setdefault(entry.TensorIndex(), []).append(_text(entry.Name()))
-        named: dict[str, int] = {}
-        for position, number in enumerate(self.tensor_numbers(graph, side)):
-            name = names[number].pop(0) if names.get(number) else self.tensors[number].name
-            name = name or f"{side[:-1].lower()}_{position}"
-            while name in named:
-                name += "_"
-            named[name] = number
-        return named
+
+def _end_names(graph: Graph, numbers: Sequence[int], signature: Any, side: str) -> tuple[str, ...]:
+    """Distinct names for the graph's inputs or outputs: the signature's, where it has any."""
+    given: dict[int, list[str]] = {}
+    for entry in _items(signature, side) if signature else ():
+        given.setdefault(entry.TensorIndex(), []).append(_text(entry.Name()))
+    names: dict[str, None] = {}
+    for position, number in enumerate(numbers):
+        name = given[number].pop(0) if given.get(number) else graph.tensors[number].name
+        name = name or f"{side[:-1].lower()}_{position}"
+        while name in names:
+            name += "_"
+        names[name] = None
+    return tuple(names)
 
 
 def _takes_only_self(member: object) -> bool:

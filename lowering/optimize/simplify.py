@@ -7,7 +7,7 @@ import numpy as np
 from graphkiln.ir.core import Op, Value
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph import indexing, reductions, views
-from graphkiln.ir.sizes import Shape, Size, is_nonnegative
+from graphkiln.ir.sizes import Shape, Size, is_nonnegative, product
 from graphkiln.ir.types import BOOL
 from graphkiln.lowering.optimize.fold import constant_of
 from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
@@ -67,6 +67,23 @@ def merge_reshapes(b: Rewriter, op: Op) -> Value | None:
         case Op(views.reshape, [source]):
             return b.emit(views.reshape, source, **op.attrs)
     return None if op.operands[0].shape else _filled(b, op.operands[0], op.result.shape)
+
+
+@ALGEBRA.on(views.reshape)
+def reshape_before_stacking(b: Rewriter, op: Op) -> Value | None:
+    """Reshaping the copies in a stack of equal arrays would put them all in memory."""
+    (stack,), shape = op.operands, op.result.shape
+    match stack.producer:
+        case Op(views.broadcast, [source], {"axes": axes}) if source.shape:
+            added = stack.type.rank - source.type.rank
+            is_stack = axes[0] == added and stack.shape[added:] == source.shape
+            fits = product(shape[added:]) == source.type.size
+            if is_stack and fits and shape[:added] == stack.shape[:added]:
+                one = b.emit(views.reshape, source, shape=shape[added:])
+                return b.emit(
+                    views.broadcast, one, shape=shape, axes=tuple(range(added, len(shape)))
+                )
+    return None
 
 
 @ALGEBRA.on(views.slice_)

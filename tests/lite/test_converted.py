@@ -64,3 +64,13 @@ def test_every_layer_of_an_int8_model_equals_the_oracles(tf, model, tmp_path):
     for x in IMAGES[:4]:
         for (name, ours), expected in zip(function(x).items(), oracle(contents, [x]), strict=True):
             np.testing.assert_array_equal(ours, expected, name, strict=True)
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+def test_a_recurrent_layer_that_became_a_loop(tf, name, tmp_path):
+    steps, x = tf.keras.Input((16, 3), 1), IMAGES[0, :, 0]
+    model = tf.keras.Model(steps, getattr(tf.keras.layers, name)(5, return_sequences=True)(steps))
+    (tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    function = gk.lite.load(tmp_path / "m.tflite")
+    np.testing.assert_allclose(function(x)["output_0"], model(x).numpy(), atol=1e-6)
+    gk.export(function, tmp_path / "m.o", target="cortex-m4")

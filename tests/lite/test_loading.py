@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import graphkiln as gk
+from graphkiln.cli.main import main
 from graphkiln.formats.errors import FormatError
 from graphkiln.formats.lite.operators import OPERATORS
 
@@ -132,6 +134,50 @@ def test_compressed_weights_of_a_float_model(load, kind):
     np.testing.assert_array_equal(*load(m)(x).values(), x @ whole.T / 4)
 
 
+def doubling(step="ADD"):
+    """Doubles a vector until its first element is at least 100."""
+    m, vector = ModelBuilder(), ((2,), np.float32)
+    test, body = m.inner_graph(), m.inner_graph()
+    first = test.operator(
+        "GATHER", [test.input(*vector), test.constant(0)], test.tensor((), np.float32)
+    )
+    test.operator("LESS", [first, test.constant(np.float32(100))], test.tensor((), bool))
+    body.operator(step, [body.input(*vector)] * 2, body.tensor(*vector))
+    graphs = {"CondSubgraphIndex": 1, "BodySubgraphIndex": 2}
+    m.operator("WHILE", [m.input(*vector)], m.tensor(*vector, Name="y"), "While", **graphs)
+    return m
+
+
+def test_loops_and_branches(load):
+    function = load(doubling())
+    assert function(np.float32([3, 1]))["y"].tolist() == [192, 64]
+    assert function(np.float32([100, 1]))["y"].tolist() == [100, 1]
+    m, vector = ModelBuilder(), ((2,), np.float32)
+    for name in "NEG", "SQUARE":
+        arm = m.inner_graph()
+        arm.operator(name, [arm.input(*vector)], arm.tensor(*vector))
+    operands, arms = (
+        [m.input((1,), bool), m.input(*vector)],
+        {"ThenSubgraphIndex": 1, "ElseSubgraphIndex": 2},
+    )
+    m.operator("IF", operands, m.tensor(*vector, Name="y"), "If", **arms)
+    function, x = load(m), np.float32([3, 4])
+    assert [function(np.array([c]), x)["y"].tolist() for c in (True, False)] == [[-3, -4], [9, 16]]
+
+
+def test_faults_inside_a_loop_are_found_when_loading(load):
+    with pytest.raises(FormatError, match=r"not supported: RFFT2D$"):
+        load(doubling("RFFT2D"))
+    with pytest.raises(
+        FormatError, match=r"\(WHILE\): operator 0 \(LESS\) of graph 2: it gives bool"
+    ):
+        load(doubling("LESS"))
+    endless = doubling()
+    change_options(BodySubgraphIndex=0)(endless)
+    with pytest.raises(FormatError, match="call each other without end"):
+        load(endless)
+
+
 def test_one_message_lists_all_that_is_not_supported(load):
     m = ModelBuilder()
     x = m.input((1, 4), np.float32)
@@ -213,3 +259,13 @@ def test_the_manual_lists_every_operator():
     manual = (Path(__file__).parents[2] / "docs/tflite.md").read_text()
     table = manual.partition("## Operators")[2].partition("Weights may")[0]
     assert sorted(re.findall(r"`(\w+)`", table)) == sorted(OPERATORS)
+
+
+def test_data_on_the_command_line_sets_the_sizes(tmp_path):
+    (tmp_path / "m.tflite").write_bytes(small_model().finish())
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "shift.npy", SHIFT)
+    model, x, shift, out = (str(tmp_path / x) for x in ("m.tflite", "x.npy", "shift.npy", "y.npz"))
+    done = CliRunner().invoke(main, ["run", model, "--arg", x, "--arg", shift, "-o", out])
+    assert done.exit_code == 0, done.output
+    assert_scores(dict(np.load(out)), X)

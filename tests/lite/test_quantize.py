@@ -120,6 +120,17 @@ def test_a_residual_network_with_batch_norm_keeps_its_activations_in_bytes():
     )
 
 
+def test_a_convolution_written_with_einsum():
+    filter_, images = weights(3, 3, 2, 8), RNG.normal(size=(30, 6, 6, 2)).astype(np.float32)
+
+    def model(x):
+        windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2))
+        return np.einsum("nhwcij,ijco->nhwo", windows, filter_)
+
+    quantized = gk.lite.quantize(concrete(model, None, 6, 6, 2), images)
+    assert 0.002 < error(quantized(images), model(images)) < 0.03
+
+
 def test_a_channel_that_is_only_a_bias_survives():
     dead, bias = W1 * (np.arange(96) > 2) + np.float32(1e-12), B1 + 1
     quantized = gk.lite.quantize(concrete(lambda x: x @ dead + bias, None, 24), X)

@@ -14,7 +14,7 @@ class ModelBuilder:
     def __init__(self):
         self.tensors, self.operators, self.codes = [], [], []
         self.buffers, self.inputs = [{}], []
-        self.signatures = []
+        self.outputs, self.signatures, self.inner_graphs = [], [], []
 
     def tensor(self, shape, dtype, scale=None, zero=0, axis=0, **fields):
         kind = dtype if isinstance(dtype, str) else np.dtype(dtype).name
@@ -55,19 +55,29 @@ class ModelBuilder:
         self.operators.append(table)
         return outputs
 
-    def finish(self, outputs=None):
-        """The file's bytes. By default the outputs are those of the last operator."""
-        graph = {
+    def inner_graph(self):
+        """A builder for a further graph of this model, whose number is its place among them."""
+        inner = ModelBuilder()
+        inner.buffers, inner.codes = self.buffers, self.codes
+        self.inner_graphs.append(inner)
+        return inner
+
+    def graph(self):
+        """Unless `outputs` is set, they are those of the last operator."""
+        return {
             "Tensors": [("Tensor", x) for x in self.tensors],
             "Operators": [("Operator", x) for x in self.operators],
             "Inputs": np.array(self.inputs, np.int32),
-            "Outputs": np.array(outputs or self.operators[-1]["Outputs"], np.int32),
+            "Outputs": np.array(self.outputs or self.operators[-1]["Outputs"], np.int32),
         }
+
+    def finish(self):
+        """The file's bytes."""
         model = {
             "Version": 3,
             "Buffers": [("Buffer", x) for x in self.buffers],
             "OperatorCodes": [("OperatorCode", x) for x in self.codes],
-            "Subgraphs": [("SubGraph", graph)],
+            "Subgraphs": [("SubGraph", x.graph()) for x in (self, *self.inner_graphs)],
             "SignatureDefs": [("SignatureDef", x) for x in self.signatures],
         }
         builder = flatbuffers.Builder()

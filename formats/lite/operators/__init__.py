@@ -3,6 +3,7 @@
 from graphkiln.formats.lite.operators import (
     activations,
     arithmetic,
+    control,
     layers,
     movement,
     recurrent,
@@ -15,6 +16,7 @@ __all__ = [
     "Call",
     "activations",
     "arithmetic",
+    "control",
     "layers",
     "movement",
     "recurrent",

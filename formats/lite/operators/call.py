@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphkiln.formats.lite import fixed_point
 from graphkiln.formats.lite.fixed_point import Factor
-from graphkiln.formats.lite.model import MOST_AXES, Operator, Tensor, UnsupportedError
-from graphkiln.formats.lite.operators.sizes import sizes_in
-from graphkiln.frontend.values import TracedArray, as_index, from_size
-from graphkiln.ir.sizes import Size, evaluate, symbols_of
+from graphkiln.formats.lite.model import Operator, Tensor, UnsupportedError
+from graphkiln.formats.lite.operators.sizes import MOST_ELEMENTS, as_indices, sizes_in
+from graphkiln.frontend.values import TracedArray
+from graphkiln.ir.core import Value
+from graphkiln.ir.sizes import symbols_of
 
 # The kinds of tensor, going by an operator's first input. QUANTIZED ones have 8 bits, WIDE ones 16.
 FLOAT, INTEGER, QUANTIZED, WIDE = "f", "i", "q", "w"
@@ -82,8 +83,13 @@ class Call:
     """One operator of a model, with the traced arrays of its inputs."""
 
     def __init__(
-        self, operator_: Operator, tensors: tuple[Tensor, ...], arrays: Mapping[int, Any]
+        self,
+        operator_: Operator,
+        tensors: tuple[Tensor, ...],
+        arrays: Mapping[int, Any],
+        run_graph: Callable[[int, Sequence[Any]], list[Any]],
     ) -> None:
+        self.run_graph = run_graph
         self.name = operator_.name
         self.count = len(operator_.inputs)
         self.outputs = [tensors[number] for number in operator_.outputs]
@@ -93,6 +99,10 @@ class Call:
 
     def has(self, position: int) -> bool:
         return position < self.count and self._operator.inputs[position] is not None
+
+    def has_value(self, position: int) -> bool:
+        """A variable has none, unless an operator or the caller has given it one."""
+        return not self.tensor(position).is_variable or self._number(position) in self._arrays
 
     def _number(self, position: int) -> int:
         number = self._operator.inputs[position] if position < self.count else None
@@ -125,27 +135,22 @@ class Call:
     def activation(self) -> int:
         return int(self.option("FusedActivationFunction"))
 
-    def _sizes(self, position: int) -> list[Size] | None:
+    def _parameters(self, position: int) -> Value:
         array: TracedArray = self.array(position)
-        if array.dtype.kind not in "iu":
-            raise ValueError(f"its input number {position} must hold integers")
-        found = sizes_in(array.read())
-        return None if found is None else list(found.flat)
+        if array.dtype.kind not in "iu" or array.type.size not in range(MOST_ELEMENTS + 1):
+            raise ValueError(f"its input number {position} must hold a few integers")
+        return array.read()
 
     def integers(self, position: int) -> list[int]:
         """An input that sets axes or the like, and so must not depend on the model's inputs."""
-        sizes = self._sizes(position)
-        if sizes is None or symbols_of(sizes):
+        sizes = sizes_in(self._parameters(position))
+        if sizes is None or symbols_of(sizes.flat):
             raise UnsupportedError(f"whose input number {position} is computed as it runs")
-        return [evaluate(size, {}) for size in sizes]
+        return list(sizes.flat)
 
     def sizes(self, position: int) -> list[Any]:
         """An input as Python ints, which may be traced."""
-        if (sizes := self._sizes(position)) is not None:
-            return list(map(from_size, sizes))
-        if (count := self.array(position).type.size) not in range(MOST_AXES + 1):
-            raise ValueError(f"its input number {position} holds {count} sizes")
-        return list(map(as_index, self.array(position).reshape(-1)))
+        return as_indices(self._parameters(position))
 
     def centered(self, position: int = 0) -> Any:
         """A quantised input as int32, less its zero point."""

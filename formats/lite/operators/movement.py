@@ -145,9 +145,10 @@ def split_unevenly(call: Call) -> Any:
 
 @operator("SLICE")
 def slice_(call: Call) -> Any:
-    spans = zip(call.sizes(1), call.sizes(2), strict=True)
-    index = (slice(k, None if type(n) is int and n == -1 else k + n) for k, n in spans)
-    return call.array()[tuple(index)]
+    """A length of -1 takes the rest."""
+    x = call.array()
+    spans = zip(call.sizes(1), call.sizes(2), x.shape, strict=True)
+    return x[tuple(slice(k, k + n + (n == -1) * (size + 1 - k)) for k, n, size in spans)]
 
 
 @operator("STRIDED_SLICE")

@@ -1,4 +1,4 @@
-"""The LSTM over a whole sequence. Each call starts from the state that a reset gives."""
+"""The LSTM over a whole sequence. A state in variables is reset for each call."""
 
 from __future__ import annotations
 
@@ -42,7 +42,11 @@ def sequence_lstm(call: Call) -> Any:
         outputs[at] = state[0]
         return True, state
 
-    loop(True, step, cell.start(zeros), [], count=x.dims[time])
+    first = [
+        call.array(k).reshape(zeros.shape).copy() if call.has_value(k) else reset
+        for k, reset in zip((_HIDDEN, _CELL), cell.start(zeros), strict=True)
+    ]
+    loop(True, step, tuple(first), [], count=x.dims[time])
     return outputs
 
 

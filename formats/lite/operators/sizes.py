@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from graphkiln.frontend.trace import active_trace
-from graphkiln.ir.core import Array, Value
+from graphkiln.frontend.values import TracedArray, as_index, from_size
+from graphkiln.ir.core import Array, Op, Value
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph import indexing, reductions, sources, views
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.symbols import mentioned_symbols
 
-_MOST_ELEMENTS, _MOST_STEPS = 1024, 16
+MOST_ELEMENTS, _MOST_STEPS = 1024, 16
 _ON_OBJECTS = (ew.add, ew.subtract, ew.multiply, indexing.concatenate, indexing.gather)
 
 
@@ -20,7 +23,7 @@ def sizes_in(value: Value, steps: int = _MOST_STEPS) -> Array | None:
     op, count = value.producer, value.type.size
     if op is None or value.dtype.kind not in "iu" or not steps:
         return None
-    if not isinstance(count, int) or count > _MOST_ELEMENTS:
+    if not isinstance(count, int) or count > MOST_ELEMENTS:
         return None
     if (known := active_trace().known(value)) is not None:
         return known.astype(object)
@@ -41,3 +44,13 @@ def sizes_in(value: Value, steps: int = _MOST_STEPS) -> Array | None:
         assert isinstance(op.kind, Primitive)
         return op.kind.eager(*operands, **op.attrs).astype(object)
     return None
+
+
+def as_indices(value: Value) -> list[Any]:
+    """The elements of a short integer array as Python ints, of which only some may be known."""
+    if (sizes := sizes_in(value)) is not None:
+        return list(map(from_size, sizes.flat))
+    match value.producer:
+        case Op(indexing.concatenate, parts, {"axis": 0}):
+            return [index for part in parts for index in as_indices(part)]
+    return list(map(as_index, TracedArray.of(value).reshape(-1)))
