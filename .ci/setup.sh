@@ -6,6 +6,14 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$checkout"
 
+# The MLPerf Tiny models are not in the repository. Without them their tests are left out.
+if [[ -z ${GRAPHKILN_MLPERF_TINY:-} && -d ../shared/models/mlperf-tiny ]]; then
+    export GRAPHKILN_MLPERF_TINY=$checkout/../shared/models/mlperf-tiny
+elif [[ -z ${GRAPHKILN_MLPERF_TINY:-} ]]; then
+    echo "The MLPerf Tiny models are NOT tested: GRAPHKILN_MLPERF_TINY is not set"
+    export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --deselect tests/lite/test_mlperf_tiny.py"
+fi
+
 step() {
     printf '\n== %s (%d s)\n' "$*" "$SECONDS"
 }
