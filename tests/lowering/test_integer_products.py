@@ -211,3 +211,34 @@ def test_every_program_with_neons_dot_product(tmp_path):
 @pytest.mark.parametrize("cpu", ["alderlake", "cascadelake"])
 def test_vnni_is_used_where_the_cpu_has_it(cpu):
     assert "vpdpbusd" in concrete("conv").dump("asm", named_target("x86-64", cpu=cpu))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(150))
+def test_a_random_convolution(seed):
+    """The schedule is for a random target, and the portable bodies run it here."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    rank, groups, inputs = pick(1, 2, 2, 3), pick(1, 1, 2, 5, 17), pick(1, 1, 2, 4, 7)
+    window, strides, dilation = (rng.integers(1, top, rank).tolist() for top in (5, 4, 3))
+    padding = pick("SAME", "VALID", rng.integers(0, 5, (rank, 2)).tolist())
+    spans = [(k - 1) * gap + 1 for k, gap in zip(window, dilation, strict=True)]
+    sizes = [span + pick(0, 0, 1, 4, 9) for span in spans]
+    x = pick(signed, unsigned)(pick(1, 2), *sizes, groups * inputs)
+    filter_ = pick(signed, unsigned)(*window, inputs, groups * pick(1, 1, 2, 5, 19))
+    function = convolution(
+        np.maximum(filter_, 1 - pick(0, 128) * (filter_.dtype == np.int8)),
+        strides,
+        padding,
+        dilation,
+        zero=pick(0, 7),
+    )
+    shape = [None if k < x.ndim - 1 and seed % 4 == 0 else n for k, n in enumerate(x.shape)]
+    graph = gk.function(function).get_concrete_function(gk.TensorSpec(shape, x.dtype))
+    host = jit_target()
+    scalar = host._replace(triple="thumbv7em", features=pick("+dsp", "+mve", ""), vector_bytes=0)
+    lowered = lower(graph.standalone_module(), pick(host, scalar))
+    np.testing.assert_array_equal(compiled(lowered, host)(x)[0], function(x), strict=True)
