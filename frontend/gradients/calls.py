@@ -7,7 +7,7 @@ before the call, random state included, with the effects left out and the callba
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -65,7 +65,7 @@ class _Observed:
         self._traced, self._followed = traced, followed
         self._executable = traced.executable()
         self.signature, self.bind_sizes = self._executable.signature, self._executable.bind_sizes
-        self._outputs: dict[int, Any] = {}
+        self._outputs: dict[Hashable, Any] = {}
 
     def execute(self, words: Any, arrays: list[Array], callbacks: Any, fail: Any) -> list[Array]:
         traced, run = self._traced, partial(self._executable.execute, words, arrays)
@@ -91,11 +91,15 @@ class _Observed:
         typed = zip(outputs, body.yielded, strict=False)
         whole = [from_pairs(x) if is_complex(value) else x for x, value in typed]
         followed = recording.record(pullback, inputs, whole)
-        self._outputs = {x.ctypes.data: own for x, own in zip(whole, followed, strict=True)}
+        self._outputs = {_place(x): own for x, own in zip(whole, followed, strict=True)}
         return outputs
 
     def tensor(self, array: Array) -> Tensor:
-        return wrap(self._outputs.get(array.ctypes.data, array))
+        return wrap(self._outputs.get(_place(array), array))
+
+
+def _place(array: Array) -> Hashable:
+    return array.ctypes.data, array.shape, array.dtype
 
 
 def _call_back(

@@ -11,7 +11,12 @@ from graphkiln.ir.verifier import verify
 from support.differences import numerical_gradient, slope
 
 DIRECTION = np.cos(np.arange(6.0))
-each_function = pytest.mark.parametrize("function", FUNCTIONS, ids=lambda x: x.__name__)
+LARGE = ("linear_algebra", "triangular", "growing_array", "products_in_nested_loops")
+each_function = pytest.mark.parametrize(
+    "function",
+    [pytest.param(x, marks=pytest.mark.slow if x.__name__ in LARGE else ()) for x in FUNCTIONS],
+    ids=lambda x: x.__name__,
+)
 
 
 def assert_close(actual, expected):

@@ -106,8 +106,13 @@ def test_sample(row, op, dtype):
     check(row, op, dtype, compiled=False)
 
 
+def by_compile_time(case):
+    is_large = case.id.startswith(("np.linalg", "np.fft")) or case.id.endswith("c16")
+    return pytest.param(*case.values, id=case.id, marks=pytest.mark.full if is_large else ())
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("row", "op", "dtype"), one_in(13))
+@pytest.mark.parametrize(("row", "op", "dtype"), [*map(by_compile_time, one_in(13))])
 def test_sample_compiled_for_any_sizes(row, op, dtype):
     check(row, op, dtype, compiled=True)
 

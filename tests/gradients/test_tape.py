@@ -223,6 +223,22 @@ def test_a_tape_in_each_pass_of_a_training_loop(run):
     assert v.numpy() == pytest.approx(3 - 3 * 0.9**50)
 
 
+def test_around_a_loop_over_a_dataset_with_strings_and_a_tensor_array(run):
+    v, batches = gk.Variable(2.0), gk.data.Dataset.from_tensor_slices([1.0, 2.0, 3.0]).batch(2)
+
+    def f():
+        with gk.GradientTape() as tape:
+            terms = gk.TensorArray(gk.float32, size=0, dynamic_size=True)
+            for batch in batches:
+                terms = terms.write(terms.size(), gk.reduce_sum(batch * v * v))
+            y, text = terms.stack(), gk.strings.as_string(v, precision=1)
+        return tape.gradient(y, v), text
+
+    grad, text = run(f)
+    check(grad, 24)
+    assert text.numpy() == b"2.0"
+
+
 def test_jacobians(run):
     def f(x, weights):
         with gk.GradientTape(persistent=True) as outer:
