@@ -1,6 +1,5 @@
 """The op table on every target that runs here: a sample when `slow`, and every op when `full`."""
 
-import contextlib
 import functools
 import warnings
 import zlib
@@ -21,7 +20,7 @@ OPS = [(row, op) for row in ROWS for op in row.ops]
 # Targets differ most in their scalar arithmetic, so these ops run on each kind of it.
 ARITHMETIC = {op for row in elementwise.ROWS for op in row.ops if isinstance(op, np.ufunc)}
 BATCHES = 24
-_DRAWS = 10
+_DRAWS = 30
 
 
 def name_of(op):
@@ -39,31 +38,41 @@ def _passing(row, function, dtype):
     return args, results
 
 
+def _recorded(label, function, calls, args, compare, specs=None):
+    """None if there are no calls, or if the type of some result depends on values."""
+
+    def all_calls(*args):
+        return [call(function, *args) for call in calls]
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return record(label, all_calls, args, compare, specs) if calls else None
+    except gk.TraceError as error:
+        if "type or length depends on values" not in str(error):
+            raise
+        return None
+
+
 def case_of(row, op, dtype, *, unknown_sizes):
     """None if no call of the row gives numbers for this dtype."""
     function = as_callable(op)
     args, results = _passing(row, function, dtype)
     # A dtype or a string is settled while tracing, and cannot be returned in C.
-    calls = [call for call, result in results.items() if all(map(is_numeric, leaves_of(result)))]
-    if not leaves_of([results[call] for call in calls]):
-        return None
-
-    def all_calls(*args):
-        return [call(function, *args) for call in calls]
-
+    leaves = {call: [x for x in leaves_of(results[call]) if x is not None] for call in results}
+    calls = [call for call, found in leaves.items() if found and all(map(is_numeric, found))]
     compare = functools.partial(assert_close, dtype=dtype, **row.tolerance)
     label = f"{name_of(op)} on {dtype}"
-    with warnings.catch_warnings(action="ignore"):
-        if unknown_sizes:
-            specs = [gk.TensorSpec(x.shape, x.dtype or dtype) for x in row.operands]
-            # With a size that may be zero, the type of a result may be undecided.
-            with contextlib.suppress(gk.TraceError):
-                case = record(f"{label}, of unknown sizes", all_calls, args, compare, specs)
-                # Sizes that are worked out from unknown ones may need a vast workspace.
-                graph = case.function.standalone().module.entry.body
-                if not any(op.kind is control.bind for op in graph.walk()):
-                    return case
-        return record(label, all_calls, args, compare)
+    if unknown_sizes:
+        specs = [gk.TensorSpec(x.shape, x.dtype or dtype) for x in row.operands]
+        case = _recorded(f"{label}, of unknown sizes", function, calls, args, compare, specs)
+        # Sizes that are worked out from unknown ones may need a vast workspace.
+        graph = case and case.function.standalone().module.entry.body
+        if graph and not any(op.kind is control.bind for op in graph.walk()):
+            return case
+    if case := _recorded(label, function, calls, args, compare):
+        return case
+    calls = [call for call in calls if _recorded(label, function, [call], args, compare)]
+    return _recorded(label, function, calls, args, compare)
 
 
 def cases_of(row, op, *, thorough):
