@@ -16,6 +16,7 @@ from graphkiln.codegen.frame import FrameLayout
 from graphkiln.ir.core import Module, Op
 from graphkiln.ir.loops import ops
 from graphkiln.ir.signature import Signature
+from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
 
 
@@ -42,6 +43,7 @@ def _source(module: Module, target: Target, ahead_of_time: bool) -> llvm.Source:
     return with_hints(unit.text(), {ENTRY: module})
 
 
+@step("emit")
 def _write(module: Module, target: Target, *, ahead_of_time: bool, sharing: bool) -> Unit:
     entry = module.entry
     signature, fastmath = Signature.of(entry), bool(entry.attrs.get("fastmath"))

@@ -14,6 +14,7 @@ import numpy as np
 from graphkiln.codegen import platforms
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.object_file import undefined_symbols
+from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
 
 # LLVM's table of symbols is shared by the whole process, so ours all start like this.
@@ -142,11 +143,13 @@ def _run_passes(machine: Any, unit: Any, choose: Callable[[Any], Any]) -> None:
                 manager.detach()
 
 
+@step("LLVM")
 def to_assembly(source: Source, target: Target) -> str:
     with _optimized(source, target) as (machine, module):
         return str(machine.emit_assembly(module))
 
 
+@step("LLVM")
 def to_object(source: Source, target: Target) -> bytes:
     """Object code that needs nothing but our runtime: LLVM likes to invent calls of libraries."""
     with _optimized(source, target) as (machine, module):
@@ -164,6 +167,7 @@ def to_object(source: Source, target: Target) -> bytes:
 class Library:
     """Object code in executable memory, which lasts as long as this does."""
 
+    @step("load")
     def __init__(self, code: bytes, resolve: Callable[[str], int]) -> None:
         """`resolve` gives the address of a runtime symbol, named without the prefix."""
         binding = _binding()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from graphkiln.frontend.ways_out import way_out_for
@@ -29,9 +29,14 @@ def is_users(frame: FrameType) -> bool:
     return users
 
 
-def user_frame() -> FrameType | None:
-    """The innermost frame that is the user's."""
-    frame: FrameType | None = sys._getframe(1)
+def is_generated(code: CodeType) -> bool:
+    """Whether it is an arm or a loop's body, which conversion makes functions of."""
+    return code.co_name.endswith("__") and not code.co_name.startswith("__")
+
+
+def user_frame(start: FrameType | None = None) -> FrameType | None:
+    """The innermost frame that is the user's, from `start` or from here."""
+    frame: FrameType | None = start or sys._getframe(1)
     while frame is not None:
         users = _is_user_file.get(frame.f_code.co_filename)
         if users or (users is None and is_users(frame)):
@@ -53,10 +58,10 @@ def located_at(location: Location) -> Iterator[None]:
         _stated_location.reset(token)
 
 
-def user_location() -> Location | None:
+def user_location(start: FrameType | None = None) -> Location | None:
     if (stated := _stated_location.get()) is not None:
         return stated
-    frame = user_frame()
+    frame = user_frame(start)
     return frame and Location(frame.f_code.co_filename, frame.f_lineno)
 
 

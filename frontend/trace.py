@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphkiln.frontend import complex_parts
-from graphkiln.frontend.errors import TraceError, mirrored, user_location
+from graphkiln.frontend.calls import Calls
+from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.facts import Facts
 from graphkiln.ir.core import Array, Block, Op, OpKind, Value
 from graphkiln.ir.graph import control, elementwise, indexing, marks, sources, views
@@ -106,6 +107,7 @@ class Trace:
 
     def __init__(self) -> None:
         self.builder = GraphBuilder()
+        self.calls = Calls()
         self.root = self.region = Region(self, self.builder.block, None)
         self.errors: dict[str, type[BaseException]] = {}
         self.symbol_names: set[str] = set()
@@ -130,11 +132,13 @@ class Trace:
 
     def __enter__(self) -> Self:
         self._outer, _thread.trace = _thread.trace, self
+        self.calls.begin()
         return self
 
     def __exit__(self, *_: object) -> None:
         _thread.trace, self._outer = self._outer, None
         self.root.set_open(False)
+        self.calls.end()
         self._memo.clear()
         self._known.clear()
 
@@ -168,7 +172,7 @@ class Trace:
         self._memo = {key: entry for key, entry in self._memo.items() if not is_stale(key)}
 
     def emit(self, primitive: Primitive, *operands: Value, **attrs: object) -> Value:
-        self.builder.location = user_location()
+        self.builder.location = self.calls.origin()
         return self.builder.emit(primitive, *operands, **attrs)
 
     def add(
@@ -179,7 +183,7 @@ class Trace:
         regions: Sequence[Block] = (),
         **attrs: object,
     ) -> Op:
-        self.builder.location = user_location()
+        self.builder.location = self.calls.origin()
         op = self.builder.add(kind, operands, result_types, regions, **attrs)
         if kind is control.check and self.on_check:
             self.on_check(op)
@@ -193,7 +197,7 @@ class Trace:
         """A copy of `contents` as they are now."""
         array = np.array(contents, dtype, order="C")
         if array.ndim or array.dtype.kind == "c":
-            self.builder.location = user_location()
+            self.builder.location = self.calls.origin()
             return complex_parts.constant(self.builder, array)
         key = (array.dtype, array.tobytes())
         return self.recall(key) or self.remember(key, self.emit(sources.constant, value=array))
@@ -205,7 +209,7 @@ class Trace:
         # The entry keeps the array alive, and so its id its own.
         key = ("adopted", id(array))
         if (entry := self.recall(key)) is None:
-            self.builder.location = user_location()
+            self.builder.location = self.calls.origin()
             entry = self.remember(key, (array, complex_parts.constant(self.builder, array)))
         value: Value = entry[1]
         return value

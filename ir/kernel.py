@@ -101,6 +101,10 @@ def _verify_callback(op: Op) -> None:
         _check_buffer(operand)
 
 
+def _verify_clock(op: Op) -> None:
+    require(not op.operands and op.result.type == scalar_type(INT64), "the time is one int64")
+
+
 def _verify_swap(op: Op) -> None:
     first, second = op.operands
     _check_buffer(first)
@@ -141,6 +145,9 @@ contract = OpKind("kernel.contract", _verify_contract, regions=1)
 
 # Calls a kernel on buffers and scalars. `sizes` are the values of the kernel's own `sizes`.
 launch = OpKind("kernel.launch", _verify_launch, effect=True)
+
+# The nanoseconds of the system's monotonic clock. Only a profile's copy of a module reads it.
+clock = OpKind("kernel.clock", _verify_clock, effect=True)
 
 # `graph.callback` on buffers, which hold arrays of the types `inputs` and then `outputs`.
 callback = OpKind("kernel.callback", _verify_callback, effect=True)

@@ -9,7 +9,7 @@ from graphkiln.ir.loops import helpers, ops
 from graphkiln.ir.sizes import Call, Size, symbols_of, terms_of
 
 _ENTRY_ONLY = (
-    *(kernel.constant, kernel.resize, kernel.swap, kernel.launch, kernel.callback),
+    *(kernel.constant, kernel.resize, kernel.swap, kernel.launch, kernel.callback, kernel.clock),
     *(control.if_, control.while_, control.bind, control.check),
 )
 _OFFSETS = {

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from graphkiln.ir.core import Module
 from graphkiln.ir.errors import IRError
+from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
 from graphkiln.ir.verifier import verify
 from graphkiln.lowering.integer.products import narrow_products
@@ -35,7 +36,8 @@ class Pass(NamedTuple):
             raise IRError(
                 f"the pass {self.name} takes the {self.takes} dialect, not {module.dialect}"
             )
-        result = self.transform(unmark(module) if self.takes == "graph" else module, target)
+        with step(self.name):
+            result = self.transform(unmark(module) if self.takes == "graph" else module, target)
         if os.environ.get("GRAPHKILN_VERIFY", "0") != "0":
             verify(result)
         return result
@@ -56,8 +58,8 @@ def _fuse(module: Module, target: Target) -> Module:
 
 
 PASSES = {
-    step.name: step
-    for step in (
+    each.name: each
+    for each in (
         Pass("fold", "graph", _rewriting(FOLDING)),
         Pass("simplify", "graph", _rewriting(ALGEBRA)),
         Pass("cse", "graph", _rewriting(share=True)),

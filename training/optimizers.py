@@ -11,6 +11,7 @@ import numpy as np
 from graphkiln.frontend.capture.trackable import Trackable
 from graphkiln.frontend.function.eager import executing_eagerly
 from graphkiln.frontend.state.layer_support import (
+    group_of,
     in_dtype,
     numbered_name,
     parameter_names,
@@ -146,14 +147,17 @@ class Optimizer(Trackable):
             )
         if self.slot_names() or executing_eagerly():
             self.build(variables)
-        gradients = self._clipped([_checked(gradient, variable) for gradient, variable in pairs])
-        learning_rate = self.learning_rate
-        for gradient, (_, variable) in zip(gradients, pairs, strict=True):
-            rate = in_dtype(learning_rate, variable.dtype)
-            if self._decays(variable):
-                variable.assign_sub(variable * self.weight_decay * rate, read_value=False)
-            self.update_step(gradient, variable, rate)
-        self.iterations.assign_add(1, read_value=False)
+        with group_of(self):
+            gradients = self._clipped(
+                [_checked(gradient, variable) for gradient, variable in pairs]
+            )
+            learning_rate = self.learning_rate
+            for gradient, (_, variable) in zip(gradients, pairs, strict=True):
+                rate = in_dtype(learning_rate, variable.dtype)
+                if self._decays(variable):
+                    variable.assign_sub(variable * self.weight_decay * rate, read_value=False)
+                self.update_step(gradient, variable, rate)
+            self.iterations.assign_add(1, read_value=False)
 
     def _clipped(self, gradients: list[Any]) -> list[Any]:
         if self.clipnorm:

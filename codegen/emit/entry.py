@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from graphkiln.codegen import frame
 from graphkiln.codegen.emit.function import FunctionWriter
 from graphkiln.codegen.emit.syntax import UNLIKELY, llvm_type, runtime_symbol
@@ -106,6 +108,8 @@ class JitEntryWriter(EntryWriter):
                 return self.let(f"load ptr, ptr {memory}")
             case helpers.OUTPUT.name:
                 return self._request(Request.OUTPUT, *arguments)
+            case helpers.CLOCK.name:
+                return self._now()
             case _ if name.startswith(helpers.CALLBACK_PREFIX):
                 self._call_back(name.removeprefix(helpers.CALLBACK_PREFIX), op)
                 return None
@@ -168,6 +172,15 @@ class JitEntryWriter(EntryWriter):
         flag = self._ask_python(handler, ("0", "0", "0"), "memory(inaccessiblemem: readwrite)")
         self.do(f"store ptr {flag}, ptr {place}")
         self._end_rare(proceed)
+
+    def _now(self) -> str:
+        timespec, read = (
+            self.stack("[2 x i64]"),
+            self.unit.runtime("clock_gettime", "i32", "i32, ptr"),
+        )
+        self.let(f"call {read}(i32 {time.CLOCK_MONOTONIC}, ptr {timespec})")
+        seconds, rest = (self.let(f"load i64, ptr {self.word(timespec, k)}") for k in range(2))
+        return self.let(f"add i64 {self.let(f'mul i64 {seconds}, 1000000000')}, {rest}")
 
     def _call_back(self, number: str, op: Op) -> None:
         words = self.stack(f"[{len(op.operands)} x i64]")

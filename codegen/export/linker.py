@@ -18,6 +18,7 @@ from graphkiln.codegen.export.files import Pieces
 from graphkiln.codegen.export.interface import Library
 from graphkiln.codegen.export.report import Needs
 from graphkiln.codegen.targets import named_target
+from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
 
 _OBJECT, _LINKED, _IMPORTS = "code.o", "linked", "linked.lib"
@@ -73,6 +74,7 @@ def _system_linkers(target: Target) -> Iterator[Linker]:
         yield Linker(["ld"], driver=False)
 
 
+@step("link")
 def link(code: Pieces, path: Path, library: Library, needs: Needs) -> dict[Path, bytes]:
     """The contents of `path`, and for a DLL those of its import library."""
     complaints = []

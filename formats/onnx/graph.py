@@ -24,6 +24,7 @@ class Node(NamedTuple):
     line: int
     body: Graph | None = None
     source: bytes | None = None
+    name: str = ""
 
     def reads(self) -> Iterator[str]:
         """The names that it uses, with all those in its subgraphs."""

@@ -17,17 +17,20 @@ from graphkiln.formats.onnx.schemas import input_rules
 from graphkiln.formats.onnx.shape_arithmetic import on_sizes
 from graphkiln.formats.onnx.values import is_constant
 from graphkiln.frontend.errors import TraceError, located_at, mirrored
+from graphkiln.frontend.state.scopes import grouped
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, TracedArray, as_array
 from graphkiln.frontend.values.convert import as_ndarray
 from graphkiln.ir.core import Location
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.graph.interpreter import CheckFailedError, interpret
+from graphkiln.ir.origins import Call
 from graphkiln.ir.sizes import evaluate, symbols_of
 from graphkiln.ir.types import DType
 
 # Beyond this a constant that is larger than what it comes from is better computed where it is used.
 _LARGEST_NEW_CONSTANT = 4096
+_DEEPEST_PATH = 16
 # What NumPy code raises when a node's attributes and inputs do not go together.
 _MISUSES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, IRError)
 
@@ -46,8 +49,12 @@ class Scope:
         """The outputs of `graph`, which can see the names of this scope."""
         values = self._values.new_child({**graph.constants, **inputs})
         inner = Scope(self._file, values, line or self._line)
+        folders: dict[tuple[str, ...], Call] = {}
         for node in graph.nodes:
-            results = inner._located(node, [values[name] for name in node.inputs])
+            # Exporters name a node by the path of its layer, such as /encoder/layer.0/MatMul.
+            path = filter(None, node.name.split("/")[:-1][:_DEEPEST_PATH])
+            with grouped(*path, node.op, shared=folders):
+                results = inner._located(node, [values[name] for name in node.inputs])
             values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
         return [values[name] for name in graph.outputs]
 

@@ -139,6 +139,7 @@ class Reader:
                 self.unsupported.add(f"{label} ({self.unusable[name]})")
         attributes = _bound(message.attribute, context.bindings)
         node = Node(op, domain, context.opsets.get(domain, 0), inputs, outputs, {}, line)
+        node = node._replace(name=str(message.name))
         if (function := self._functions.get((domain, op, message.overload))) is not None:
             if len(inputs) > len(function.input) or len(outputs) > len(function.output):
                 raise ValueError("there are more inputs or outputs than the function has")

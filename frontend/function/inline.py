@@ -10,6 +10,7 @@ from graphkiln.ir.core import Block, Module, Op, Value
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.graph import control, views
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.origins import Graft
 from graphkiln.ir.sizes import Size, Symbolic
 from graphkiln.ir.symbols import bare_symbols, replace_symbols
 from graphkiln.ir.types import TensorType
@@ -67,6 +68,7 @@ class _Splice:
         self._trace = trace
         self._sizes = dict(sizes)
         self._errors = errors
+        self._located = Graft(trace.calls.current())
         self._new: dict[Value, Value] = {}
 
     def run(self, body: Block, values: Sequence[Value]) -> list[Value]:
@@ -109,7 +111,7 @@ class _Splice:
             self._rename(bare_symbols(op.results, self._sizes))
         operands = [self._new[x] for x in op.operands]
         types = [self._sized(x.type) for x in op.results]
-        copy = Op(op.kind, operands, types, attrs, regions, op.location)
+        copy = Op(op.kind, operands, types, attrs, regions, self._located(op.location))
         op.kind.verify(copy)
         self._new.update(zip(op.results, copy.results, strict=True))
         return copy

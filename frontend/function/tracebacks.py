@@ -6,7 +6,7 @@ import sys
 from itertools import pairwise
 from types import TracebackType
 
-from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.errors import TraceError, is_generated
 from graphkiln.ir.core import Location
 
 _NO_COLUMNS = -1
@@ -14,12 +14,6 @@ _NO_COLUMNS = -1
 
 def _is_ours(entry: TracebackType) -> bool:
     return str(entry.tb_frame.f_globals.get("__name__")).startswith("graphkiln.")
-
-
-def _is_generated(entry: TracebackType) -> bool:
-    """Whether it is in an arm or a loop's body, which conversion makes functions of."""
-    name = entry.tb_frame.f_code.co_name
-    return name.endswith("__") and not name.startswith("__")
 
 
 def _location(entry: TracebackType) -> Location:
@@ -45,7 +39,7 @@ def for_users(error: Exception) -> Exception:
     traceback, inner = None, None
     for entry in reversed(kept):
         frame = entry.tb_frame
-        if _is_generated(entry):
+        if is_generated(frame.f_code):
             # The function that it was cut out of is shown at this line instead.
             inner = inner or entry.tb_lineno
         elif inner:

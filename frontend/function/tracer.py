@@ -42,6 +42,7 @@ from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, as_traced
 from graphkiln.frontend.values.strings import TracedStrings, mark_string_op
 from graphkiln.ir.core import Location
+from graphkiln.ir.steps import step
 from graphkiln.ir.strings import STRING
 
 
@@ -66,6 +67,7 @@ class Outcome(NamedTuple):
     logs: list[Callable[[], None]]
 
 
+@step("trace")
 def trace(request: Request, history: History | None) -> Outcome:
     """What `history` has seen change becomes a run-time value, unless the function needs it."""
     variability = Variability(history)
@@ -157,6 +159,8 @@ def _run(request: Request, capture: Capture) -> tuple[Any, Exception | None]:
     }
     args, kwargs = request.parameter_list.spread(values)
     function = capture.value(request.function, fixed(request.function, request.parameter_list.name))
+    inner = underlying_function(request.function)
+    capture.trace.calls.entry = inner and inner.__code__
     try:
         return hooks.finish(capture.calls.callee(function)(*args, **kwargs)), None
     except RecursionError:

@@ -17,6 +17,7 @@ from graphkiln.frontend.capture.sources import fixed
 from graphkiln.frontend.capture.stand_ins import real_of
 from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.state.module import default_name, walk
+from graphkiln.frontend.state.scopes import grouped
 from graphkiln.frontend.tensor.backend import is_array, is_traced, python_type
 from graphkiln.frontend.tensor.operands import as_array, is_tensor, leaves, natural_dtype
 from graphkiln.frontend.tensor.tensor import Tensor, convert_to_tensor, wrap
@@ -31,6 +32,13 @@ def numbered_name(cls: type) -> str:
     name = default_name(real_of(cls))
     _USES[name] += 1
     return name if _USES[name] == 1 else f"{name}_{_USES[name] - 1}"
+
+
+def group_of(owner: Any) -> grouped:
+    """That of a layer's or an optimizer's ops. It is only drawn, so its name needs no guard."""
+    real = real_of(owner)
+    name = vars(real).get("_name") or vars(real).get("name")
+    return grouped(name if type(name) is str else default_name(type(real)))
 
 
 def precomputed(function: Callable[..., Any], *args: Any) -> Any:

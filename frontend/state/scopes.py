@@ -5,6 +5,10 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from graphkiln.frontend.errors import user_location
+from graphkiln.frontend.trace import current_trace
+from graphkiln.ir.origins import Call
+
 __all__ = ["control_dependencies", "init_scope", "name_scope"]
 
 
@@ -21,17 +25,44 @@ def scoped_name(name: str) -> str:
     return _names.prefix + name
 
 
+class grouped:
+    """Ops that are traced inside it are drawn in groups with these names, one within the other.
+
+    All but the last are taken from `shared`, if an earlier use has left them there.
+    """
+
+    def __init__(self, *names: str, shared: dict[tuple[str, ...], Call] | None = None) -> None:
+        self._names = names
+        self._shared = {} if shared is None else shared
+
+    def __enter__(self) -> None:
+        self._trace = current_trace()
+        if self._trace is not None:
+            calls, names, site = self._trace.calls, self._names, user_location()
+            parent = calls.current()
+            for length, name in enumerate(names[:-1], 1):
+                parent = self._shared.setdefault(names[:length], Call(name, parent))
+            self._outer, calls.scope = calls.scope, Call(names[-1], parent, site)
+
+    def __exit__(self, *_: object) -> None:
+        if self._trace is not None:
+            self._trace.calls.scope, self._trace = self._outer, None
+
+
 class name_scope:
-    """Inside it, the names of new variables start with `name/`."""
+    """Inside it, the names of new variables start with `name/`, and ops are drawn as a group."""
 
     def __init__(self, name: str) -> None:
         self._name = name
 
     def __enter__(self) -> str:
         self._outer, _names.prefix = _names.prefix, f"{scoped_name(self._name)}/"
+        self._group = grouped(self._name)
+        self._group.__enter__()
         return _names.prefix
 
     def __exit__(self, *_: object) -> None:
+        self._group.__exit__()
         _names.prefix = self._outer
 
 

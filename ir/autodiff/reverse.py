@@ -16,6 +16,7 @@ from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.graph.invariants import can_run_early, take_invariants
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.graph.rule_builder import RuleBuilder
+from graphkiln.ir.origins import Call, Graft
 from graphkiln.ir.types import INT64, TensorType, scalar_type
 
 
@@ -63,6 +64,7 @@ class _Walker:
     def __init__(self, b: RuleBuilder, flow: Flow, active: set[Value], unique: Container[Op]):
         self.b = b
         self.active = active
+        self.located = Graft(Call("gradients", None))
         self.ignored = flow.ignored
         self.masked = flow.masked(active)
         self.transient: set[Value] = set()
@@ -89,7 +91,7 @@ class _Walker:
 
     def block(self, block: Block, cotangents: Cotangents) -> None:
         for op in [op for op in reversed(block.ops) if self.is_active(op)]:
-            self.b.location = op.location
+            self.b.location = self.located(op.location)
             grads = [cotangents.total(result) for result in op.results]
             inputs = [x for x in dict.fromkeys(free_values(op)) if x in self.active]
             if not any(grads) or not inputs:
@@ -129,7 +131,7 @@ class _Walker:
                     inner.add(value, grad)
                 self.block(arm, inner)
                 totals = [inner.total_or_zeros(x) for x in inputs]
-            b.location = op.location
+            b.location = self.located(op.location)
             with b.inside(Block()) as closed:
                 keeper = ArmKeeper(b, op, arm)
                 b.add(control.yield_, close_over(b, keeper, self.around, scratch.ops, totals))
@@ -154,7 +156,7 @@ class _Walker:
             for (_, _, yielded, _, _), grad in zip(slots, carried, strict=True):
                 inner.add(yielded, grad)
             self.block(body, inner)
-            b.location = op.location
+            b.location = self.located(op.location)
             following_grads = [inner.total_or_zeros(slot[1]) for slot in slots]
         keeper = LoopKeeper(b, op, parent)
         postponed = Postponed(keeper, scratch, inner, outside)

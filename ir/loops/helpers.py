@@ -36,7 +36,10 @@ RESERVED = Helper("graphkiln_reserved", (INDEX,), (BYTES,))
 # Takes a constant output number and a size in bytes, and gives the memory of a late-sized output.
 OUTPUT = Helper("graphkiln_output", (INDEX, INDEX), (BYTES,))
 
-BY_NAME = {helper.name: helper for helper in (FAIL, WORKER, POLL, RESERVE, RESERVED, OUTPUT)}
+# The nanoseconds of the system's monotonic clock.
+CLOCK = Helper("graphkiln_clock", (), (I64,))
+
+BY_NAME = {x.name: x for x in (FAIL, WORKER, POLL, RESERVE, RESERVED, OUTPUT, CLOCK)}
 
 
 def callback(number: int, sizes: int, arrays: tuple[MemRefType, ...]) -> Helper:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from graphkiln.ir import kernel
 from graphkiln.ir.attributes import Reference
 from graphkiln.ir.core import RETURN, Block, Func, Location, Op, Value, attrs_key, free_values
+from graphkiln.ir.origins import fused
 from graphkiln.ir.sizes import symbol
 from graphkiln.ir.symbols import mentioned_symbols, replace_symbols
 from graphkiln.ir.types import type_symbols
@@ -36,7 +37,7 @@ class Kernels:
         function = Func(name, body, (), {"sizes": own_sizes}, private=True)
         function = self.functions.setdefault(_structure(body, {}), function)
         attrs = {"callee": Reference(function.name), "sizes": tuple(map(symbol, sizes))}
-        return Op(kernel.launch, captured, (), attrs, (), location)
+        return Op(kernel.launch, captured, (), attrs, (), fused(location, body.walk()))
 
 
 def _free_symbols(body: Block, captured: list[Value]) -> list[str]:

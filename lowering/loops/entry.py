@@ -97,6 +97,8 @@ class _EntryEmitter(NestEmitter):
                 self.launch(op)
             case kernel.callback:
                 self.callback(op)
+            case kernel.clock:
+                self.define(op.result, Num(self.b, self.b.call(helpers.CLOCK)[0]))
             case control.bind:
                 # A narrow `index` may not hold the value, which matters only if a kernel gets it.
                 type_ = INDEX if self.b.target.index_bits == 64 else I64

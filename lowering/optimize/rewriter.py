@@ -9,6 +9,7 @@ from graphkiln.ir.core import Block, Func, Module, Op, OpKind, Value, attrs_key
 from graphkiln.ir.graph import control, indexing, sources
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.origins import note_replacement
 from graphkiln.lowering.versions import written_versions
 
 # Takes an op that is not in the graph yet. Gives a value of its type to use instead, or None.
@@ -92,6 +93,7 @@ class Rewriter(GraphBuilder):
             results = []
         elif isinstance(op.kind, Primitive) and op not in self._writes:
             results = [self._offer(Op(op.kind, operands, types, op.attrs, (), op.location))]
+            note_replacement(op, results[0])
         else:
             # A write to the caller's array stays, since the caller sees it if a later check fails.
             results = list(self.add(op.kind, operands, types, **op.attrs).results)

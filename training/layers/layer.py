@@ -97,7 +97,7 @@ class Layer(Module):
                 training = support.is_training()
             if training is not None and "training" in names:
                 kwargs["training"] = training
-        with support.training_mode(training):
+        with support.training_mode(training), support.group_of(self):
             return call(inputs, *args, **kwargs)
 
     def add_weight(
