@@ -5,11 +5,11 @@ import pytest
 
 import graphkiln as gk
 
-pytest.importorskip("tflite_micro")
+pytest.importorskip("tflite")
 
-from support.lite_models import oracle, with_every_layer_as_an_output
+from support.lite_models import needs_oracle, oracle, with_every_layer_as_an_output
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, needs_oracle]
 
 IMAGES = np.random.default_rng(0).normal(size=(12, 1, 16, 16, 3)).astype(np.float32)
 

@@ -12,11 +12,11 @@ import graphkiln as gk
 from graphkiln.formats.lite.fixed_point import Factor, rescale
 from graphkiln.ir.graph.interpreter import interpret
 
-pytest.importorskip("tflite_micro")
+pytest.importorskip("tflite")
 
-from support.lite_models import ModelBuilder, oracle
+from support.lite_models import ModelBuilder, needs_oracle, oracle
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_oracle]
 
 VALUES = np.arange(-128, 128, dtype=np.int8)
 SECOND = np.float32(0.7)

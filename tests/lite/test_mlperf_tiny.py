@@ -10,15 +10,16 @@ import pytest
 import graphkiln as gk
 from support import boards
 
-pytest.importorskip("tflite_micro")
+pytest.importorskip("tflite")
 
-from support.lite_models import oracle, typical_input, with_every_layer_as_an_output
+from support.lite_models import needs_oracle, oracle, typical_input, with_every_layer_as_an_output
 
 FOLDER = os.environ.get("GRAPHKILN_MLPERF_TINY")
 BENCHMARK = runpy.run_path(Path(__file__).parents[2] / "benchmarks/microcontroller.py")
 
 pytestmark = [
     pytest.mark.slow,
+    needs_oracle,
     pytest.mark.skipif(not FOLDER, reason="GRAPHKILN_MLPERF_TINY does not name the models' folder"),
     pytest.mark.parametrize("name", BENCHMARK["BASELINE"]),
 ]

@@ -5,12 +5,12 @@ import pytest
 
 import graphkiln as gk
 
-pytest.importorskip("tflite_micro")
+pytest.importorskip("tflite")
 
 from support.lite_cases import RECIPES, built
-from support.lite_models import oracle
+from support.lite_models import needs_oracle, oracle
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_oracle]
 
 
 @pytest.mark.parametrize(

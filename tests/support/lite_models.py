@@ -1,11 +1,18 @@
 """Builds small TFLite files, and runs them in TensorFlow Lite Micro, the oracle."""
 
+import importlib.util
+
 import flatbuffers
 import numpy as np
+import pytest
 import tflite
 
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
+
+needs_oracle = pytest.mark.skipif(
+    importlib.util.find_spec("tflite_micro") is None, reason="needs tflite-micro"
+)
 
 
 class ModelBuilder:
