@@ -7,8 +7,10 @@ with no threads and no polls: `export` adds all that C needs around it.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 
 from graphkiln.codegen import llvm
+from graphkiln.codegen.cache import machine
 from graphkiln.codegen.emit import boundary
 from graphkiln.codegen.emit.entry import ENTRY, EntryWriter, JitEntryWriter
 from graphkiln.codegen.emit.unit import JitUnit, Unit
@@ -32,10 +34,16 @@ def object_code(module: Module, target: Target, *, ahead_of_time: bool = False) 
     return llvm.to_object(_source(module, target, ahead_of_time), target)
 
 
-def jit_object_code(module: Module, target: Target) -> tuple[bytes, dict[str, str]]:
-    """Object code without the functions that programs share, and their text by runtime symbol."""
+def jit_object_code(module: Module, target: Target) -> tuple[bytes, dict[str, bytes]]:
+    """Object code without the functions that programs share, and theirs by runtime symbol."""
     unit = _write(module, target, ahead_of_time=False, sharing=True)
-    return llvm.to_object(with_hints(unit.text(), {ENTRY: module}), target), unit.shared
+    code = machine.object_code(with_hints(unit.text(), {ENTRY: module}), target)
+    return code, {name: _shared_code(text, target) for name, text in unit.shared.items()}
+
+
+@cache
+def _shared_code(text: str, target: Target) -> bytes:
+    return machine.object_code(llvm.Source(text), target)
 
 
 def _source(module: Module, target: Target, ahead_of_time: bool) -> llvm.Source:

@@ -8,15 +8,15 @@ import struct
 import weakref
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from graphkiln.codegen import frame, llvm
+from graphkiln.codegen import frame
 from graphkiln.codegen.call.plan import Callbacks, FailureHandler
-from graphkiln.codegen.compiler import jit_object_code
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.frame import FrameLayout, Status
+from graphkiln.codegen.loader import Library
 from graphkiln.codegen.runtime import workspace
 from graphkiln.codegen.runtime.services import Services
 from graphkiln.codegen.runtime.symbols import resolve
@@ -34,7 +34,23 @@ _FrameFunction = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 _TOO_LARGE = "the arrays that this call needs are too large to be allocated"
 
 
+class MachineCode(NamedTuple):
+    """A compiled program that has no address yet. Nothing in it depends on this process."""
+
+    signature: Signature
+    code: bytes
+    # The objects of the functions that programs share, by runtime symbol.
+    shared: dict[str, bytes]
+    data: list[Array]
+
+
 def load(module: Module, target: Target) -> Executable:
+    return link(compile_loops(module, target))
+
+
+def compile_loops(module: Module, target: Target) -> MachineCode:
+    from graphkiln.codegen.compiler import jit_object_code  # Cached code does without it.
+
     if not can_run(target):
         raise CodegenError(f"this CPU cannot run code for the target {target.name}")
     layout = FrameLayout(Signature.of(module.entry))
@@ -44,8 +60,12 @@ def load(module: Module, target: Target) -> Executable:
         if symbol(name) not in layout.given:
             raise CodegenError(f"no input has the size {name}, so a call cannot tell its value")
     code, shared = jit_object_code(module, target)
-    library = llvm.Library(code, partial(resolve, shared, target))
-    return Executable(layout, library, list(module.data.values()))
+    return MachineCode(layout.signature, code, shared, list(module.data.values()))
+
+
+def link(program: MachineCode) -> Executable:
+    library = Library(program.code, partial(resolve, program.shared))
+    return Executable(FrameLayout(program.signature), library, program.data)
 
 
 def raise_builtin(failure: Failure, details: tuple[Any, ...]) -> NoReturn:
@@ -58,7 +78,7 @@ def raise_builtin(failure: Failure, details: tuple[Any, ...]) -> NoReturn:
 class Executable:
     """Owns the machine code, and keeps alive the data that it reads."""
 
-    def __init__(self, layout: FrameLayout, library: llvm.Library, data: list[Array]) -> None:
+    def __init__(self, layout: FrameLayout, library: Library, data: list[Array]) -> None:
         self.signature = signature = layout.signature
         self.layout = layout
         self.late_outputs = [signature.sized_late(output) for output in signature.outputs]

@@ -16,6 +16,7 @@ from graphkiln.ir.sizes import Size, Symbolic, symbol
 CALL = "graphkiln.call"
 MEASURE = "graphkiln.measure"
 DATA_TABLE = "graphkiln.data"  # The address of each array in `Module.data`, filled in on loading.
+SHARED_FUNCTION = "graphkiln.shared"  # What an object that several programs call defines.
 
 # The header's words.
 SERVICES = 0  # the Python object that answers each `Request`

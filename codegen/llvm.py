@@ -164,14 +164,12 @@ def to_object(source: Source, target: Target) -> bytes:
     return platforms.finished(code, target)
 
 
-class Library:
-    """Object code in executable memory, which lasts as long as this does."""
+class Engine:
+    """Object code that LLVM's linker has loaded, for `loader.Library`."""
 
-    @step("load")
-    def __init__(self, code: bytes, resolve: Callable[[str], int]) -> None:
-        """`resolve` gives the address of a runtime symbol, named without the prefix."""
+    def __init__(self, code: bytes, needed: dict[str, int]) -> None:
+        """`needed` has the address of each symbol that the code leaves undefined."""
         binding = _binding()
-        needed = {x: resolve(x.removeprefix(RUNTIME_PREFIX)) for x in undefined_symbols(code)}
         host = binding.Target.from_triple(binding.get_process_triple())
         machine = host.create_target_machine(opt=0)  # It only ever compiles the empty module.
         empty = binding.parse_assembly("", binding.get_global_context())
@@ -187,12 +185,9 @@ class Library:
         self._engine = np.array([engine], object)
 
     def address(self, name: str) -> int:
+        """Zero if the object does not define it."""
         address: int = self._engine[0].get_global_value_address(name)
-        if not address:
-            raise CodegenError(f"the object does not define {name}")
         return address
 
-    def keep_forever(self) -> Library:
-        """For code that threads may still be running while the interpreter shuts down."""
+    def keep_forever(self) -> None:
         self._engine[0]._owned = True
-        return self

@@ -36,7 +36,7 @@ def undefined_symbols(code: bytes) -> set[str]:
     raise CodegenError("only ELF, Mach-O, COFF and wasm objects are supported")
 
 
-def _string_at(code: bytes, offset: int) -> str:
+def string_at(code: bytes, offset: int) -> str:
     return code[offset : code.index(0, offset)].decode()
 
 
@@ -48,7 +48,7 @@ def _undefined_in_elf(code: bytes) -> Iterator[str]:
         if kind == _ELF_SYMBOL_TABLE:
             for name, section in struct.iter_unpack(symbol, code[offset : offset + size]):
                 if name and not section:
-                    yield _string_at(code, sections[link][1] + name)
+                    yield string_at(code, sections[link][1] + name)
 
 
 def _undefined_in_mach_o(code: bytes) -> Iterator[str]:
@@ -59,7 +59,7 @@ def _undefined_in_mach_o(code: bytes) -> Iterator[str]:
             offset, count, strings = struct.unpack_from("<III", code, at + 8)
             for name, kind in struct.iter_unpack("<IB11x", code[offset : offset + 16 * count]):
                 if kind == _MACH_O_UNDEFINED_EXTERNAL:
-                    yield _string_at(code, strings + name).removeprefix("_")
+                    yield string_at(code, strings + name).removeprefix("_")
         at += size
 
 
@@ -70,7 +70,7 @@ def _undefined_in_coff(code: bytes) -> Iterator[str]:
         name, value, section, kind, extras = _COFF_SYMBOL.unpack_from(code, at)
         if kind == _COFF_EXTERNAL and not section and not value:
             zero, offset = struct.unpack("<II", name)
-            yield name.rstrip(b"\0").decode() if zero else _string_at(code, strings + offset)
+            yield name.rstrip(b"\0").decode() if zero else string_at(code, strings + offset)
         at += (1 + extras) * _COFF_SYMBOL.size
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from graphkiln.codegen import llvm
+from graphkiln.codegen.cache.machine import describe_host
 from graphkiln.codegen.processors import ARM_PROFILES, FAMILIES, Family, unknown
 from graphkiln.ir.target import Target
 
@@ -218,7 +218,7 @@ def can_run(target: Target) -> bool:
 
 @cache
 def _host_machine() -> Target:
-    target = _described("host", *llvm.describe_host())
+    target = _described("host", *describe_host())
     sizes = _data_cache_sizes()
     return target._replace(
         l1_bytes=sizes.get(1) or target.l1_bytes, l2_bytes=sizes.get(2) or target.l2_bytes

@@ -6,6 +6,8 @@ import pytest
 
 # Verify the IR after every pass. Commands that the tests start inherit this.
 os.environ.setdefault("GRAPHKILN_VERIFY", "1")
+# Every test really compiles, and none writes to the user's cache. The cache's tests use others.
+os.environ["GRAPHKILN_CACHE"] = "0"
 
 
 def _fail_if_skipped(report):

@@ -27,6 +27,7 @@ _BOUND, _NEEDS_COPIES, _UNUSUAL = 2, 3, 4
 _PY_EQ = 2
 _MAX_RANK = 64
 _METH_FASTCALL_KEYWORDS = 0x80 | 0x02
+_CLASSES = {"ndarray": np.ndarray, "Exception": Exception}
 
 
 class _Call:
@@ -188,7 +189,8 @@ def _allocate_outputs(call: _Call) -> None:
         with r.count(rank.min(_MAX_RANK)) as axis:
             shape[axis] = call.size(record[axis * 2 + Record.AXES])
         dtype = r.call("Py_NewRef", record[Record.DTYPE])
-        array = r.call("PyArray_NewFromDescr", id(np.ndarray), dtype, rank, shape, 0, 0, 0, 0)
+        type_ = r.external("ndarray")
+        array = r.call("PyArray_NewFromDescr", type_, dtype, rank, shape, 0, 0, 0, 0)
         call.frame[first + n] = call.own(array)[layout.ARRAY_DATA]
 
 
@@ -244,7 +246,8 @@ def follow_table(r: Routine, table: Word, memory: Word) -> Operand:
     call, section = _Call(r, table, memory), r.variable(Header.RESULTS)
     with r.when(r.call(run_instructions, table, memory, Header.GUARDS).equals(0)):
         with r.when(r.call("PyErr_Occurred").differs(0)):
-            r.give_if(r.call("PyErr_ExceptionMatches", id(Exception), returns="i32").equals(0))
+            is_ordinary = r.call("PyErr_ExceptionMatches", r.external("Exception"), returns="i32")
+            r.give_if(is_ordinary.equals(0))
             r.call("PyErr_Clear")
         r.give(_MISMATCH)
     with r.when(table[Header.CALL].differs(0)):
@@ -298,7 +301,9 @@ def dispatch(r: Routine, state: Word, arguments: Word, positional: Word, names: 
 
 
 def _resolve(name: str) -> int:
-    return layout.new_array_address() if name == "PyArray_NewFromDescr" else c_address(name)
+    if name == "PyArray_NewFromDescr":
+        return layout.new_array_address()
+    return id(_CLASSES[name]) if name in _CLASSES else c_address(name)
 
 
 @cache

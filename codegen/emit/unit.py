@@ -21,14 +21,12 @@ from graphkiln.ir.loops import ops
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import RegisterType
 
-SHARED_FUNCTION = "graphkiln.shared"
-
 
 class Unit:
     """Code that stands alone: it has one thread and holds its own data.
 
     With `sharing`, functions that hold nothing of the user's are only declared, as runtime symbols.
-    `shared` then has, by that name, the text of a module that defines each as `SHARED_FUNCTION`.
+    `shared` then has, by that name, the text of a module that defines each as the shared function.
     """
 
     def __init__(
@@ -73,7 +71,7 @@ class Unit:
         symbol = runtime_symbol(name)
         if name not in self.shared:
             unit = _LibraryUnit(self.module, self.target)
-            writer = FunctionWriter(unit, f"@{SHARED_FUNCTION}", fastmath=False)
+            writer = FunctionWriter(unit, f"@{frame.SHARED_FUNCTION}", fastmath=False)
             unit.definitions[writer.symbol] = writer.function(function, "dso_local", attributes)
             self.shared[name] = unit.text()
             parameters = ", ".join(llvm_type(value.type) for value in function.body.arguments)

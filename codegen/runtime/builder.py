@@ -11,8 +11,10 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TypeAlias
 
 from graphkiln.codegen import llvm
+from graphkiln.codegen.cache import machine
 from graphkiln.codegen.emit.syntax import UNLIKELY, declaration, runtime_symbol
 from graphkiln.codegen.emit.writer import Writer
+from graphkiln.codegen.loader import Library
 from graphkiln.codegen.targets import named_target
 
 Operand: TypeAlias = "Word | int"
@@ -139,6 +141,12 @@ class Routine(Writer):
     def address_of(self, symbol: str) -> Word:
         return self.value(f"ptrtoint ptr {symbol} to i64")
 
+    def external(self, name: str) -> Word:
+        """An address that is given on loading, so the code is the same in every process."""
+        symbol = self.program.external(name)
+        self.program.definitions[symbol] = f"{symbol} = external global i8"
+        return self.address_of(symbol)
+
     def variable(self, initial: Operand) -> Variable:
         variable = Variable(self, self.stack("i64"))
         variable.set(initial)
@@ -258,8 +266,8 @@ class Program:
 
     def object_code(self) -> bytes:
         text = "\n".join([f'target triple = "{self.target.triple}"', *self.definitions.values()])
-        # Optimising would save 40 ns a call, and cost every process 40 ms.
-        return llvm.to_object(llvm.Source(text, optimize=False), self.target)
+        # Optimising would save 40 ns a call, and cost 40 ms wherever it is not cached.
+        return machine.object_code(llvm.Source(text, optimize=False), self.target)
 
-    def load(self, resolve: Callable[[str], int]) -> llvm.Library:
-        return llvm.Library(self.object_code(), resolve).keep_forever()
+    def load(self, resolve: Callable[[str], int]) -> Library:
+        return Library(self.object_code(), resolve).keep_forever()

@@ -6,7 +6,6 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from graphkiln.codegen.targets import jit_target
 from graphkiln.frontend import structure
 from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.inputs import Input, describe
@@ -15,12 +14,8 @@ from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.function.templates import template_of
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap
-from graphkiln.ir import kernel
-from graphkiln.ir.core import Block
 from graphkiln.ir.graph.host import HostOp
-from graphkiln.ir.signature import Signature
 from graphkiln.ir.strings import dtype_name
-from graphkiln.lowering.pipeline import lower
 
 
 class Record(NamedTuple):
@@ -92,13 +87,10 @@ def explain(name: str, records: Sequence[Record]) -> str:
     return "\n".join(lines)
 
 
-def _count_kernels(block: Block) -> int:
-    kinds = (kernel.launch, kernel.for_, kernel.reduce, kernel.contract)
-    return sum(op.kind in kinds or sum(map(_count_kernels, op.regions)) for op in block.ops)
-
-
 def _details(record: Record) -> Iterator[str]:
-    traced, target = record.specialization, jit_target()
+    from graphkiln.frontend.function.stages import kernels_and_workspace  # It loads the passes.
+
+    traced = record.specialization
     yield f"why: {record.reason}"
     lists = {
         "taken at run time": traced.varying,
@@ -115,7 +107,5 @@ def _details(record: Record) -> Iterator[str]:
     for label, items in lists.items():
         if items:
             yield f"{label}: {', '.join(dict.fromkeys(map(str, items)))}"
-    kernels = lower(traced.module, target, to="kernel")
-    count = _count_kernels(kernels.entry.body)
-    workspace = Signature.of(lower(kernels, target).entry).workspace_bytes
+    count, workspace = kernels_and_workspace(traced.module)
     yield f"kernels: {count}; workspace memory: {workspace} bytes; guards: {len(traced.guards)}"

@@ -9,8 +9,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 import numpy as np
 
 from graphkiln.codegen.call.plan import CallPlan, Output, PlanBuilder
-from graphkiln.codegen.executable import Executable, load
-from graphkiln.codegen.targets import jit_target
+from graphkiln.codegen.executable import Executable
 from graphkiln.frontend.autograph.converter import Converted
 from graphkiln.frontend.capture.callbacks import Callback, CallState
 from graphkiln.frontend.capture.context import declared_spec
@@ -21,12 +20,12 @@ from graphkiln.frontend.capture.sources import Loader, Parameters, Source
 from graphkiln.frontend.capture.variability import Site
 from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.function import complex_calls, tracebacks
+from graphkiln.frontend.function.compilation import compile_graph
 from graphkiln.frontend.split_complex import split_complex
 from graphkiln.ir.core import Location, Module, Value
 from graphkiln.ir.equivalence import same_program
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import Size
-from graphkiln.lowering.pipeline import lower
 
 Kind = Literal["array", "scalar", "number", "tensor", "constant"]
 
@@ -121,8 +120,7 @@ class Specialization:
 
     def executable(self) -> Executable:
         if self._executable is None:
-            target = jit_target()
-            self._executable = load(lower(self.module, target), target)
+            self._executable = compile_graph(self.module)
         return self._executable
 
     def share_code(self, other: Specialization) -> None:

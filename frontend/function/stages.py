@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING
 from graphkiln.codegen import llvm
 from graphkiln.codegen.compiler import assembly, emit_llvm
 from graphkiln.codegen.targets import jit_target, named_target
-from graphkiln.ir.core import Module
+from graphkiln.ir import kernel
+from graphkiln.ir.core import Block, Module
+from graphkiln.ir.signature import Signature
+from graphkiln.ir.sizes import Size
 from graphkiln.ir.target import Target
+from graphkiln.ir.text.printer import print_module
 from graphkiln.lowering.pipeline import lower
 
 if TYPE_CHECKING:
@@ -55,10 +59,20 @@ def chosen_target(target: Target | str | None) -> Target:
 
 def stage_text(module: Module, stage: str, target: Target) -> str:
     """The text of `module` once it is lowered to `stage`, which is any but `python`."""
-    # A function that is only called never needs the printer.
-    from graphkiln.ir.text.printer import print_module
-
     if stage in ("llvm", "asm"):
         write = emit_llvm if stage == "llvm" else assembly
         return write(lower(module, target), target, ahead_of_time=is_only_exported(stage, target))
     return print_module(lower(module, target, to=stage))
+
+
+def kernels_and_workspace(module: Module) -> tuple[int, Size]:
+    """How many kernels a graph becomes on this machine, and the bytes of its workspace."""
+    target = jit_target()
+    kernels = lower(module, target, to="kernel")
+    count = _count_kernels(kernels.entry.body)
+    return count, Signature.of(lower(kernels, target).entry).workspace_bytes
+
+
+def _count_kernels(block: Block) -> int:
+    kinds = (kernel.launch, kernel.for_, kernel.reduce, kernel.contract)
+    return sum(op.kind in kinds or sum(map(_count_kernels, op.regions)) for op in block.ops)

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.codegen.executable import Executable, load
-from graphkiln.codegen.targets import jit_target
+from graphkiln.codegen.executable import Executable
 from graphkiln.frontend import numpy_ops
 from graphkiln.frontend.capture.active import capturing
 from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.function.compilation import compile_graph
 from graphkiln.frontend.function.complex_calls import as_pairs, from_pairs
 from graphkiln.frontend.gradients.builder import GradientBuilder
 from graphkiln.frontend.split_complex import is_complex, split_complex
@@ -34,7 +34,6 @@ from graphkiln.ir.sizes import Size, symbol
 from graphkiln.ir.types import TensorType
 from graphkiln.lowering.optimize.prune import prune
 from graphkiln.lowering.optimize.unmark import unmark
-from graphkiln.lowering.pipeline import lower
 
 _SYMBOL_NUMBERS = itertools.count()
 
@@ -110,8 +109,7 @@ class Replay:
 
     @cached_property
     def _executable(self) -> Executable:
-        target = jit_target()
-        return load(lower(split_complex(self._module), target), target)
+        return compile_graph(split_complex(self._module))
 
 
 def _gradient_module(

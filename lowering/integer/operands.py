@@ -11,6 +11,7 @@ from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph import indexing, sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.recipes import evaluated, repeatable
 from graphkiln.ir.symbols import mentioned_symbols
 
 INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
@@ -38,8 +39,7 @@ def known(value: Value, depth: int = _DEEPEST_CONSTANT) -> Array | None:
         if (array := known(operand, depth - 1)) is None:
             return None
         arrays.append(array)
-    with np.errstate(all="ignore"):
-        return op.kind.eager(*arrays, **op.attrs)
+    return evaluated(op, arrays)
 
 
 def is_zero(value: Value) -> bool:
@@ -101,12 +101,18 @@ def as_signed(b: GraphBuilder, weights: Value) -> Narrow | None:
         centers = np.where((low >= -128) & (high <= 127), 0, low + 128)
         # Sums wrap around in the weights' dtype, so that is all in which a zero must be right.
         zeros = (-centers % 2**64).astype(np.uint64).astype(array.dtype)
-        return Narrow(b.constant((array + zeros).astype(INT8)), b.constant(zeros))
+        return Narrow(b.constant(_moved_into_bytes(array, zeros)), b.constant(zeros))
     if (found := narrowed(b, weights)) is None or found.bytes.dtype == INT8:
         return found
     flipped = b.emit(ew.bitwise_xor, found.bytes, b.constant(128, UINT8))
     zero = b.emit(ew.subtract, found.zero, wrapped(b, 128, weights))
     return Narrow(b.emit(ew.bitcast, flipped, dtype=INT8), zero)
+
+
+@repeatable
+def _moved_into_bytes(weights: Array, zeros: Array) -> Array:
+    moved: Array = (weights + zeros).astype(INT8, order="C")
+    return moved
 
 
 def wrapped(b: GraphBuilder, number: int, like: Value) -> Value:

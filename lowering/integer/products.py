@@ -16,6 +16,7 @@ from graphkiln.ir.core import Module, Op, Value
 from graphkiln.ir.graph import convolution, indexing, reductions, views
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph.convolution import Geometry
+from graphkiln.ir.recipes import converted
 from graphkiln.ir.sizes import Shape, Size, is_nonnegative, product, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.lowering.integer.operands import (
@@ -184,7 +185,9 @@ def _dense(
     tile = choose_tile(rows, columns, known(right.bytes), b.target)
     panels = packed(b, right.bytes, batch_axes, groups, tile)
     if (contents := known(panels)) is not None:
-        panels = b.constant(as_twins(contents) if tile.twins else contents.copy())
+        panels = b.constant(
+            as_twins(contents) if tile.twins else converted(contents, contents.dtype)
+        )
     lift = 128 * (tile.is_unsigned - (left.bytes.dtype == UINT8))
     sums = b.emit(
         contract,
@@ -221,7 +224,7 @@ def _depthwise(
         return None
     if (array := known(weights)) is not None:
         fitting = (x for x in (INT8, np.int16) if np.array_equal(array.astype(x), array))
-        weights = b.constant(array.astype(next(fitting, array.dtype)))
+        weights = b.constant(converted(array, np.dtype(next(fitting, array.dtype))))
     # With bounds on every spatial axis, the kernel says which taps slide along with which loops.
     rank = left.bytes.type.rank
     form = form._replace(padding=((0, 0), *[(0, 1)] * (rank - 2), (0, 0)))

@@ -10,6 +10,7 @@ from graphkiln.ir.core import Array, Attrs, Value
 from graphkiln.ir.graph import indexing, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.loops.integer_dots import DEPTHS, widest
+from graphkiln.ir.recipes import repeatable
 from graphkiln.ir.sizes import Size, product
 from graphkiln.ir.target import Target
 
@@ -98,6 +99,7 @@ def _can_be_twins(weights: Array) -> bool:
     return bool(is_safe and len(matrix) >= _SHORTEST_SUM_OF_TWINS)
 
 
+@repeatable
 def as_twins(panels: Array) -> Array:
     """From `packed` weights. Of each four terms, the even ones fill the first word."""
     first, second = np.moveaxis(panels.reshape(-1, 2, 4).astype(np.int16), 1, 0)

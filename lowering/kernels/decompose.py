@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-import numpy as np
-
 from graphkiln.ir.core import Array, Module, Op, Value, free_values
 from graphkiln.ir.graph import convolution, elementwise, indexing, reductions, views
 from graphkiln.ir.graph.convolution import Geometry
+from graphkiln.ir.recipes import contiguous
 from graphkiln.ir.sizes import Shape, Size, product, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.lowering.kernels.contractions import (
@@ -142,7 +141,7 @@ def _by_columns(b: _Decomposer, right: Value, form: Contraction) -> Value:
     ):
         return right
     matrix, rank = known[0], right.type.rank
-    turned = b.rearrange(matrix.T, "dense", np.ascontiguousarray)
+    turned = b.rearrange(matrix.T, "dense", contiguous)
     turned = b.emit(views.transpose, turned, order=(1, 0))
     return b.emit(views.broadcast, turned, shape=right.shape, axes=(rank - 2, rank - 1))
 
@@ -186,7 +185,7 @@ def _evaluate(b: _Decomposer, op: Op, form: Contraction) -> Value:
         return _tiled(b, op, form)
     left, right = op.operands
     if (known := contents(right)) is not None and not known.flags.c_contiguous:
-        right = b.rearrange(known, "dense", np.ascontiguousarray)
+        right = b.rearrange(known, "dense", contiguous)
     shape = form.shape + form.summed
     left = _windows(b, left, shape, form.left_index, form.padding, 0)
     right = b.emit(remap, right, shape=shape, index=form.right_index)

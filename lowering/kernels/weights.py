@@ -12,12 +12,11 @@ from numpy.lib.stride_tricks import as_strided
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.graph import sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
+from graphkiln.ir.recipes import aligned_zeros, contiguous, evaluated, repeatable
 from graphkiln.ir.sizes import Shape, Size, ceildiv, coefficient, evaluate, product, symbols_of
 from graphkiln.ir.symbols import mentioned_symbols
 from graphkiln.lowering.kernels.contractions import Contraction, axes
 from graphkiln.lowering.kernels.spaces import is_linear_view, source_index
-
-_CACHE_LINE = 64
 
 
 def contents(value: Value) -> Array | None:
@@ -26,7 +25,7 @@ def contents(value: Value) -> Array | None:
     if op is None or op.kind is views.broadcast or mentioned_symbols(op):
         return None
     if isinstance(op.kind, views.View) and (source := contents(op.operands[0])) is not None:
-        return op.kind.eager(source, **op.attrs)
+        return evaluated(op, [source])
     return op.attrs["value"] if op.kind is sources.constant else None
 
 
@@ -54,7 +53,7 @@ def constant_matrices(right: Value, form: Contraction) -> tuple[Array, list[int]
     shape = [extents[axis] for axis in _matrices(form, batch)]
     if symbols_of([*shape, offset]).difference(names) or (known := contents(right)) is None:
         return None
-    flat = np.ascontiguousarray(known).reshape(-1)
+    flat = contiguous(known).reshape(-1)
     if evaluate(product(shape), {}) > flat.size:
         return None
     strides = [coefficient(offset, names[axis]) * flat.itemsize for axis in _matrices(form, batch)]
@@ -62,13 +61,13 @@ def constant_matrices(right: Value, form: Contraction) -> tuple[Array, list[int]
     return as_strided(start, shape, strides, writeable=False), batch  # type: ignore[arg-type]
 
 
+@repeatable
 def in_panels(matrices: Array, batch: int, width: int) -> Array:
     """A flat array, with the first `batch` axes in front. Zeros fill up the last panel."""
     *others, columns = matrices.shape
     shape = (*others[:batch], -(-columns // width), *others[batch:], width)
     size = int(np.prod(shape)) * matrices.itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    packed = memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(matrices.dtype).reshape(shape)
+    packed = aligned_zeros(size).view(matrices.dtype).reshape(shape)
     for panel, first in zip(np.moveaxis(packed, batch, 0), range(0, columns, width), strict=True):
         panel[..., : columns - first] = matrices[..., first : first + width]
     return packed.reshape(-1)

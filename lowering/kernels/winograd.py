@@ -10,6 +10,7 @@ import numpy as np
 
 from graphkiln.ir.core import Array, Op
 from graphkiln.ir.graph import convolution
+from graphkiln.ir.recipes import repeatable
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import FLOAT32
 from graphkiln.lowering.kernels.contractions import Contraction
@@ -36,6 +37,7 @@ def suits_winograd(op: Op, filter_: Array, target: Target) -> bool:
     )
 
 
+@repeatable
 def transformed_filter(filter_: Array) -> Array:
     """A matrix for each element of a 4 by 4 patch."""
     both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)

@@ -1,11 +1,10 @@
 """Constant folding."""
 
-import numpy as np
-
 from graphkiln.ir.core import Array, Op, Value
 from graphkiln.ir.dialects import DIALECTS
 from graphkiln.ir.graph import indexing, sources, views
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.recipes import contiguous, evaluated
 from graphkiln.ir.symbols import mentioned_symbols
 from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
 
@@ -34,10 +33,8 @@ def fold(b: Rewriter, op: Op) -> Value | None:
         arrays.append(array)
     if mentioned_symbols(op) or not _worth_folding(op, arrays):
         return None
-    assert isinstance(op.kind, Primitive)
     try:
-        with np.errstate(all="ignore"):
-            return b.constant(op.kind.eager(*arrays, **op.attrs))
+        return b.constant(contiguous(evaluated(op, arrays)))
     except (IndexError, ValueError):
         # The check before this op fails at run time, so the op never runs.
         return None

@@ -20,7 +20,7 @@ from graphkiln.codegen.call import native
 from graphkiln.codegen.compiler import object_code
 from graphkiln.codegen.executable import load
 from graphkiln.codegen.object_file import undefined_symbols
-from graphkiln.codegen.runtime import builder, pool, symbols, workspace
+from graphkiln.codegen.runtime import builder, pool, requests, workspace
 from graphkiln.codegen.targets import host_target, named_target
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
@@ -232,7 +232,7 @@ def test_heap_slots_are_released(fails):
     assert resident_megabytes() - before < 20
 
 
-@pytest.mark.parametrize("main", [pool.parallel, native.dispatch, symbols.ask_python])
+@pytest.mark.parametrize("main", [pool.parallel, native.dispatch, requests.ask_python])
 def test_the_runtime_also_compiles_for_arm(monkeypatch, main):
     monkeypatch.setattr(builder, "named_target", lambda _: named_target("aarch64"))
     code = builder.Program(main).object_code()
