@@ -87,14 +87,19 @@ def is_worth_packing_left(columns: Size, step: Size, tile: Tile) -> bool:
     return not isinstance(columns, int) or columns > most
 
 
-def suits_reading_in_place(rows: Size, columns: Size, step: Size, tile: Tile) -> bool:
+def suits_reading_in_place(extents: Shape, step: Size, tile: Tile, target: Target) -> bool:
     """For a right matrix whose rows are contiguous, and lie `step` elements apart."""
+    rows, columns, summed = extents
     if not isinstance(columns, int) or not isinstance(step, int) or columns % tile.columns:
         return False
-    most = _USES_THAT_REPAY_PACKING
-    if abs(step) * tile.element.bits // 8 >= _CACHE_WAY_BYTES:
+    most, step_bytes = _USES_THAT_REPAY_PACKING, abs(step) * tile.element.bits // 8
+    is_wide = _panel_row_bytes(tile) >= _WIDE_PANEL_BYTES
+    if step_bytes >= _CACHE_WAY_BYTES:
         # Each row is on a page of its own, which only a wide panel uses enough of.
-        most = most // 4 if _panel_row_bytes(tile) >= _WIDE_PANEL_BYTES else 0
+        most = most // 4 if is_wide else 0
+    elif is_wide and isinstance(summed, int) and summed * step_bytes <= target.l2_bytes // 4:
+        # It stays in L2 as it is, and every task would pack it again.
+        return True
     return step == tile.columns or (isinstance(rows, int) and rows <= most)
 
 

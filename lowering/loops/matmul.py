@@ -97,12 +97,13 @@ class _Product:
         )
 
     def choose_packing(self, summed: list[Loop]) -> Packing:
-        rows, columns, tile = self.left_rows.extent, self.column.extent, self.tile
+        columns, tile = self.column.extent, self.tile
+        extents = (self.left_rows.extent, columns, self.summed.extent)
         left_step, step = (coefficient(at, self.run.name) for at in (self.left_at, self.right_at))
         is_turned = len(self.left_rows.loops) == len(self.summed.loops) == 1 and left_step != 1
         has_rows = len(merged(summed, [self.right_at])) == 1
         has_rows = has_rows and coefficient(self.right_at, self.column.name) == 1
-        in_place = has_rows and suits_reading_in_place(rows, columns, step, tile)
+        in_place = has_rows and suits_reading_in_place(extents, step, tile, self.b.target)
         return Packing(
             left=is_turned and is_worth_packing_left(columns, left_step, tile),
             right=not in_place and "panels" not in self.op.attrs,
