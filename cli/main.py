@@ -22,6 +22,7 @@ from graphkiln.cli.options import (
     trace_source,
 )
 from graphkiln.cli.results import encoder_for, format_result
+from graphkiln.cli.serve import serve
 from graphkiln.cli.show import show
 from graphkiln.cli.sources import load_function
 from graphkiln.codegen.export.files import write_files
@@ -122,6 +123,7 @@ def opt(
 
 
 main.add_command(compile_)
+main.add_command(serve)
 main.add_command(show)
 
 

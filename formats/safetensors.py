@@ -74,7 +74,8 @@ def encode(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Iterator
         yield raw_bytes(arrays[name])
 
 
-def decode(file: BinaryIO) -> Contents:
+def decode(file: BinaryIO, *, mapped: bool = True) -> Contents:
+    """Unless it is `mapped`, the file is read, and may then change or shrink."""
     total = os.fstat(file.fileno()).st_size
     file.seek(0)
     start = 8 + int.from_bytes(file.read(8), "little")
@@ -90,7 +91,12 @@ def decode(file: BinaryIO) -> Contents:
     if start + end != total:
         cause = "is truncated" if start + end > total else "is damaged"
         raise FormatError(file.name, f"it {cause}: it has {total} bytes, not {start + end}")
-    data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)[start:]
+    memory = mmap.mmap(file.fileno() if mapped else -1, total, access=mmap.ACCESS_COPY)
+    if not mapped:
+        file.seek(0)
+        if file.readinto(memory) != total:  # type: ignore[attr-defined]
+            raise FormatError(file.name, "it was truncated while it was read")
+    data = np.frombuffer(memory, np.uint8)[start:]
     arrays = {name: _array(entries[name], data[slice(*places[name])]) for name in entries}
     return Contents(arrays, {key: value.text for key, value in metadata.items()})
 

@@ -31,22 +31,23 @@ _PARAMETER_KINDS = {
 _LONGEST_LIST = 1_000_000
 
 
-def load(export_dir: str | os.PathLike[str]) -> Any:
+def load(export_dir: str | os.PathLike[str], *, mmap: bool = True) -> Any:
     """The saved object, with its functions, variables and `signatures`.
 
     None of the model's files is run as code. The weights stay in their file, which is mapped into
-    memory, and a variable that changes does not change the file.
+    memory, and a variable that changes does not change the file. With `mmap=False` they are read
+    into this process's own memory, and nothing that happens to the files can affect the model.
     """
     refuse_in_a_trace("loading a model")
-    return folder.read(Path(export_dir), lambda opened: _Loader(opened).root())
+    return folder.read(Path(export_dir), lambda opened: _Loader(opened, mmap).root())
 
 
 class _Loader:
-    def __init__(self, opened: folder.Folder) -> None:
+    def __init__(self, opened: folder.Folder, mapped: bool) -> None:
         self._folder = opened
         self._manifest = manifest = opened.manifest
         with opened.open(manifest["weights"]) as file:
-            self._arrays = safetensors.decode(file).arrays
+            self._arrays = safetensors.decode(file, mapped=mapped).arrays
         self._in_use: set[str] = set()
         self._variables = list(map(self._variable, manifest["variables"]))
         self._graphs = list(map(self._graph, manifest["graphs"]))

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+SERVE_EXTRA = ("starlette", "uvicorn", "orjson", "prometheus_client")
 MAY_IMPORT = {
     "ir": set(),
     "lowering": {"ir"},
@@ -19,7 +20,7 @@ MAY_IMPORT = {
     "training": {"ir", "frontend"},
     "formats": {"ir", "lowering", "codegen", "frontend", "training"},
     "viewer": {"ir", "lowering", "codegen", "frontend"},
-    "serving": {"ir", "codegen", "frontend", "formats"},
+    "serving": {"ir", "codegen", "frontend", "formats", *SERVE_EXTRA},
     "cli": {"ir", "lowering", "codegen", "frontend", "formats", "viewer", "serving", "click"},
 }
 

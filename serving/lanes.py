@@ -1,0 +1,169 @@
+"""Where calls wait for a thread, and are merged meanwhile. All of it runs on the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple
+
+from graphkiln.ir.core import Array
+from graphkiln.serving.endpoint import Endpoint, Outputs
+from graphkiln.serving.errors import RequestError
+from graphkiln.serving.metrics import ModelMetrics
+from graphkiln.serving.settings import Batching, Limits
+
+# Threads start as they are needed, and each lane has a limit of its own.
+_MOST_THREADS = 1024
+
+
+class Scheduler:
+    """What all lanes share."""
+
+    def __init__(self, limits: Limits, batching: Batching | None) -> None:
+        self.limits = limits
+        self.batching = batching
+        self.pool = ThreadPoolExecutor(_MOST_THREADS, "graphkiln-call")
+        self.waiting = 0
+        self.running = 0
+
+    def lanes(
+        self, endpoints: Mapping[str, Endpoint], metrics: ModelMetrics
+    ) -> dict[Endpoint, Lane]:
+        """If any signature updates variables, those that use them take turns."""
+        has_state = any(endpoint.writes_state for endpoint in endpoints.values())
+        in_turn = Lane(self, 1, metrics)
+        return {
+            x: in_turn if has_state and x.reads_state else Lane(self, self._threads(x), metrics)
+            for x in endpoints.values()
+        }
+
+    def _threads(self, endpoint: Endpoint) -> int:
+        """One merged call uses all the cores, and the next grows while it runs."""
+        if self.batching is None:
+            return self.limits.threads
+        return self.batching.threads or (self.limits.threads if endpoint.why_alone else 1)
+
+
+class _Call(NamedTuple):
+    arrays: Sequence[Array]
+    result: asyncio.Future[Outputs]
+
+
+class _Batch:
+    def __init__(self, endpoint: Endpoint, key: Hashable) -> None:
+        self.endpoint = endpoint
+        self.key = key
+        self.calls: list[_Call] = []
+        self.rows = 0
+        # Set until the batch is due.
+        self.timer: asyncio.Handle | None = None
+
+
+class Lane:
+    """Runs up to `threads` batches at once. A batch takes more calls until it is full or starts."""
+
+    def __init__(self, scheduler: Scheduler, threads: int, metrics: ModelMetrics) -> None:
+        self._scheduler = scheduler
+        self._free_threads = threads
+        self._metrics = metrics
+        self._open: dict[Hashable, _Batch] = {}
+        self._due: deque[_Batch] = deque()
+        self._waiting_rows = 0
+
+    def run_at_once(self, endpoint: Endpoint, arrays: Sequence[Array]) -> Outputs | None:
+        """The outputs of a short call that has nothing to wait for."""
+        is_short, alone = endpoint.outlook(arrays)
+        if is_short and self._free_threads and (alone or self._scheduler.batching is None):
+            return endpoint.run(arrays)
+        return None
+
+    async def run(self, endpoint: Endpoint, arrays: Sequence[Array]) -> Outputs:
+        scheduler, batching = self._scheduler, self._scheduler.batching
+        most_rows = batching and batching.most_waiting_rows
+        if scheduler.waiting >= scheduler.limits.waiting_requests or (
+            most_rows and self._waiting_rows >= most_rows
+        ):
+            raise RequestError("the queue is full: try again later", HTTPStatus.SERVICE_UNAVAILABLE)
+        call = _Call(arrays, asyncio.get_running_loop().create_future())
+        if batching is None or endpoint.outlook(arrays).alone:
+            self._add(batch := _Batch(endpoint, None), call, 1)
+            self._due.append(batch)
+        else:
+            self._merge(endpoint, call, batching)
+        self._start_due()
+        return await call.result
+
+    def _add(self, batch: _Batch, call: _Call, rows: int) -> None:
+        batch.calls.append(call)
+        batch.rows += rows
+        self._waiting_rows += rows
+        self._scheduler.waiting += 1
+
+    def _merge(self, endpoint: Endpoint, call: _Call, batching: Batching) -> None:
+        key, rows = (endpoint, *[x.shape[1:] for x in call.arrays]), len(call.arrays[0])
+        if key in self._open and self._open[key].rows + rows > batching.largest:
+            self._make_due(self._open.pop(key))
+        if (batch := self._open.get(key)) is None:
+            batch = self._open[key] = _Batch(endpoint, key)
+            # Even with no delay, the requests that have already arrived get their turn first.
+            batch.timer = asyncio.get_running_loop().call_later(batching.delay, self._expire, batch)
+        self._add(batch, call, rows)
+        if batch.rows >= batching.largest:
+            self._make_due(self._open.pop(key))
+
+    def _make_due(self, batch: _Batch) -> None:
+        if batch.timer is not None:
+            batch.timer.cancel()
+            batch.timer = None
+            self._due.append(batch)
+
+    def _expire(self, batch: _Batch) -> None:
+        self._make_due(batch)
+        self._start_due()
+
+    def _start_due(self) -> None:
+        while self._due and self._free_threads:
+            batch = self._due.popleft()
+            if self._open.get(batch.key) is batch:
+                del self._open[batch.key]
+            self._waiting_rows -= batch.rows
+            self._scheduler.waiting -= len(batch.calls)
+            # A request that has timed out is not run.
+            if calls := [call for call in batch.calls if not call.result.done()]:
+                self._start(batch.endpoint, calls)
+                if batch.key is not None:
+                    self._metrics.count_batch(len(calls), batch.rows)
+
+    def _start(self, endpoint: Endpoint, calls: list[_Call]) -> None:
+        arrays = [call.arrays for call in calls]
+        if endpoint.outlook(arrays[0], sum(len(x[0]) for x in arrays[1:])).is_short:
+            _deliver(calls, endpoint.run_merged(arrays))
+            return
+        self._free_threads -= 1
+        self._scheduler.running += 1
+        loop = asyncio.get_running_loop()
+        running = loop.run_in_executor(self._scheduler.pool, endpoint.run_merged, arrays)
+        running.add_done_callback(partial(self._finish, calls))
+
+    def _finish(
+        self, calls: list[_Call], done: asyncio.Future[list[Outputs | RequestError]]
+    ) -> None:
+        self._free_threads += 1
+        self._scheduler.running -= 1
+        error = done.exception()
+        _deliver(calls, [error] * len(calls) if error else done.result())
+        self._start_due()
+
+
+def _deliver(calls: Sequence[_Call], results: Sequence[Outputs | BaseException]) -> None:
+    for call, result in zip(calls, results, strict=True):
+        if call.result.done():
+            continue
+        if isinstance(result, BaseException):
+            call.result.set_exception(result)
+        else:
+            call.result.set_result(result)
