@@ -109,13 +109,17 @@ def test_memory_is_flat_over_ten_thousand_steps():
         step(X, LABELS)
     tracemalloc.start()
     try:
-        before = used()
-        for _ in range(10_000):
-            step(X, LABELS)
-        in_python, resident = used() - before
+        readings = [used()]
+        for _ in range(10):
+            for _ in range(1000):
+                step(X, LABELS)
+            readings.append(used())
     finally:
         tracemalloc.stop()
-    assert in_python < 10_000
+    # A leak shows in every stretch. What the test runner's own threads allocate shows in one.
+    in_python, _ = np.median(np.diff(readings, axis=0), axis=0)
+    _, resident = readings[-1] - readings[0]
+    assert in_python < 1000
     assert resident < 500_000
 
 
