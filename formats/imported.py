@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import keyword
+import pickle
 import re
 from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -72,6 +75,7 @@ class ImportedFunction(Function):
         # The versions of it that have other signatures. That for None has a graph for each size.
         self._versions: dict[tuple[TensorSpec, ...] | None, Function] = {}
         self._model = model
+        self._digest = ""
 
     def _publish(self, call: Callable[..., Any]) -> None:
         """A model has no Python code, so it is compiled even when functions run eagerly."""
@@ -106,8 +110,10 @@ class ImportedFunction(Function):
 
     def _version(self, signature: tuple[TensorSpec, ...] | None) -> Function:
         if signature not in self._versions:
-            options = Options(signature, reduce_retracing=False)
-            self._versions.setdefault(signature, Function(self.python_function, options))
+            options = Options(signature, reduce_retracing=False, is_copy=self._options.is_copy)
+            version = Function(self.python_function, options)
+            version._concretes.owner = self
+            self._versions.setdefault(signature, version)
         return self._versions[signature]
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -142,7 +148,19 @@ class ImportedFunction(Function):
         return self._version(signature).get_concrete_function(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ImportedFunction, (self._model,)
+        self._digest = self._digest or pickled_digest(self._model)
+        return ImportedFunction, (self._model,), self._digest
+
+    def __setstate__(self, digest: Any) -> None:
+        self._digest = digest
+        self.note_copy(digest)
+
+
+def pickled_digest(value: object) -> str:
+    """What is equal for values that pickle alike. The pickle is not kept."""
+    digest = hashlib.sha256()
+    pickle.Pickler(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL).dump(value)
+    return digest.hexdigest()
 
 
 def _comparable(

@@ -109,7 +109,11 @@ class LoadedFunction(Function):
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedFunction, self._saved
+        return LoadedFunction, self._saved, tuple(graph.digest for graph in self.graphs)
+
+    def __setstate__(self, digests: tuple[Any, ...]) -> None:
+        variables = [variable for graph in self.graphs for variable in graph.variables]
+        self.note_copy((self.__name__, str(self._saved[1]), digests), variables)
 
 
 def signature_text(name: str, graph: SavedGraph) -> str:
@@ -225,7 +229,11 @@ class Signature(ImportedFunction):
         return super().__getattr__(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Signature, (self._model.name, *self._flat)
+        return Signature, (self._model.name, *self._flat), self.saved_graph.digest
+
+    def __setstate__(self, digest: Any) -> None:
+        graph, inputs, outputs = self._flat
+        self.note_copy((digest, *inputs, *outputs), graph.variables)
 
 
 def _named(names: Sequence[str], slots: Sequence[Slot]) -> dict[str, TensorSpec]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from graphkiln.formats.documents import Document
 from graphkiln.formats.errors import FormatError
+from graphkiln.formats.imported import pickled_digest
 from graphkiln.formats.saved_model import failures, trees
 from graphkiln.formats.saved_model.trees import Slot
 from graphkiln.frontend import complex_parts, structure
@@ -51,7 +53,13 @@ class SavedGraph:
             raise FormatError(file, f"it does not agree with the manifest: {problem}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SavedGraph, self._made_from
+        return SavedGraph, self._made_from, {"digest": self.digest}
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for graphs that differ only in their variables."""
+        entry, _, text, _, weights = self._made_from
+        return pickled_digest((entry.value, text, weights))
 
     @property
     def template(self) -> dict[str, Any]:

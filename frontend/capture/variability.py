@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from graphkiln.frontend.capture.sources import Source
+
+Seen: TypeAlias = dict[Hashable, list[Hashable]]
 
 
 class Site(NamedTuple):
@@ -20,26 +22,33 @@ class Site(NamedTuple):
 
 
 class History:
-    """The values that one function's traces have seen at each site."""
+    """The values that one function's traces have seen at each site.
 
-    def __init__(self, reduce_retracing: bool | None) -> None:
+    The copies of a function have them `shared`, and know the sites by name.
+    """
+
+    def __init__(self, reduce_retracing: bool | None, shared: Seen | None = None) -> None:
         self._reduce_retracing = reduce_retracing
-        self._seen: dict[Site, list[Hashable]] = {}
+        self._is_shared = shared is not None
+        self._seen: Seen = {} if shared is None else shared
         # Where the function turned out to need the value.
         self.needed: set[Site] = set()
 
     def varies(self, site: Site, value: Hashable) -> bool:
         if self._reduce_retracing is False or site in self.needed:
             return False
-        distinct = set(self._seen.get(site, ()))
+        distinct = set(self.past(site))
         return len(distinct | {value}) >= 2 if self._reduce_retracing else len(distinct) >= 3
 
     def past(self, site: Site) -> tuple[Hashable, ...]:
-        return tuple(self._seen.get(site, ()))
+        return tuple(self._seen.get(self._key(site), ()))
 
     def record(self, values: dict[Site, Hashable]) -> None:
         for site, value in values.items():
-            self._seen.setdefault(site, []).append(value)
+            self._seen.setdefault(self._key(site), []).append(value)
+
+    def _key(self, site: Site) -> Hashable:
+        return (str(site), site.kind) if self._is_shared else site
 
 
 class Variability:

@@ -18,6 +18,7 @@ from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import eager, reports, stages, templates
+from graphkiln.frontend.function.decorator import Function
 from graphkiln.frontend.function.operations import FunctionDef, Graph
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.function.parameters import MissingArgumentError, ParameterList
@@ -45,6 +46,7 @@ class ConcreteFunction(Wrapper):
         "_caller",
         "_dispatcher",
         "_latest",
+        "_owner",
         "_template",
         "_traces",
         "python_function",
@@ -53,12 +55,14 @@ class ConcreteFunction(Wrapper):
 
     def __init__(
         self,
+        owner: Function,
         traces: Traces,
         template: Parameters,
         bound: tuple[Any, ...],
         traced: Specialization | None,
     ) -> None:
-        """There is no one trace if an argument may have any rank."""
+        """Without a trace, one is made when it is needed. The `owner` is what is pickled."""
+        self._owner = owner
         self._traces = traces
         self._template = template
         self._bound = bound
@@ -92,12 +96,12 @@ class ConcreteFunction(Wrapper):
     @property
     def _specialization(self) -> Specialization:
         """The trace that is right for the captured values as they are now."""
-        if self._latest is None:
+        if self._latest is None and _has_open_rank(self._template):
             raise TraceError(
                 f"{self.name} has no one graph, because the rank of an argument is unknown",
                 "Give each TensorSpec a shape, with None for the sizes that vary.",
             )
-        if self._latest.violation(self._template, self._template):
+        if self._latest is None or self._latest.violation(self._template, self._template):
             self._latest, _ = self._traces.specialization(
                 self._template, self._template, will_run=False
             )
@@ -184,20 +188,28 @@ class ConcreteFunction(Wrapper):
         return self.standalone().module
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
-        if self._latest is None:
+        if self._latest is None and _has_open_rank(self._template):
             return f"{self.name}({', '.join(f'{k}={x!r}' for k, x in self._template.items())})"
         traced = self._specialization
         text = reports.signature_text(self._traces.parameter_list.name, self._template, traced)
         return reports.pretty_signature(text, traced, verbose)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("a ConcreteFunction cannot be pickled: pickle the Function that made it")
+        return object.__new__, (ConcreteFunction,), (self._owner, self._template, self._bound)
+
+    def __setstate__(self, state: tuple[Function, Parameters, tuple[Any, ...]]) -> None:
+        owner, template, bound = state
+        ConcreteFunction.__init__(self, owner, owner._concretes.traces, template, bound, None)
 
     def __str__(self) -> str:
         return f"ConcreteFunction {self.pretty_printed_signature()}"
 
     def __repr__(self) -> str:
         return f"<ConcreteFunction {self.pretty_printed_signature(verbose=False)}>"
+
+
+def _has_open_rank(template: Parameters) -> bool:
+    return any(spec.shape is UNKNOWN_RANK for spec in templates.specs_in(template))
 
 
 def _inline(
@@ -225,10 +237,9 @@ def _arrange(parameter_list: ParameterList, template: Parameters) -> Callable[..
 class Concretes:
     """What a Function holds once it has been used."""
 
-    def __init__(
-        self, function: Callable[..., Any], options: Options, dispatcher: Dispatcher
-    ) -> None:
-        self.traces = Traces(function, options)
+    def __init__(self, owner: Function, options: Options, dispatcher: Dispatcher) -> None:
+        self.owner = owner
+        self.traces = Traces(owner.python_function, options)
         self._signature = self._declared(options)
         self.caller = Caller(self.traces, dispatcher, self._signature, {})
         self._made: weakref.WeakValueDictionary[object, ConcreteFunction]
@@ -264,8 +275,8 @@ class Concretes:
         for name in signature:
             if templates.specs_in(parameters[name]):
                 parameters[name] = signature[name]
-        if any(spec.shape is UNKNOWN_RANK for spec in templates.specs_in(parameters)):
-            return ConcreteFunction(traces, template, bound, None)
+        if _has_open_rank(parameters):
+            return ConcreteFunction(self.owner, traces, template, bound, None)
         traced, _ = traces.specialization(parameters, template, will_run=False)
         leaves = structure.flatten({k: x for k, x in template.items() if k != receiver})[0]
         objects = (
@@ -276,7 +287,8 @@ class Concretes:
         key = (traced, len(bound), id(parameters.get(receiver or "")), *map(id, objects))
         with traces.lock:
             if (concrete := self._made.get(key)) is None:
-                concrete = self._made[key] = ConcreteFunction(traces, template, bound, traced)
+                concrete = ConcreteFunction(self.owner, traces, template, bound, traced)
+                self._made[key] = concrete
         return concrete
 
     def all(self, bound: tuple[Any, ...]) -> list[ConcreteFunction]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, cast, overload
 
 from graphkiln.codegen.call.dispatcher import Dispatcher
 from graphkiln.frontend import structure
-from graphkiln.frontend.autograph.lines import source_lines
+from graphkiln.frontend.autograph.lines import receive_lines, source_lines
 from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.function import eager
@@ -79,9 +79,7 @@ class Function(Wrapper):
             from graphkiln.frontend.function.concrete import Concretes
 
             # Of several threads that come here at once, `setdefault` picks one.
-            self._state.setdefault(
-                None, Concretes(self.python_function, self._options, self._dispatcher)
-            )
+            self._state.setdefault(None, Concretes(self, self._options, self._dispatcher))
         return self._state[None]
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,20 +139,35 @@ class Function(Wrapper):
         return BoundFunction(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name if that leads here, as for a plain function. Traces are made again."""
+        """By name if that leads here, as for a plain function. `copies` saves tracing again."""
+        from graphkiln.frontend.function import pickling
+
         found: Any = sys.modules.get(self.__module__)
         for name in self.__qualname__.split("."):
             found = getattr(found, name, None)
         # cloudpickle sends what `__main__` defines to processes that cannot import it.
         pickler = sys._getframe(1).f_globals.get("__name__", "")
-        by_value = self.__module__ == "__main__" and "cloudpickle" in pickler
-        if found is self and not by_value:
+        takes_code = "cloudpickle" in pickler
+        if found is self and not (takes_code and self.__module__ == "__main__"):
             return str(self.__qualname__)
+        is_closure = pickler.startswith("multiprocessing.") and "<" in self.__qualname__
+        texts = pickling.texts_of(self.python_function) if takes_code or is_closure else []
+        state = self.python_function, self._options._replace(is_copy=True), texts
         # The function may refer to this object, so it is pickled as state and not as an argument.
-        return object.__new__, (Function,), (self.python_function, self._options)
+        return object.__new__, (Function,), pickling.packed(state, self) if is_closure else state
 
-    def __setstate__(self, state: tuple[Callable[..., Any], Options]) -> None:
-        Function.__init__(self, *state)
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        from graphkiln.frontend.function import pickling
+
+        function, options, texts = pickling.unpacked(*state) if type(state[0]) is bytes else state
+        for code, lines in texts:
+            receive_lines(code, lines)
+        Function.__init__(self, function, options)
+
+    def note_copy(self, program: Hashable, variables: Sequence[object] = ()) -> None:
+        """Of an unpickled model: copies of an equal `program` differ only in their `variables`."""
+        self._options = self._options._replace(is_copy=True)
+        vars(self.python_function)["copy_of"] = program, variables
 
     def __repr__(self) -> str:
         return f"<gk.Function {self.__qualname__}>"

@@ -18,7 +18,7 @@ from graphkiln.frontend.capture.context import Capture, Settings, declared_spec
 from graphkiln.frontend.capture.functions import SourcelessFunctionMet
 from graphkiln.frontend.capture.inputs import Entry, Input, fits_a_register, is_packed
 from graphkiln.frontend.capture.overlap import Overlap, find_overlaps
-from graphkiln.frontend.capture.sources import Parameters, fixed, parameter
+from graphkiln.frontend.capture.sources import Parameters, Source, parameter
 from graphkiln.frontend.capture.stand_ins import is_stand_in
 from graphkiln.frontend.capture.variability import History, Site, Variability
 from graphkiln.frontend.control import hooks
@@ -47,9 +47,13 @@ from graphkiln.ir.strings import STRING
 
 
 class Request(NamedTuple):
-    """`receiver` names the parameter that is a method's `self`, which is captured as it is read."""
+    """`receiver` names the parameter that is a method's `self`, which is captured as it is read.
+
+    `root` is the path to the `function`.
+    """
 
     function: Callable[..., Any]
+    root: Source
     parameter_list: ParameterList
     parameters: Parameters
     receiver: str | None
@@ -158,7 +162,7 @@ def _run(request: Request, capture: Capture) -> tuple[Any, Exception | None]:
         for name, real in request.parameters.items()
     }
     args, kwargs = request.parameter_list.spread(values)
-    function = capture.value(request.function, fixed(request.function, request.parameter_list.name))
+    function = capture.value(request.function, request.root)
     inner = underlying_function(request.function)
     capture.trace.calls.entry = inner and inner.__code__
     try:

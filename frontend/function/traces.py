@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from graphkiln.frontend.capture.variability import History
 from graphkiln.frontend.capture.variables import CreationError
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import templates, tracebacks, tracer
+from graphkiln.frontend.function.copies import Copy
 from graphkiln.frontend.function.creation import AFTER_FIRST_TRACE, ON_EVERY_CALL
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.function.parameters import ParameterList
@@ -38,14 +38,17 @@ class Traces:
         self.function = function
         self.options = options
         self.parameter_list = ParameterList(function)
-        self.lock = threading.RLock()
+        self.copy = Copy(function, options, self.parameter_list.name)
         self.records: list[Record] = []
         self.count = 0
-        self._history = History(options.reduce_retracing)
+        self._history = History(options.reduce_retracing, self.copy.seen)
         # The objects whose method this is, and that it has been traced for.
         self._receivers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._has_traced = False
-        _ALL.add(self)
+
+    @property
+    def lock(self) -> threading.RLock:
+        return self.copy.family.lock
 
     def receiver(self, parameters: Parameters) -> str | None:
         """The parameter that holds the object whose method this is."""
@@ -69,12 +72,18 @@ class Traces:
                     if not (reason := record.specialization.violation(parameters, template)):
                         return record.specialization, None
                     reasons.append(f"since trace {record.number}, {reason}")
+            if will_run and (borrowed := self.copy.borrow(parameters, template)):
+                self.count += 1
+                self._record("an unpickled copy took it over", parameters, borrowed)
+                self._note_first_trace(parameters)
+                return borrowed, None
             settings = Settings(self.options.autograph, will_run, template)
             receiver, fastmath = self.receiver(parameters), self.options.fastmath
             if id(parameters[receiver]) in self._receivers if receiver else self._has_traced:
                 creation_ban = creation_ban or AFTER_FIRST_TRACE
             request = tracer.Request(
                 self.function,
+                self.copy.root,
                 self.parameter_list,
                 parameters,
                 receiver,
@@ -91,6 +100,7 @@ class Traces:
                 reason = reasons[0] if reasons else "the first call"
                 for record in self.records:
                     outcome.specialization.share_code(record.specialization)
+                self.copy.share_code(outcome.specialization)
                 if not outcome.specialization.creates_variables:
                     self._record(reason, parameters, outcome.specialization)
                     self._note_first_trace(parameters)
@@ -128,19 +138,6 @@ class Traces:
         owner = id(parameters[receiver]) if receiver else None
         self.records.append(Record(self.count, reason, text, traced, template, owner))
         del self.records[:-_MOST_TRACES]
-
-
-_ALL: weakref.WeakSet[Traces] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    """The thread that held a lock does not exist in a forked child."""
-    for traces in _ALL:
-        traces.lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
 
 
 class Caller:
@@ -198,6 +195,8 @@ class Caller:
                     traced.executable(),
                     error is None and not traced.creates_variables,
                 )
+                if keep:
+                    traces.copy.offer(traced)
                 plan = self._plan(traced, len(args), tuple(kwargs), keep)
                 if not traced.creates_variables:
                     # Otherwise other threads wait, so that they find the variables.

@@ -269,7 +269,10 @@ class Tensor(TensorLike):
         return self._value if self._follower is None else self._follower.instead_of(self._value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self.numpy(),)
+        from graphkiln.frontend.specs import TensorSpec
+
+        is_declared = type(self._value) is TensorSpec
+        return (wrap, (self._value,)) if is_declared else (Tensor, (self.numpy(),))
 
     def __repr__(self) -> str:
         dtype = dtype_name(self.dtype)
