@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from graphkiln.codegen.cache.machine import describe_host
 from graphkiln.codegen.processors import ARM_PROFILES, FAMILIES, Family, unknown
+from graphkiln.codegen.threads import in_forked_workers, thread_count
 from graphkiln.ir.target import Target
-
-MAX_THREADS = 1024
 
 
 class _Preset(NamedTuple):
@@ -190,7 +189,10 @@ def _enabled(target: Target) -> set[str]:
 
 @cache
 def host_target() -> Target:
-    return _host_machine()._replace(threads=_thread_count())
+    return _host_machine()._replace(threads=thread_count())
+
+
+in_forked_workers(host_target.cache_clear)
 
 
 def jit_target() -> Target:
@@ -238,15 +240,3 @@ def _data_cache_sizes() -> dict[int, int]:
         except (OSError, ValueError):
             continue
     return sizes
-
-
-def _thread_count() -> int:
-    setting = os.environ.get("GRAPHKILN_THREADS", "").strip()
-    if not setting:
-        affinity = getattr(os, "sched_getaffinity", None)
-        return min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
-    if not (setting.isdecimal() and 1 <= int(setting) <= MAX_THREADS):
-        raise ValueError(
-            f"GRAPHKILN_THREADS must be a whole number from 1 to {MAX_THREADS}, not {setting!r}"
-        )
-    return int(setting)

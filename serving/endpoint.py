@@ -118,7 +118,7 @@ class Endpoint:
     def run(self, arrays: Sequence[Array]) -> Outputs:
         try:
             # A graph takes a scalar where its signature has no axes, and strings as a Tensor.
-            given = [x if x.ndim else x[()] for x in arrays]
+            given: list[Any] = [x if x.ndim else x[()] for x in arrays]
             if self._has_strings:
                 given = [Tensor(x, STRING) if x.dtype == STRING else x[()] for x in arrays]
             outputs: dict[str, Any] = self._function(*given)

@@ -248,7 +248,7 @@ class _Analysis:
             )
         if op.kind in (ELEMENTWISE["less"], ELEMENTWISE["less_equal"], ELEMENTWISE["invert"]):
             kinds[0] = _OPPOSITE.get(kinds[0], kinds[0])
-        elif dtype != BOOL or op.kind not in map(ELEMENTWISE.get, _ANY_OR_ALL):
+        elif dtype != BOOL or op.kind not in [ELEMENTWISE[name] for name in _ANY_OR_ALL]:
             return Kind.MIXED
         direction = set(kinds) - {Kind.SHARED}
         return direction.pop() if direction in ({Kind.GROWS}, {Kind.SHRINKS}) else Kind.MIXED

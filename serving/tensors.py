@@ -16,7 +16,14 @@ from graphkiln.ir.strings import STRING, dtype_name
 from graphkiln.ir.types import DType
 from graphkiln.serving.errors import RequestError
 
-_ACCEPTED = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "O": {str, dict}, "c": set()}
+_ACCEPTED: dict[str, set[type]] = {
+    "b": {bool},
+    "i": {int},
+    "u": {int},
+    "f": {int, float},
+    "O": {str, dict},
+    "c": set(),
+}
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 

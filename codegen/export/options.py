@@ -8,7 +8,8 @@ from pathlib import Path
 
 from graphkiln.codegen.export.linker import find_linkers
 from graphkiln.codegen.export.names import check_global_name
-from graphkiln.codegen.targets import MAX_THREADS, TARGET_NAMES, host_target, named_target
+from graphkiln.codegen.targets import TARGET_NAMES, host_target, named_target
+from graphkiln.codegen.threads import MAX_THREADS
 from graphkiln.ir.target import Target
 
 _UNLINKED = (".o", ".a")

@@ -15,7 +15,7 @@ from functools import cache
 
 from graphkiln.codegen.runtime.builder import Program, Routine, Word
 from graphkiln.codegen.runtime.process import c_address
-from graphkiln.codegen.targets import MAX_THREADS
+from graphkiln.codegen.threads import MAX_THREADS, in_forked_workers, thread_count
 
 # The words of the pool's state. Those that different threads write lie on different cache lines.
 _LINE = 16
@@ -190,10 +190,16 @@ def _reset(state: int) -> None:
     ctypes.pythonapi.pthread_cond_init(ctypes.c_void_p(state + 8 * _WAKE_UP), None)
 
 
+def _close_if_alone(state: int) -> None:
+    """Inherited code asks for the parent's threads, but runs its own tasks if the pool is taken."""
+    ctypes.c_int64.from_address(state + 8 * _TAKEN).value = thread_count() == 1
+
+
 @cache
 def parallel_address() -> int:
     library = Program(parallel).load(c_address)
     state = library.address("state")
     _reset(state)
     os.register_at_fork(after_in_child=lambda: _reset(state))
+    in_forked_workers(lambda: _close_if_alone(state))
     return library.address("parallel")

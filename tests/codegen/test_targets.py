@@ -36,7 +36,9 @@ def test_threads_come_from_the_environment_or_the_affinity_mask(monkeypatch):
     assert uncached_host_target().threads == 5
     monkeypatch.delenv("GRAPHKILN_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 4, 9}, raising=False)
-    assert uncached_host_target().threads == 3
+    for share, threads in {"": 3, "2": 2, "1,4": 1, "8": 3, "0": 3, "many": 3}.items():
+        monkeypatch.setenv("OMP_NUM_THREADS", share)
+        assert uncached_host_target().threads == threads
 
 
 @pytest.mark.parametrize("setting", ["0", "-1", "two", "1.5", "100000"])
