@@ -89,7 +89,8 @@ def _definition(
         rounds = target.system == "wasm" or target.has("sse4.1") or target.has("fp-armv8d16sp")
         return None if rounds and in_hardware else _ROUNDING[kind]
     converts_single = target.has("f16c") or target.has("fp16")
-    if source == F16 and not converts_single:
+    # With float16 arithmetic, LLVM 22's Arm back end dies on a sign that is taken from a float16.
+    if source == F16 and (target.has("fullfp16") or not converts_single):
         return partial(half.widen, element=result)
     if result == F16 and not (converts_single and source == F32):
         return half.narrow
