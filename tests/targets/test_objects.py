@@ -205,8 +205,8 @@ def test_llvm_knows_every_cpu_and_feature_that_can_be_named(preset, capfd):
 
 @pytest.mark.parametrize("target", BARE_METAL)
 def test_a_sign_can_be_taken_from_a_float16(target, tmp_path):
-    def signed(x):
+    def with_sign(x):
         return np.copysign(np.float32(3), x), np.copysign(np.float64(3), x)
 
-    export = gk.export(traced(signed, [], dtype=np.float16), tmp_path / "f.o", target=target)
+    export = gk.export(traced(with_sign, [], dtype=np.float16), tmp_path / "f.o", target=target)
     assert export.needs.code_bytes < 400
