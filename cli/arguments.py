@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import numpy as np
 
 from graphkiln.cli.data import BINARY_SUFFIXES, DATA_SUFFIXES, read_data
 from graphkiln.cli.errors import InputError
+from graphkiln.formats.saved_model.functions import LoadedFunction
+from graphkiln.frontend import structure
 from graphkiln.frontend.function.decorator import BoundFunction, Function
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.ir.types import DTYPE_NAMES
@@ -32,7 +34,7 @@ def parse_arguments(
     """The positional and keyword arguments that `texts` stand for, checked to fit `function`."""
     signature = inspect.signature(function.python_function)
     names = list(signature.parameters)
-    specs = dict(zip(names, function.input_signature or (), strict=False))
+    specs = _declared(function, names)
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     for text in texts:
@@ -47,11 +49,26 @@ def parse_arguments(
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
+        shown = ", ".join(name for name in names if name != "_optional")
         raise InputError(
-            f"the arguments do not fit ({', '.join(names)}): {error}\n"
+            f"the arguments do not fit ({shown}): {error}\n"
             "Give one --arg for each: a type such as 'f32[8,4]', a data file or a Python literal."
         ) from None
     return args, kwargs
+
+
+def _declared(function: Function | BoundFunction, names: Sequence[str]) -> Mapping[str, Any]:
+    """What each parameter takes, where that is known. Saved graphs must agree on the dtypes."""
+    if not isinstance(function, LoadedFunction):
+        return dict(zip(names, function.input_signature or (), strict=False))
+
+    def kinds(template: Any) -> Any:
+        return structure.map_leaves(
+            lambda x: (x.dtype, len(x.shape)) if isinstance(x, TensorSpec) else None, template
+        )
+
+    first, *others = [graph.template for graph in function.graphs] or [{}]
+    return {k: x for k, x in first.items() if all(kinds(x) == kinds(y.get(k)) for y in others)}
 
 
 def _is_file(text: str) -> bool:
@@ -99,11 +116,26 @@ def _data(path: Path, parameter: str, spec: object) -> Any:
     if path.suffix.lower() in BINARY_SUFFIXES:
         only = isinstance(data, dict) and list(data) in (["arr_0"], [parameter])
         return data.popitem()[1] if only else data
-    if not isinstance(spec, TensorSpec) or not isinstance(data, np.ndarray):
+    return _in_dtypes(data, spec, path, parameter)
+
+
+def _in_dtypes(data: Any, spec: Any, path: Path, parameter: str) -> Any:
+    """Text has no dtype of its own, so it takes the signature's."""
+    specs, parts = structure.children(spec), structure.children(data)
+    if specs and isinstance(data, np.ndarray) and data.ndim:
+        # Lists of one length were read as one array.
+        parts = dict(enumerate(data))
+    if specs and parts and specs.keys() == parts.keys():
+        parts = {k: _in_dtypes(parts[k], x, path, f"{parameter}[{k!r}]") for k, x in specs.items()}
+        return structure.assemble(type(spec), parts)
+    if not isinstance(spec, TensorSpec) or not isinstance(data, np.ndarray | np.generic):
         return data
-    # Text has no dtype of its own, so it takes the signature's.
     with np.errstate(all="ignore"):
         converted = data.astype(spec.dtype)
-    if spec.dtype.kind != "f" and not np.array_equal(converted, data):
+    if spec.dtype.kind in "fc":
+        fits = np.array_equal(np.isinf(converted), np.isinf(data))
+    else:
+        fits = np.array_equal(converted, data)
+    if not fits:
         raise InputError(f"{path} holds values that {parameter}'s dtype, {spec.dtype}, cannot")
     return converted

@@ -13,6 +13,7 @@ import click
 from graphkiln.cli.errors import InputError
 from graphkiln.cli.options import argument_option, trace_source
 from graphkiln.cli.sources import saved_functions
+from graphkiln.formats.objects import object_graph
 from graphkiln.formats.saved_model.functions import signature_text
 from graphkiln.formats.saved_model.loading import load
 from graphkiln.formats.saved_model.signatures import named_ends
@@ -66,7 +67,9 @@ def _saved_model(model: Any, only: str | None, everything: bool) -> Iterator[str
     graphs = [x.saved_graph for x in signatures.values()]
     graphs += (graph for function in functions.values() for graph in function.graphs)
     used = (variable for graph in graphs for variable in graph.variables)
-    yield from _variables({id(x): x for x in (*model.variables, *used)}.values())
+    paths = {id(node.value): ".".join(node.path) for node in object_graph(model)}
+    listed = {id(x): x for x in (*model.variables, *used)}
+    yield from _variables((x, paths[key]) for key, x in listed.items())
     if weights := {id(x): x.nbytes for graph in graphs for x in graph.weights}:
         yield f"Constants: {len(weights)}, {sum(weights.values()):,} bytes"
 
@@ -80,7 +83,8 @@ def _function(source: str, texts: Sequence[str]) -> Iterator[str]:
         for names, tree in zip(named_ends(trace), (trace.arguments, trace.result), strict=True)
     )
     yield from _signature(f"Function {concrete.name}", inputs, outputs, standalone.module)
-    yield from _variables(standalone.variables)
+    names = standalone.module.entry.attrs["inputs"][len(inputs) :]
+    yield from _variables(zip(standalone.variables, names, strict=False))
 
 
 def _signature(
@@ -100,10 +104,12 @@ def _op_counts(module: Module, indent: str) -> Iterator[str]:
     yield fill(text, 100, initial_indent=indent, subsequent_indent=indent + "  ").replace("\0", " ")
 
 
-def _variables(variables: Iterable[Variable]) -> Iterator[str]:
+def _variables(variables: Iterable[tuple[Variable, str]]) -> Iterator[str]:
+    """With each goes the way to it, which stands in for a name that it was not given."""
     listed = list(variables)
-    size = sum(x.size * x.dtype.itemsize for x in listed)
+    size = sum(x.size * x.dtype.itemsize for x, _ in listed)
     yield f"Variables: {len(listed)}, {size:,} bytes" if listed else "Variables: none"
-    for variable in listed:
+    for variable, path in listed:
         type_ = spec_text(TensorSpec(variable.shape, variable.dtype))
-        yield f"  {variable.name}: {type_}{', not trainable' * (not variable.trainable)}"
+        name = path if variable.name == "Variable" else variable.name
+        yield f"  {name}: {type_}{', not trainable' * (not variable.trainable)}"

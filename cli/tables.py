@@ -143,17 +143,23 @@ def _below_the_headings(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
 
 
 def _check_commas_divide_columns(header: _Row | None, rows: list[_Row]) -> None:
-    """One column with decimal commas looks like two columns of whole numbers."""
-    pairs = [row for row in rows if len(row.cells) == 2]
-    is_whole = all(len(x.cells) <= 2 and all(map(_INTEGER.fullmatch, x.cells)) for x in rows)
-    if not (pairs and is_whole) or (header and len(header.cells) > 1):
+    """Columns with decimal commas look like twice as many columns of whole numbers."""
+    width, names = max(len(row.cells) for row in rows), len(header.cells) if header else 0
+    if width % 2 or names >= width:
         return
-    halves = [row for row in pairs if _HALVES.fullmatch(",".join(row.cells))]
-    if header or halves:
-        row = (halves or pairs)[0]
+    if not all(_INTEGER.fullmatch(cell) for row in rows for cell in row.cells):
+        return
+    pairs = [
+        (row.line, ",".join(row.cells[start : start + 2]))
+        for row in rows
+        for start in range(0, len(row.cells) - 1, 2)
+    ]
+    halves = [(line, pair) for line, pair in pairs if _HALVES.fullmatch(pair)]
+    if halves or 2 * names == width:
+        line, pair = (halves or pairs)[0]
         raise InputError(
-            f"{','.join(row.cells)!r} on line {row.line} may be one number with a decimal comma "
-            "or two numbers; write decimal points, or name both columns"
+            f"{pair!r} on line {line} may be one number with a decimal comma or two numbers; "
+            "write decimal points, or name every column"
         )
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from graphkiln.formats.checkpoints import files, history
 from graphkiln.formats.checkpoints.history import latest_checkpoint
-from graphkiln.formats.checkpoints.restore import RestoreStatus, restore
-from graphkiln.formats.objects import object_graph, refuse_in_a_trace
+from graphkiln.formats.checkpoints.restore import SAVE_COUNTER, RestoreStatus, restore
+from graphkiln.formats.objects import refuse_in_a_trace
 from graphkiln.frontend.capture.trackable import Trackable
 from graphkiln.frontend.state.module import holds_state
 from graphkiln.frontend.state.variable import Variable
@@ -36,11 +36,11 @@ class Checkpoint(Trackable):
         if root is not None:
             objects = {"root": root, **objects}
         for name, value in objects.items():
-            if hasattr(type(self), name) or name == "save_counter":
+            if hasattr(type(self), name) or name == SAVE_COUNTER:
                 raise ValueError(f"a Checkpoint uses the name {name!r} itself: choose another")
             setattr(self, name, value)
         self._check_contents()
-        self.save_counter = Variable(np.int64(0), trainable=False, name="save_counter")
+        self.save_counter = Variable(np.int64(0), trainable=False, name=SAVE_COUNTER)
 
     def _check_contents(self) -> None:
         """What holds no variable would be left out without a word."""
@@ -84,8 +84,7 @@ class Checkpoint(Trackable):
         """
         refuse_in_a_trace("restoring a checkpoint")
         if save_path is None:
-            nodes = object_graph(self)
-            return RestoreStatus(self, 0, [x.key for x in nodes if type(x.value) is Variable], [])
+            return RestoreStatus(self, files.Stored({}))
         return restore(self, files.read(save_path)[0], os.fspath(save_path), partial=partial)
 
     read = restore

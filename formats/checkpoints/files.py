@@ -10,10 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphkiln.formats import durable, safetensors
 from graphkiln.formats.documents import Document, check_version
 from graphkiln.formats.errors import FormatError
-from graphkiln.formats.objects import object_graph
+from graphkiln.formats.objects import Node, object_graph
+from graphkiln.frontend.capture.trackable import Trackable
+from graphkiln.frontend.state import deferred
 from graphkiln.frontend.state.variable import Variable
 from graphkiln.ir.core import Array
 
@@ -42,13 +46,33 @@ def _checksum(objects: str, arrays: Mapping[str, Array]) -> str:
     return digest.hexdigest()
 
 
+def _with_waiting(nodes: list[Node]) -> list[Node]:
+    """`nodes`, and as arrays the restored values whose variables are yet to be made.
+
+    Those of the root are what it was not asked to restore, and are left out.
+    """
+    nodes, positions = [*nodes], dict[int, int]()
+    for owner in [node for node in nodes[1:] if isinstance(node.value, Trackable)]:
+        for path, array in deferred.waiting(owner.value).items():
+            node = owner
+            for depth, name in enumerate(path, 1):
+                if name not in node.children:
+                    value: Any = array if depth == len(path) else {}
+                    node.children[name] = positions.setdefault(id(value), len(nodes))
+                    if node.children[name] == len(nodes):
+                        nodes.append(Node(value, (*owner.path, *path[:depth]), {}))
+                node = nodes[node.children[name]]
+    return nodes
+
+
 def write(root: Any, path: Path) -> None:
     arrays, described = {}, []
-    for node in object_graph(root):
+    for node in _with_waiting(object_graph(root)):
         entry: dict[str, Any] = {"children": node.children}
-        if isinstance(node.value, Variable):
+        if isinstance(node.value, Variable | np.ndarray):
             # A copy, so that an update on another thread cannot spoil the checksum.
-            arrays[node.key] = safetensors.storable(node.value.numpy())
+            value = node.value.numpy() if isinstance(node.value, Variable) else node.value
+            arrays[node.key] = safetensors.storable(value)
             entry = {"key": node.key, "complex": node.value.dtype.kind == "c"}
         described.append(entry)
     objects = json.dumps(described)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from graphkiln.formats.checkpoints.files import Stored
-from graphkiln.formats.objects import object_graph
+from graphkiln.formats.objects import Node, object_graph
 from graphkiln.frontend.capture.trackable import Trackable
 from graphkiln.frontend.state import deferred
 from graphkiln.frontend.state.deferred import Path
@@ -14,31 +14,35 @@ from graphkiln.frontend.state.module import children
 from graphkiln.frontend.state.variable import Variable
 from graphkiln.ir.core import Array
 
+SAVE_COUNTER = "save_counter"
+
 
 class RestoreStatus:
-    """What a restore found a place for. Each method gives the status itself, or raises."""
+    """How the checkpoint fits the objects as they are when it is asked.
 
-    def __init__(self, root: Any, restored: int, missing: list[str], unused: list[str]) -> None:
+    Each method gives the status itself, or raises.
+    """
+
+    def __init__(self, root: Any, stored: Stored) -> None:
         self._root = root
-        self._restored = restored
-        self._missing = missing
-        self._unused = unused
+        self._stored = stored
 
     def assert_existing_objects_matched(self) -> Self:
-        if self._missing:
-            raise AssertionError(f"the checkpoint has no value for {_listing(self._missing)}")
+        if missing := _Match(self._root, self._stored).missing:
+            raise AssertionError(f"the checkpoint has no value for {_listing(missing)}")
         return self
 
     def assert_consumed(self) -> Self:
         """Every value has reached a variable by now, and every variable got one."""
         holders = (x for x in object_graph(self._root) if isinstance(x.value, Trackable))
         waiting = ["/".join(x.path + rest) for x in holders for rest in deferred.waiting(x.value)]
-        if left := self._unused + waiting:
+        if left := [*dict.fromkeys([*_Match(self._root, self._stored).unused, *waiting])]:
             raise AssertionError(f"no variable has taken the checkpoint's {_listing(left)}")
         return self.assert_existing_objects_matched()
 
     def assert_nontrivial_match(self) -> Self:
-        if not self._restored:
+        found = (variable for variable, _ in _Match(self._root, self._stored).values.values())
+        if all(variable.name == SAVE_COUNTER for variable in found):
             raise AssertionError("no variable of the program is in the checkpoint")
         return self
 
@@ -67,9 +71,20 @@ class _Match:
         self.values: dict[int, tuple[Variable, Array]] = {}
         self.later: dict[int, tuple[Trackable, dict[Path, Array]]] = {}
         self.misfits: list[str] = []
-        # The values that have no place, by their paths.
-        self.unused: dict[str, Array] = {}
-        self.surplus: dict[str, Array] = {}
+        # The values that have no place now, by their paths, and those that never will have one.
+        self._left: dict[str, Array] = {}
+        self._surplus: set[str] = set()
+        reached = self._walk(root, stored)
+        nodes = (node for node in object_graph(root) if id(node.value) not in reached)
+        self.missing = [text for node in nodes if (text := _need_of(node))]
+        taken = {id(array) for _, array in self.values.values()}
+        self.unused = [path for path, array in self._left.items() if id(array) not in taken]
+        self.surplus = [path for path in self.unused if path in self._surplus]
+        _, unasked = self.later[id(root)]
+        self.later[id(root)] = root, {k: x for k, x in unasked.items() if id(x) not in taken}
+
+    def _walk(self, root: Trackable, stored: Stored) -> set[int]:
+        """Gives the ids of the program's objects that the checkpoint has."""
         seen = set()
         # With each pair go its path, and the nearest trackable object and the path from there.
         pending: list[tuple[Any, Stored, Path, Trackable, Path]] = [(root, stored, (), root, ())]
@@ -89,11 +104,12 @@ class _Match:
                     pending.append((held[name], part, (*path, name), owner, (*rest, name)))
                     continue
                 for below, array in _values_below(part):
-                    if value is not root and not _is_complete(value, owner):
-                        self.later[id(owner)][1][(*rest, name, *below)] = array.copy()
+                    self._left[key := "/".join((*path, name, *below))] = array
+                    if _is_complete(value, owner):
+                        self._surplus.add(key)
                     else:
-                        left = self.unused if value is root else self.surplus
-                        left["/".join((*path, name, *below))] = array
+                        self.later[id(owner)][1][(*rest, name, *below)] = array
+        return {reached for reached, _ in seen}
 
     def _variable(self, value: Any, stored: Stored, path: str) -> None:
         array = stored.array
@@ -110,20 +126,23 @@ class _Match:
             self.misfits.append(f"{label} is shared, and was saved as two variables")
 
 
+def _need_of(node: Node) -> str | None:
+    """In words, the object, if it has or will make variables that need values."""
+    value, path = node.value, "/".join(node.path)
+    if isinstance(value, Variable):
+        # A Checkpoint may stand in for a part of a model, which had no counter.
+        is_counter = node.path[-1] == value.name == SAVE_COUNTER
+        return None if is_counter else f"the variable {value.name!r} at {path}"
+    is_unbuilt = getattr(value, "built", None) is False
+    return f"the {type(value).__name__} at {path}" if is_unbuilt else None
+
+
 def restore(root: Any, stored: Stored, file: str, *, partial: bool) -> RestoreStatus:
     match = _Match(root, stored)
-    variables = [node for node in object_graph(root) if isinstance(node.value, Variable)]
-    lacking = [node for node in variables if id(node.value) not in match.values]
-    missing = [f"the variable {node.value.name!r} at {'/'.join(node.path)}" for node in lacking]
-    taken = {id(array) for _, array in match.values.values()}
-    unused, surplus = (
-        [path for path, array in left.items() if id(array) not in taken]
-        for left in (match.unused, match.surplus)
-    )
     problems = match.misfits
     if not problems and not partial:
-        problems = [f"it has no value for {name}" for name in missing]
-        problems += [f"the model has no variable for its {name}" for name in surplus]
+        problems = [f"it has no value for {name}" for name in match.missing]
+        problems += [f"the model has no variable for its {name}" for name in match.surplus]
     if problems:
         more = [f"and {len(problems) - 20} more"] * (len(problems) > 20)
         way_out = [] if match.misfits else ["Pass partial=True to restore the variables that fit."]
@@ -132,7 +151,11 @@ def restore(root: Any, stored: Stored, file: str, *, partial: bool) -> RestoreSt
         raise ValueError("\n".join([head, *way_out]))
     for variable, array in match.values.values():
         variable.assign(array, read_value=False)
+    # A value that waits under two names stays one array. What the root was not asked for may be
+    # large and is seldom wanted, so it stays in the file.
+    inner = (values for owner, values in match.later.values() if owner is not root)
+    arrays = {id(array): array for values in inner for array in values.values()}
+    copies = {key: array.copy() for key, array in arrays.items()}
     for owner, values in match.later.values():
-        deferred.defer(owner, values)
-    found = sum(node.path != ("save_counter",) for node in variables) - len(lacking)
-    return RestoreStatus(root, found, missing, unused + surplus)
+        deferred.defer(owner, {path: copies.get(id(x), x) for path, x in values.items()})
+    return RestoreStatus(root, stored)

@@ -36,8 +36,8 @@ _FORMAT_SPEC = re.compile(r"(?:[^\d{}]|\d{1,3}(?!\d))*")
 def encode(maker: Maker) -> dict[str, Any]:
     """`plain` says that the program raised it itself, so that its message is left as it is."""
     cls: Any = maker.kind if isinstance(maker, Reraise | _Plain) else maker
-    base: type = next((x for x in cls.__mro__ if _KNOWN.get(x.__name__) is x), RuntimeError)
-    return {"name": cls.__name__, "base": base.__name__, "plain": cls is not maker}
+    base = next((x.__name__ for x in cls.__mro__ if x in _KNOWN.values()), "RuntimeError")
+    return {"name": cls.__name__, "base": base, "plain": cls is not maker}
 
 
 def decode(entry: Document) -> Maker:

@@ -22,6 +22,7 @@ from graphkiln.frontend.function.reports import value_text
 from graphkiln.frontend.function.templates import SignatureError
 from graphkiln.frontend.function.traces import Caller
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.tensor import TensorLike, wrap
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced, TracedNumber
@@ -150,6 +151,8 @@ def _distance(graph: SavedGraph, given: Any, outline: Any, converted: Any) -> tu
     filled = _filled(graph.arguments, dict(given))
     return (
         sum(before is not after for (_, before), (_, after) in pairs),
+        # A function may go by the order of a dict, or tell a list from a tuple.
+        sum(_nesting(x) != _nesting(outline[name]) for name, x in graph.arguments.items()),
         sum(isinstance(x, TensorLike) != (slot.kind == "tensor") for slot, x in filled),
         sum(
             type(n) is not int
@@ -157,6 +160,10 @@ def _distance(graph: SavedGraph, given: Any, outline: Any, converted: Any) -> tu
             for n in (*slot.spec.shape, slot.spec.weak or 0)
         ),
     )
+
+
+def _nesting(tree: Any) -> str:
+    return str(structure.flatten(tree)[1])
 
 
 def _with_signature(
@@ -222,6 +229,14 @@ class Signature(ImportedFunction):
     @property
     def structured_outputs(self) -> dict[str, TensorSpec]:
         return _named(self._flat.outputs, self._flat.graph.outputs)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(self.saved_graph.variables)
+
+    @property
+    def trainable_variables(self) -> tuple[Variable, ...]:
+        return tuple([variable for variable in self.variables if variable.trainable])
 
     def __getattr__(self, name: str) -> Any:
         if name in ("graph", "function_def", "inputs", "outputs", "dump", "name"):

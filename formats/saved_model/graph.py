@@ -17,7 +17,7 @@ from graphkiln.frontend.complex_parts import PART_DTYPES
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function.inline import inline
 from graphkiln.frontend.specs import TensorSpec
-from graphkiln.frontend.state.variable import Variable
+from graphkiln.frontend.state.variable import Variable, traced_variables
 from graphkiln.frontend.tensor.string_arrays import as_strings
 from graphkiln.frontend.tensor.tensor import unwrap, wrap
 from graphkiln.frontend.trace import active_trace
@@ -25,10 +25,14 @@ from graphkiln.frontend.values import TracedArray, TracedNumber, TracedScalar, a
 from graphkiln.frontend.values.strings import TracedStrings
 from graphkiln.ir.core import Array, Location, Module, Value
 from graphkiln.ir.errors import IRError
-from graphkiln.ir.graph import control, indexing, views
+from graphkiln.ir.graph import control, indexing, marks, views
+from graphkiln.ir.graph.versions import versions
 from graphkiln.ir.strings import CODE, STRING
 from graphkiln.ir.text.parser import parse_module
 from graphkiln.ir.verifier import verify
+
+# What reading a variable may put around its contents.
+_READ_MARKS = (marks.redirect_gradient, marks.identity)
 
 
 class SavedGraph:
@@ -91,12 +95,13 @@ class SavedGraph:
         """An object for each of `outputs`, from one for each of `inputs`."""
         trace, written = active_trace(), self.module.entry.attrs["written"]
         held = [*arguments, *self.variables]
+        self._introduce_variables()
         targets = [self._target(held, position) for position in written]
         specs: list[Any] = [*(x.spec for x in self.inputs), *self.variables]
         values = [_packed(x, spec.dtype) for x, spec in zip(held, specs, strict=True)]
         results = inline(self.module, [*values, *map(trace.adopt, self.weights)], self._errors)
         for target, value in zip(targets, results[len(self.outputs) :], strict=True):
-            target[...] = TracedArray.of(_unpacked(value, target.dtype))
+            _write_back(target, _unpacked(value, target.dtype))
         as_tensors = any(
             unwrap(x) is not x and slot.kind != "tensor" and slot.spec.dtype != STRING
             for x, slot in zip(arguments, self.inputs, strict=True)
@@ -104,6 +109,13 @@ class SavedGraph:
         return [
             _presented(x, slot, as_tensors) for x, slot in zip(results, self.outputs, strict=False)
         ]
+
+    def _introduce_variables(self) -> None:
+        """By the names that the saved function reached them by, which an export gives them too."""
+        names = self.module.entry.attrs["inputs"][len(self.inputs) :]
+        if traced := traced_variables():
+            for variable, name in zip(self.variables, names, strict=False):
+                traced.source(variable, name)
 
     def _target(self, held: Sequence[Any], position: int) -> Any:
         """The array that takes what the graph writes to an input."""
@@ -118,6 +130,24 @@ class SavedGraph:
                 "Pass a copy.",
             )
         return target
+
+
+def _write_back(target: Any, value: Value) -> None:
+    """Where the graph has updated the target step by step, those steps are made in its memory.
+
+    A failure then leaves the writes before it, as in the original, and nothing is copied.
+    """
+    if isinstance(target, TracedArray) and target.is_whole and value.type == target.read().type:
+        target.check_writeable()
+        if target.read() in map(_unmarked, versions(value)):
+            return target.storage.write(value)
+    target[...] = TracedArray.of(value)
+
+
+def _unmarked(value: Value) -> Value:
+    while value.producer and value.producer.kind in _READ_MARKS:
+        value = value.producer.operands[0]
+    return value
 
 
 def _spec(leaf: Any) -> Any:

@@ -10,13 +10,15 @@ from typing import Any
 from graphkiln.formats import safetensors
 from graphkiln.formats.documents import Document
 from graphkiln.formats.errors import FormatError
-from graphkiln.formats.objects import refuse_in_a_trace
+from graphkiln.formats.objects import object_graph, refuse_in_a_trace
 from graphkiln.formats.saved_model import folder, trees
 from graphkiln.formats.saved_model.functions import LoadedFunction, Signature
 from graphkiln.formats.saved_model.graph import SavedGraph
 from graphkiln.formats.saved_model.members import CallableModule, LoadedModule, LoadedObject
 from graphkiln.frontend.state.variable import Variable
 from graphkiln.ir.core import Array
+
+SERVING = "serve"
 
 _PARAMETER_KINDS = {
     name: getattr(inspect.Parameter, name.upper())
@@ -31,7 +33,12 @@ _PARAMETER_KINDS = {
 _LONGEST_LIST = 1_000_000
 
 
-def load(export_dir: str | os.PathLike[str], *, mmap: bool = True) -> Any:
+def contains_saved_model(export_dir: str | os.PathLike[str]) -> bool:
+    """Whether the folder has a manifest. Only `load` says whether the model is whole."""
+    return folder.is_saved_model(Path(export_dir))
+
+
+def load(export_dir: str | os.PathLike[str], tags: Any = None, *, mmap: bool = True) -> Any:
     """The saved object, with its functions, variables and `signatures`.
 
     None of the model's files is run as code. The weights stay in their file, which is mapped into
@@ -39,6 +46,8 @@ def load(export_dir: str | os.PathLike[str], *, mmap: bool = True) -> Any:
     into this process's own memory, and nothing that happens to the files can affect the model.
     """
     refuse_in_a_trace("loading a model")
+    if tags is not None and {*([tags] if isinstance(tags, str) else tags)} != {SERVING}:
+        raise ValueError(f"every saved model has the one tag {SERVING!r}, not {tags!r}")
     return folder.read(Path(export_dir), lambda opened: _Loader(opened, mmap).root())
 
 
@@ -50,6 +59,7 @@ class _Loader:
             self._arrays = safetensors.decode(file, mapped=mapped).arrays
         self._in_use: set[str] = set()
         self._variables = list(map(self._variable, manifest["variables"]))
+        self._all = tuple(self._variables)
         self._graphs = list(map(self._graph, manifest["graphs"]))
         self._entries = list(manifest["objects"])
         self._made: dict[int, Any] = {}
@@ -64,7 +74,17 @@ class _Loader:
             self._entries[0].fail("is not a module")
         signatures = self._manifest["signatures"].entries()
         root.signatures = {name: self._signature(name, x) for name, x in signatures.items()}
+        self._hold_the_rest(root)
         return root
+
+    def _hold_the_rest(self, root: LoadedModule) -> None:
+        """A checkpoint, or a module around the model, finds only what some attribute leads to."""
+        held = {id(node.value) for node in object_graph(root)}
+        if rest := [variable for variable in self._variables if id(variable) not in held]:
+            name = "_captured"
+            while hasattr(root, name):
+                name += "_"
+            setattr(root, name, rest)
 
     def _variable(self, entry: Document) -> Variable:
         array = safetensors.array_named(entry, self._arrays)
@@ -149,9 +169,8 @@ class _Loader:
                 cls = CallableModule if "__call__" in entry["children"] else LoadedModule
                 module = made[position] = cls(entry["name"].text)
                 _attach(module, self._children(entry))
-                module._variables = tuple(
-                    x.position_in(self._variables) for x in entry["variables"]
-                )
+                listed = (x.position_in(self._variables) for x in entry["variables"])
+                module._saved_variables, module._model_variables = tuple(listed), self._all
             case _:
                 entry["is"].fail("is no kind of object")
         return made[position]
@@ -175,6 +194,6 @@ def _attach(owner: Any, children: dict[str, Any]) -> None:
     """The names that the class needs for itself are not to be had."""
     for name, child in children.items():
         if name == "__call__":
-            owner._call = child
+            owner._saved_call = child
         elif not hasattr(type(owner), name):
             vars(owner)[name] = child

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from graphkiln.formats.saved_model.functions import Signature
@@ -23,21 +24,26 @@ class LoadedObject(Trackable):
 class LoadedModule(Module):
     """Has the variables, functions and objects that the saved one had, under the same names."""
 
-    _untracked = ("_variables", "signatures")
-    _variables: tuple[Variable, ...] = ()
-    signatures: Mapping[str, Signature]
+    _untracked = ("_saved_variables", "_model_variables", "signatures")
+    # Those that it listed when it was saved, in that order, and all that were loaded with it.
+    _saved_variables: tuple[Variable, ...] = ()
+    _model_variables: tuple[Variable, ...] = ()
+    signatures: Mapping[str, Signature] = MappingProxyType({})
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return tuple(self._variables)
+        """The saved ones, and then any that it has been given since."""
+        loaded = {id(variable) for variable in self._model_variables}
+        added = [variable for variable in super().variables if id(variable) not in loaded]
+        return (*self._saved_variables, *added)
 
     @property
     def trainable_variables(self) -> tuple[Variable, ...]:
-        return tuple([variable for variable in self._variables if variable.trainable])
+        return tuple([variable for variable in self.variables if variable.trainable])
 
     @property
     def non_trainable_variables(self) -> tuple[Variable, ...]:
-        return tuple([variable for variable in self._variables if not variable.trainable])
+        return tuple([variable for variable in self.variables if not variable.trainable])
 
     def __repr__(self) -> str:
         return f"<loaded module {self.name!r}: {', '.join(members(self))}>"
@@ -47,12 +53,12 @@ class CallableModule(LoadedModule):
     """One that had a `__call__`, or was a function."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
+        return self._saved_call(*args, **kwargs)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call.get_concrete_function(*args, **kwargs)
+        return self._saved_call.get_concrete_function(*args, **kwargs)
 
-    _call: Function
+    _saved_call: Any = None
 
 
 def is_saved(value: Any, around: tuple[int, ...] = ()) -> bool:
@@ -75,6 +81,6 @@ def members(obj: Any) -> dict[str, Any]:
         parts = {name: getattr(obj, name) for name, x in found.items() if isinstance(x, Function)}
         parts |= getattr(obj, "__dict__", {})
         if isinstance(obj, CallableModule):
-            parts["__call__"] = parts.pop("_call")
-    left_out = (*getattr(obj, "_untracked", ()), "signatures" * isinstance(obj, LoadedModule))
+            parts["__call__"] = parts.pop("_saved_call")
+    left_out = getattr(obj, "_untracked", ())
     return {str(k): x for k, x in parts.items() if k not in left_out and is_saved(x)}

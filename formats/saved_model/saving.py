@@ -39,8 +39,8 @@ def save(obj: Any, export_dir: str | os.PathLike[str], signatures: Any = None) -
     spec = getattr(root, "input_spec", None)
     has_functions = any(isinstance(x, Wrapper) for x in members(root).values())
     if isinstance(spec, TensorSpec) and not has_functions and signatures is None:
-        extra = {"__call__": _traced_layer(root, spec)}
-        signatures = extra["__call__"].concrete_functions()[0]
+        call = _traced_layer(root, spec)
+        extra, signatures = {"__call__": call}, call.concrete_functions()[0]
     nodes = object_graph(root, lambda x: members(x) | (extra if x is root else {}))
     functions = {k: traces_of(x.value) for k, x in enumerate(nodes) if isinstance(x.value, Wrapper)}
     top = {name: functions[k] for name, k in nodes[0].children.items() if k in functions}
@@ -61,7 +61,7 @@ def save(obj: Any, export_dir: str | os.PathLike[str], signatures: Any = None) -
 
 def _traced_layer(layer: Any, spec: TensorSpec) -> Function:
     """A layer has no `gk.function` of its own, but knows what it takes."""
-    traced = function(layer)
+    traced: Function = function(layer)
     for mode in ({}, {"training": False}, {"training": True}):
         traced.get_concrete_function(spec, **mode)
     return traced

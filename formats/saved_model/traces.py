@@ -13,7 +13,7 @@ from graphkiln.frontend.function import templates
 from graphkiln.frontend.function.concrete import ConcreteFunction
 from graphkiln.frontend.function.specialization import Kind, Returned
 from graphkiln.frontend.function.standalone import Obstacle, ObstacleError, Standalone, standalones
-from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.ir.sizes import Symbolic
 
@@ -35,7 +35,14 @@ class SavedTrace(NamedTuple):
 
 
 def traces_of(function: Any) -> list[ConcreteFunction]:
-    return [function] if isinstance(function, ConcreteFunction) else function.concrete_functions()
+    if isinstance(function, ConcreteFunction):
+        return [function]
+    traces: list[ConcreteFunction] = function.concrete_functions()
+    declared = templates.specs_in(function.input_signature)
+    if not traces and any(spec.shape is UNKNOWN_RANK for spec in declared):
+        # It has no one graph, and says so when it is asked for it.
+        return [function.get_concrete_function()]
+    return traces
 
 
 def describe_trace(concrete: ConcreteFunction, standalone: Standalone) -> SavedTrace:

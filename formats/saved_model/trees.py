@@ -12,9 +12,11 @@ import numpy as np
 from graphkiln.formats.documents import Document
 from graphkiln.formats.errors import FormatError
 from graphkiln.frontend import structure
+from graphkiln.frontend.capture.inputs import native
 from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.function.specialization import Kind
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.tensor.tensor import Tensor
 from graphkiln.ir.strings import STRING
 from graphkiln.ir.types import DType
 
@@ -39,6 +41,13 @@ _CONSTANTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] =
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "dtype": (np.dtype, _DTYPE_NAMES.__getitem__, _DTYPES.__getitem__),
 }
+# Fixed arrays, such as a parameter's default. By name: its type, and the way from an ndarray.
+_ARRAYS: dict[str, tuple[type, Callable[[Any], Any]]] = {
+    "fixed_array": (np.ndarray, lambda array: array),
+    "fixed_scalar": (np.generic, lambda array: array[()]),
+    "fixed_tensor": (Tensor, Tensor),
+}
+_NUMERIC = [dtype for dtype in _DTYPE_NAMES if dtype != STRING]
 
 
 class Slot:
@@ -88,6 +97,11 @@ def encode(tree: Any) -> dict[str, Any]:
 
 
 def _encode_constant(value: Any) -> dict[str, Any]:
+    if isinstance(value, np.ndarray | np.generic | Tensor) and native(value.dtype) in _NUMERIC:
+        array = np.asarray(value)
+        kind = next(name for name, (cls, _) in _ARRAYS.items() if isinstance(value, cls))
+        text = array.astype(array.dtype.newbyteorder("<")).tobytes().hex()
+        return {"is": kind, "dtype": array.dtype.name, "shape": [*array.shape], "value": text}
     for name, (cls, to_text, _) in _CONSTANTS.items():
         if type(value) is cls or (
             cls is np.dtype and isinstance(value, cls) and value in _DTYPE_NAMES
@@ -98,10 +112,9 @@ def _encode_constant(value: Any) -> dict[str, Any]:
 
 def decode(entry: Document) -> Any:
     """Named tuples and dataclasses come back as named tuples with the same name and fields."""
-    kind = entry["is"].one_of(
-        {name: name for name in (*_KINDS, *_CONSTANTS, *_CONTAINERS, "record")}
-    )
-    if kind in _KINDS or kind in _CONSTANTS:
+    leaves = (*_KINDS, *_CONSTANTS, *_ARRAYS)
+    kind = entry["is"].one_of({name: name for name in (*leaves, *_CONTAINERS, "record")})
+    if kind in leaves:
         items, keys = [], []
     else:
         items = list(map(decode, entry["items"]))
@@ -111,6 +124,10 @@ def decode(entry: Document) -> Any:
             return _slot(entry, _KINDS[kind])
         if kind in _CONSTANTS:
             return _CONSTANTS[kind][2](entry["value"].text)
+        if kind in _ARRAYS:
+            dtype = entry["dtype"].one_of(_DTYPES)
+            flat = np.frombuffer(bytes.fromhex(entry["value"].text), dtype.newbyteorder("<"))
+            return _ARRAYS[kind][1](flat.astype(dtype).reshape(entry["shape"].sizes()))
         cls = _CONTAINERS.get(kind) or _record_type(entry["name"].text, tuple(keys))
         return structure.assemble(cls, dict(zip(keys, items, strict=True)))
     except FormatError:

@@ -64,6 +64,8 @@ class Input(NamedTuple):
                 return f"{self.source} is read-only"
             if self.exact_layout and not is_packed(value, self.axes):
                 return f"{self.source} has another layout in memory"
+        elif self.exact_layout and self.axes:
+            return f"{self.source} is declared, which means C order, and was traced in another"
         return None
 
     def python_type(self) -> Any:

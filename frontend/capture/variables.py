@@ -81,10 +81,10 @@ class Variables:
         # Is told of the end of each arm and loop body, by a key that is the same in other traces.
         self.on_region_end: Callable[[Hashable], None] = lambda _: None
 
-    def source(self, variable: Variable) -> Source:
+    def source(self, variable: Variable, name: str | None = None) -> Source:
         """A variable that library code holds, or that the trace made, is at a fixed address."""
         if id(variable) not in self._capture.origins:
-            self._capture.value(variable, fixed(variable, variable._name))
+            self._capture.value(variable, fixed(variable, name or variable._name))
         return self._capture.origins[id(variable)][2]
 
     def memory(self, variable: Variable, *, writing: bool = False) -> TracedArray:

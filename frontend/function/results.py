@@ -80,7 +80,10 @@ class Results:
 
     def store(self, store: Store) -> Source:
         function, target, values = store
-        return _new(function, self.outer(target), *(self.source(hooks.finish(x)) for x in values))
+        source = _new(function, self.outer(target), *(self.source(hooks.finish(x)) for x in values))
+        if target.name.endswith(".__dict__") and values:
+            source.name = f"{target.name.removesuffix('__dict__')}{values[0]}"
+        return source
 
     def source(self, value: Any, *, is_returned: bool = False) -> Source:
         """A returned number is an output even if it is known, so that the graph shows it."""

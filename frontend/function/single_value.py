@@ -6,6 +6,7 @@ array that a loop replaces may still be the argument itself. Callers in C see ne
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from graphkiln.frontend.capture.inputs import fits_a_register
 from graphkiln.frontend.control.columns import read_rows
 from graphkiln.frontend.control.results import Deferred, pick
+from graphkiln.frontend.errors import located_at
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, Traced, TracedArray, TracedNumber, as_traced, cast
@@ -54,9 +56,12 @@ def as_rows(result: Any) -> Any:
     if len(filled) != 1:
         return result
     ((number, array),), trace = filled, active_trace()
-    is_chosen = Term(cast(as_traced(tag).read(), INT64)).equals(number)
-    rows = trace.bind(is_chosen.where(Term.of_size(array.type.shape[0]), 0).value)
-    return TracedArray.of(read_rows(array.read(), 0, rows))
+    # The function has returned, so the line that is running is its caller's.
+    maker = array.read().producer
+    with located_at(maker.location) if maker and maker.location else nullcontext():
+        is_chosen = Term(cast(as_traced(tag).read(), INT64)).equals(number)
+        rows = trace.bind(is_chosen.where(Term.of_size(array.type.shape[0]), 0).value)
+        return TracedArray.of(read_rows(array.read(), 0, rows))
 
 
 def _common_dtype(options: list[Traced]) -> DType | None:

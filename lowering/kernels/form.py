@@ -6,6 +6,7 @@ from graphkiln.ir import kernel
 from graphkiln.ir.core import RETURN, Block, Func, Module, Op, Value, free_values
 from graphkiln.ir.graph import control, host, indexing, reductions, sources, views
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.graph.versions import written_versions
 from graphkiln.ir.signature import Input, Signature
 from graphkiln.ir.sizes import Shape, Size, symbols_of
 from graphkiln.ir.symbols import bare_symbols
@@ -18,7 +19,6 @@ from graphkiln.lowering.kernels.regions import Regions
 from graphkiln.lowering.kernels.spaces import is_linear_view
 from graphkiln.lowering.kernels.windows import update_window
 from graphkiln.lowering.kernels.writer import Writer, dense
-from graphkiln.lowering.versions import written_versions
 
 
 def form_kernels(module: Module, target: Target) -> Module:

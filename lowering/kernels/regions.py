@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from graphkiln.ir.core import Block, Op, Value, free_values
 from graphkiln.ir.graph import control, sources
+from graphkiln.ir.graph.versions import versions
 from graphkiln.ir.sizes import Size, Symbolic
 from graphkiln.lowering.kernels.ownership import Ownership
 from graphkiln.lowering.kernels.places import Stored
-from graphkiln.lowering.versions import versions
 
 # Pairs of a value's position and an axis whose size is not known before the region has run.
 Varying = list[tuple[int, int]]

@@ -9,8 +9,8 @@ from graphkiln.ir.core import Block, Func, Module, Op, OpKind, Value, attrs_key
 from graphkiln.ir.graph import control, indexing, sources
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.graph.versions import written_versions
 from graphkiln.ir.origins import note_replacement
-from graphkiln.lowering.versions import written_versions
 
 # Takes an op that is not in the graph yet. Gives a value of its type to use instead, or None.
 Rule: TypeAlias = Callable[["Rewriter", Op], Value | None]

@@ -74,6 +74,8 @@ def test_json_gives_arrays_inside_its_structure(read):
         ("x.csv", "a;b\n1.234;5\n", "line 2: '1.234' may mean 1.234 or 1234"),
         ("x.csv", "depth\n1,5\n2,25\n", "one number with a decimal comma or two numbers"),
         ("x.csv", "1,5\n2,05\n", "'2,05' on line 2 may be one number with a decimal comma"),
+        ("x.csv", "x,y\n1,5,2,25\n", "'1,5' on line 2 may be one number with a decimal comma"),
+        ("x.csv", "1,5,2,05\n", "'2,05' on line 1 may be one number with a decimal comma"),
         ("x.csv", "-0,5\n2\n", "one number with a decimal comma"),
         ("x.csv", "0,1,2\n0.5,1.5,2.0\n", "line 1 may number the columns"),
         ("x.csv", "abc,1\n2,3\n", "line 1: 'abc' is not a number"),

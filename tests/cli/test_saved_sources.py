@@ -105,3 +105,19 @@ def test_mistakes(graphkiln, tmp_path):
     (weights,) = (tmp_path / "m").glob("*.safetensors")
     weights.write_bytes(b"")
     assert graphkiln("show", "m", status=1).startswith(f"Error: m/{weights.name}: it is truncated")
+
+
+def test_text_takes_the_dtypes_of_saved_graphs_at_any_depth(graphkiln, tmp_path):
+    model = gk.Module()
+    model.offset = gk.Variable(1.0)
+    model.total = gk.function(lambda d, k: d["x"].sum() + d["pair"][0] * d["pair"][1] * k)
+    for size in 2, 3:
+        model.total({"x": np.ones(size, np.float32), "pair": (X[0], X[1])}, X[0])
+    gk.saved_model.save(model, "nested")
+    (tmp_path / "d.json").write_text('{"pair": [[1, 2, 3], [4, 5, 6]], "x": [1, 2]}')
+    (tmp_path / "k.csv").write_text("1,1,2")
+    assert "[ 7. 13. 39.]" in graphkiln("run", "nested:total", "--arg", "d.json", "--arg", "k.csv")
+    (tmp_path / "k.csv").write_text("1,1,1e60")
+    text = graphkiln("run", "nested:total", "--arg", "d.json", "--arg", "k.csv", status=1)
+    assert "k.csv holds values that k's dtype, float32, cannot" in text
+    assert "  offset: float32[]" in graphkiln("show", "nested")

@@ -134,3 +134,27 @@ def test_the_same_input_gives_the_same_bytes(tmp_path):
         sh(sys.executable, "model.py", cwd=folder, env={**os.environ, "PYTHONHASHSEED": seed})
     for name in ("f.a", "f.so", "f.h"):
         assert Path("folder1", name).read_bytes() == Path("folder2", name).read_bytes()
+
+
+def test_a_header_that_somebody_wrote_is_kept():
+    function = concrete(lambda x: x + 1, f32(2))
+    for _ in range(2):
+        gk.export(function, "ours.o", name="ours")
+    Path("filter.h").write_text("void tune(void);\n")
+    with pytest.raises(FileExistsError, match=r"filter\.h, which graphkiln did not write"):
+        gk.export(function, "filter.o", name="filter")
+    assert Path("filter.h").read_text() == "void tune(void);\n" and not Path("filter.o").exists()
+
+
+def test_a_list_that_needs_a_capacity_is_refused_with_its_own_lines():
+    def doublings(x):
+        rows = []
+        while x.sum() < 100:
+            x = 2 * x
+            rows.append(x)
+        return np.array(rows)
+
+    with pytest.raises(gk.TraceError, match="returns an array whose size") as caught:
+        gk.export(concrete(doublings, f32(2)), "rows.o")
+    first = doublings.__code__.co_firstlineno
+    assert all(first < place.line <= first + 5 for _, place in caught.value.obstacles)

@@ -223,3 +223,56 @@ def test_a_kill_while_saving_keeps_the_previous_one(path):
     assert checkpoint.step.numpy() == 7
     checkpoint.save(folder / "ckpt")
     assert not list(folder.glob(".*"))
+
+
+def layers(*widths):
+    return gk.layers.Sequential([gk.layers.Dense(width) for width in widths])
+
+
+def test_values_that_still_wait_are_saved_again(tmp_path):
+    x = np.ones((1, 2), np.float32)
+
+    def start():
+        return gk.train.Checkpoint(model=layers(3, 1), optimizer=gk.optimizers.Adam(0.1))
+
+    def step(run):
+        with gk.GradientTape() as tape:
+            loss = gk.reduce_sum(run.model(x) ** 2)
+        variables = run.model.trainable_variables
+        run.optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
+        return float(loss)
+
+    first, idle, unbuilt, built = start(), start(), start(), start()
+    step(first), step(built)
+    idle.restore(first.write(tmp_path / "c"))
+    path = idle.write(tmp_path / "c")
+    expected = [step(first) for _ in range(3)]
+    for run in unbuilt, built:
+        status = run.restore(path)
+        assert [step(run) for _ in range(3)] == expected
+        status.assert_consumed()
+
+
+def test_a_layer_that_it_lacks_is_noticed_before_it_is_built(tmp_path):
+    small, large = layers(2), layers(2, 2)
+    small.build((None, 2))
+    path = gk.train.Checkpoint(model=small).write(tmp_path / "c")
+    with pytest.raises(ValueError, match="no value for the Dense at model/layers/1"):
+        gk.train.Checkpoint(model=large).restore(path)
+
+
+def test_a_variable_made_later_is_noticed_to_have_no_value(path):
+    model = Pair(0)
+    status = gk.train.Checkpoint(model=model).restore(path).assert_existing_objects_matched()
+    with_another(model)
+    with pytest.raises(AssertionError, match="gamma"):
+        status.assert_existing_objects_matched()
+
+
+def test_checkpoints_stand_in_for_parts_of_a_model_and_take_values_late(path):
+    part = gk.train.Checkpoint(a=gk.Variable([0.0, 0.0]))
+    root = gk.train.Checkpoint(model=part)
+    status = root.restore(path)
+    part.rest, root.step = [gk.Variable([0.0, 0.0, 0.0])], gk.Variable(0)
+    status.assert_consumed()
+    assert [x.numpy().tolist() for x in (part.a, *part.rest, root.step)] == [[1, 1], [1, 1, 1], 7]

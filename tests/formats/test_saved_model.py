@@ -69,7 +69,7 @@ def test_a_module_keeps_its_variables_state_and_structure(reload):
         assert list(result) == ["y", "count"]
         assert_same(result["y"].numpy(), network_in_numpy(rows))
         assert result["count"].numpy() == count
-    assert loaded._call.experimental_get_tracing_count() == 1
+    assert loaded._saved_call.experimental_get_tracing_count() == 1
     loaded.reset()
     assert (loaded.calls.numpy(), original.calls.numpy(), loaded.name) == (0, 1, "network")
     assert loaded.tied["first"] is loaded.layers[0].w and loaded.tied[7] is loaded.layers[2]
@@ -141,7 +141,7 @@ def test_sizes_and_numbers_that_varied_stay_open(reload):
     for n in range(20, 26):
         x = np.arange(n, dtype=np.float32)
         assert_same(loaded(x, n / 7), f(x, n / 7))
-    assert loaded._call.experimental_get_tracing_count() == 1
+    assert loaded._saved_call.experimental_get_tracing_count() == 1
     with pytest.raises(ZeroDivisionError):
         loaded(x, 0.0)
 
@@ -236,7 +236,7 @@ def test_objects_that_share_a_methods_traces(reload):
     first, same, other = Dense(W), Dense(2 * W), Dense(W.T)
     first(X), same(X), other(X @ W)
     assert_same(reload(same)(X).numpy(), np.tanh(X @ (2 * W) + 1))
-    assert len(reload(other)._call.graphs) == 1
+    assert len(reload(other)._saved_call.graphs) == 1
 
 
 def test_failures_keep_their_types(reload):
@@ -347,3 +347,50 @@ def test_a_new_process_needs_no_source(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert_same(np.load(tmp_path / "y.npy"), network_in_numpy(X))
+
+
+@pytest.mark.parametrize(
+    "default", [np.float32(2), np.array([1, -0.0, 3], ">f8"), gk.constant([2.0]), np.array(2j)]
+)
+def test_an_array_as_a_default(reload, default):
+    def scale(x, by=default):
+        return x * by
+
+    function = gk.function(scale)
+    function(X)
+    assert_same(reload(function)(X), scale(X))
+
+
+def test_each_order_of_a_dict_keeps_its_graph(reload):
+    join = gk.function(lambda parts: np.concatenate([*parts.values()]))
+    orders = [{"a": X[0], "b": X[1]}, {"b": X[1], "a": X[0]}]
+    for parts in orders:
+        join(parts)
+    loaded = reload(join)
+    for parts in orders:
+        assert_same(loaded(parts), np.concatenate([*parts.values()]))
+
+
+def test_a_trace_for_another_layout_is_not_saved_for_c_order(reload):
+    as_stored = gk.function(lambda x: x.ravel("K"))
+    as_stored(np.asfortranarray(X))
+    assert_same(reload(as_stored)(X), X.ravel("K"))
+
+
+def test_a_signature_of_unknown_rank_is_not_dropped_silently(reload):
+    model = Dense(W)
+    model.double = gk.function(lambda x: 2 * x, input_signature=[gk.TensorSpec(None)])
+    with pytest.raises(gk.TraceError, match="the rank of an argument is unknown"):
+        reload(model)
+
+
+def test_the_attribute_that_a_function_rebinds_is_named(reload):
+    class Filter:
+        level = X[0]
+
+        @gk.function(input_signature=[gk.TensorSpec([3])])
+        def step(self, x):
+            self.level = self.level / 2 + x
+
+    with pytest.raises(gk.TraceError, match=r"step changes self\.level"):
+        reload(Filter())
