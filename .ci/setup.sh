@@ -20,7 +20,7 @@ step() {
 
 install_system_packages() {
     local package missing=()
-    for package in gcc g++ libc6-dev git mlir-22-tools llvm nodejs \
+    for package in gcc g++ libc6-dev git mlir-22-tools llvm nodejs graphviz \
         qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross \
         qemu-system-arm qemu-system-misc gcc-arm-none-eabi gcc-riscv64-unknown-elf chromium; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||

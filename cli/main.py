@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,15 +21,20 @@ from graphkiln.cli.options import (
     target_option,
     trace_source,
 )
+from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.results import encoder_for, format_result
 from graphkiln.cli.serve import serve
 from graphkiln.cli.show import show
 from graphkiln.cli.sources import load_function
+from graphkiln.cli.view import view
 from graphkiln.codegen.export.files import write_files
 from graphkiln.codegen.targets import TARGET_NAMES, can_run, named_target
 from graphkiln.frontend.function.stages import DUMP_STAGES
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.lowering.pipeline import PASSES
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.profiling.profile import Profile
 
 _SUFFIXES = {"python": ".py", "llvm": ".ll", "asm": ".s"}
 
@@ -37,7 +42,8 @@ _SUFFIXES = {"python": ".py", "llvm": ".ll", "asm": ".s"}
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
+            with showing_progress():
+                return super().invoke(context)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except (Exception, SystemExit) as error:
@@ -57,6 +63,12 @@ def main(traceback: bool) -> None:
     """
 
 
+def _profiling() -> AbstractContextManager[Profile]:
+    from graphkiln.frontend.profiling.profile import profile
+
+    return profile()
+
+
 def _save(contents: dict[Path, bytes]) -> None:
     write_files(contents)
     report_written(list(contents))
@@ -65,7 +77,13 @@ def _save(contents: dict[Path, bytes]) -> None:
 @main.command()
 @takes_function
 @output_option("Save the result as .npy, .npz, .csv or .json, rather than print it.")
-def run(source: str, texts: Sequence[str], output: Path | None) -> None:
+@click.option("--profile", is_flag=True, help="Report where the time goes, on standard error.")
+@click.option(
+    "--trace", type=click.Path(path_type=Path), help="Profile, and save a timeline for Perfetto."
+)
+def run(
+    source: str, texts: Sequence[str], output: Path | None, profile: bool, trace: Path | None
+) -> None:
     """Compile a function and call it."""
     encode = output and encoder_for(output)
     with redirect_stdout(sys.stderr):
@@ -75,12 +93,18 @@ def run(source: str, texts: Sequence[str], output: Path | None) -> None:
             raise InputError("run needs values, not types: give --arg a data file or a literal")
         # The data may set other sizes than a TFLite file states.
         is_resizable = getattr(function, "is_resizable", False)
-        sized = function.get_concrete_function(*args, **kwargs) if is_resizable else function
-        result = sized(*args, **kwargs)
+        with _profiling() if profile or trace else nullcontext() as taken:
+            sized = function.get_concrete_function(*args, **kwargs) if is_resizable else function
+            result = sized(*args, **kwargs)
     if output and encode:
         _save({output: encode(result)})
     else:
         click.echo(format_result(result))
+    if taken:
+        click.echo(taken, err=True)
+    if taken and trace:
+        taken.save_trace(trace)
+        report_written([trace])
 
 
 @main.command()
@@ -125,6 +149,7 @@ def opt(
 main.add_command(compile_)
 main.add_command(serve)
 main.add_command(show)
+main.add_command(view)
 
 
 @main.command()

@@ -16,6 +16,7 @@ from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import templates
 from graphkiln.frontend.function.decorator import Function
+from graphkiln.frontend.function.eager import is_any_thread_watched
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
@@ -79,12 +80,12 @@ class ImportedFunction(Function):
 
     def _publish(self, call: Callable[..., Any]) -> None:
         """A model has no Python code, so it is compiled even when functions run eagerly."""
-        self.__call__ = call
+        self.__call__ = self.call_compiled if is_any_thread_watched() else call
 
     def _run(self, required: tuple[Any, ...], optional: dict[str, Any]) -> Any:
         model = self._model
         if current_trace() is None:
-            return self._dispatcher.call(*required, **optional)
+            return self.call_compiled(*required, **optional)
         for name in optional.keys() - model.optional.keys():
             known = ", ".join(map(repr, model.inputs))
             raise TypeError(f"{self.__name__}() has no input {name!r}: it takes {known}")

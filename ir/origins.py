@@ -71,7 +71,7 @@ def fused(location: Location | None, ops: Iterable[Op]) -> Location | None:
 
 def note_replacement(op: Op, value: Value) -> None:
     """Note that a pass takes `value` for the result of `op`."""
-    other = value.producer and value.producer.location
+    other = value.producer.location if value.producer else None
     if other is not op.location and isinstance(op.location, Origin):
         op.location.replacement = other
 

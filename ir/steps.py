@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
 
@@ -23,10 +23,19 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watchers.reset(token)
 
 
-@contextmanager
-def step(name: str) -> Iterator[None]:
-    """A context or a decorator. Steps may lie inside each other."""
-    with ExitStack() as contexts:
+class step(ContextDecorator):
+    """A context or a decorator. Steps may lie inside each other. Watchers see no exception."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _recreate_cm(self) -> step:
+        return step(self._name)
+
+    def __enter__(self) -> None:
+        self._contexts = ExitStack()
         for watcher in _watchers.get():
-            contexts.enter_context(watcher(name))
-        yield
+            self._contexts.enter_context(watcher(self._name))
+
+    def __exit__(self, *_: object) -> None:
+        self._contexts.close()

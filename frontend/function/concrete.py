@@ -17,7 +17,7 @@ from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.function import eager, reports, stages, templates
+from graphkiln.frontend.function import display, eager, reports, stages, templates
 from graphkiln.frontend.function.decorator import Function
 from graphkiln.frontend.function.operations import FunctionDef, Graph
 from graphkiln.frontend.function.options import Options
@@ -27,7 +27,6 @@ from graphkiln.frontend.function.standalone import ObstacleError, Standalone, st
 from graphkiln.frontend.function.traces import Caller, Traces
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.state.variable import Variable
-from graphkiln.frontend.tensor.recording import eager_tapes
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.ir.core import Module
 from graphkiln.ir.target import Target
@@ -79,14 +78,14 @@ class ConcreteFunction(Wrapper):
         eager.FUNCTIONS.add(self)
 
     def _publish(self, call: Callable[..., Any]) -> None:
-        call = self._call_under_tapes if eager.is_any_tape_recording() else call
+        call = self._call_watched if eager.is_any_thread_watched() else call
         self.__call__ = functools.partial(call, *self._bound) if self._bound else call
 
     def refresh_call(self) -> None:
         self._publish(self._dispatcher.call)
 
-    def _call_under_tapes(self, /, *args: Any, **kwargs: Any) -> Any:
-        return (self._miss if eager_tapes() else self._dispatcher.call)(*args, **kwargs)
+    def _call_watched(self, /, *args: Any, **kwargs: Any) -> Any:
+        return (self._miss if eager.is_watched() else self._dispatcher.call)(*args, **kwargs)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         if current_capture() is not None:
@@ -200,6 +199,9 @@ class ConcreteFunction(Wrapper):
     def __setstate__(self, state: tuple[Function, Parameters, tuple[Any, ...]]) -> None:
         owner, template, bound = state
         ConcreteFunction.__init__(self, owner, owner._concretes.traces, template, bound, None)
+
+    def _repr_html_(self) -> str | None:
+        return display.html_of(self)
 
     def __str__(self) -> str:
         return f"ConcreteFunction {self.pretty_printed_signature()}"

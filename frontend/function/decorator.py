@@ -16,7 +16,6 @@ from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.function import eager
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.specs import TensorSpec
-from graphkiln.frontend.tensor.recording import eager_tapes
 
 if TYPE_CHECKING:
     import inspect
@@ -63,12 +62,12 @@ class Function(Wrapper):
         eager.FUNCTIONS.add(self)
 
     def _publish(self, call: Callable[..., Any]) -> None:
-        call = self.call_compiled if eager.is_any_tape_recording() else call
+        call = self.call_compiled if eager.is_any_thread_watched() else call
         self.__call__ = self.python_function if eager.functions_run_eagerly() else call
 
     def call_compiled(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Call the compiled code, in a way that this thread's tapes can see."""
-        return (self._miss if eager_tapes() else self._dispatcher.call)(*args, **kwargs)
+        """Call the compiled code, in a way that this thread's tapes and profile can see."""
+        return (self._miss if eager.is_watched() else self._dispatcher.call)(*args, **kwargs)
 
     def refresh_call(self) -> None:
         self._publish(self._dispatcher.call)

@@ -1,12 +1,22 @@
-"""The switches that change how functions are called: graphs may be off, or a tape recording."""
+"""The switches that change how functions are called: graphs may be off, or calls watched."""
 
 from __future__ import annotations
 
 import threading
 import weakref
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
+from graphkiln.frontend.tensor.recording import eager_tapes
 from graphkiln.frontend.trace import current_trace
+
+if TYPE_CHECKING:
+    from graphkiln.codegen.executable import Executable
+    from graphkiln.frontend.function.specialization import Specialization
+
+CodeFor: TypeAlias = Callable[["Specialization"], "Executable"]
 
 
 class _Switchable(Protocol):
@@ -17,7 +27,8 @@ class _Switchable(Protocol):
 # A call checks no flag, so each function is told when a switch moves.
 FUNCTIONS: weakref.WeakSet[_Switchable] = weakref.WeakSet()
 _run_eagerly = False
-_tapes = 0
+_watchers = 0
+other_code: ContextVar[CodeFor | None] = ContextVar("other_code", default=None)
 _lock = threading.RLock()
 
 
@@ -36,17 +47,34 @@ def _refresh() -> None:
                 function.refresh_call()
 
 
-def count_tapes(change: int) -> None:
-    """Note that an eager tape has started or stopped recording, on any thread."""
-    global _tapes
+def count_watchers(change: int) -> None:
+    """Note that an eager tape or a profile has started or stopped, on any thread."""
+    global _watchers
     with _lock:
-        _tapes += change
-        if _tapes == max(change, 0):
+        _watchers += change
+        if _watchers == max(change, 0):
             _refresh()
 
 
-def is_any_tape_recording() -> bool:
-    return _tapes > 0
+@contextmanager
+def running_instead(code_for: CodeFor | None) -> Iterator[None]:
+    """Make this thread's calls run the code that `code_for` gives, and not their trace's own."""
+    token = other_code.set(code_for)
+    count_watchers(1)
+    try:
+        yield
+    finally:
+        count_watchers(-1)
+        other_code.reset(token)
+
+
+def is_any_thread_watched() -> bool:
+    return _watchers > 0
+
+
+def is_watched() -> bool:
+    """Whether this thread's calls must go round the dispatcher."""
+    return bool(eager_tapes() or other_code.get())
 
 
 def functions_run_eagerly() -> bool:

@@ -42,7 +42,6 @@ from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, as_traced
 from graphkiln.frontend.values.strings import TracedStrings, mark_string_op
 from graphkiln.ir.core import Location
-from graphkiln.ir.steps import step
 from graphkiln.ir.strings import STRING
 
 
@@ -71,7 +70,6 @@ class Outcome(NamedTuple):
     logs: list[Callable[[], None]]
 
 
-@step("trace")
 def trace(request: Request, history: History | None) -> Outcome:
     """What `history` has seen change becomes a run-time value, unless the function needs it."""
     variability = Variability(history)

@@ -17,7 +17,7 @@ from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.variability import History
 from graphkiln.frontend.capture.variables import CreationError
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.function import templates, tracebacks, tracer
+from graphkiln.frontend.function import eager, templates, tracebacks, tracer
 from graphkiln.frontend.function.copies import Copy
 from graphkiln.frontend.function.creation import AFTER_FIRST_TRACE, ON_EVERY_CALL
 from graphkiln.frontend.function.options import Options
@@ -26,6 +26,7 @@ from graphkiln.frontend.function.reports import Record, signature_text
 from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.recording import eager_tapes
+from graphkiln.ir.steps import step
 
 # Beyond this many, the oldest traces and their machine code are dropped.
 _MOST_TRACES = 128
@@ -92,7 +93,8 @@ class Traces:
                 creation_ban,
             )
             try:
-                outcome = tracer.trace(request, self._history if will_run else None)
+                with step("trace"):
+                    outcome = tracer.trace(request, self._history if will_run else None)
             except Exception as error:
                 raise tracebacks.for_users(error)  # noqa: B904
             if outcome.error is None:
@@ -167,7 +169,7 @@ class Caller:
             converted = templates.conform(parameter_list.name, complete, self._template)
             if any(converted[name] is not value for name, value in complete.items()):
                 args, kwargs = parameter_list.spread(converted)
-                if not eager_tapes():
+                if not eager.is_watched():
                     return self._dispatcher.call(*args, **kwargs)
                 given = converted
         for _ in range(_MOST_TRIES):
@@ -191,10 +193,9 @@ class Caller:
             locked.enter_context(traces.lock)
             traced, error = traces.specialization(parameters, self._template, will_run=True)
             try:
-                executable, keep = (
-                    traced.executable(),
-                    error is None and not traced.creates_variables,
-                )
+                code_for = eager.other_code.get()
+                executable = code_for(traced) if code_for else traced.executable()
+                keep = error is None and not traced.creates_variables and not code_for
                 if keep:
                     traces.copy.offer(traced)
                 plan = self._plan(traced, len(args), tuple(kwargs), keep)
@@ -204,7 +205,7 @@ class Caller:
                 if eager_tapes():
                     from graphkiln.frontend.gradients.calls import run_recorded
 
-                    result = run_recorded(traced, parameters, plan, args, kwargs)
+                    result = run_recorded(traced, executable, parameters, plan, args, kwargs)
                 else:
                     result = run_plan(plan, executable, args, kwargs)
             finally:

@@ -32,13 +32,14 @@ _REPLAYS: weakref.WeakKeyDictionary[Specialization, Replay] = weakref.WeakKeyDic
 
 def run_recorded(
     traced: Specialization,
+    executable: Executable,
     parameters: Parameters,
     plan: CallPlan,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> Any:
     """What `run_plan` gives, with the Tensors in it followed by the tapes."""
-    observed = _Observed(traced, [_followed(x, parameters) for x in traced.inputs])
+    observed = _Observed(traced, executable, [_followed(x, parameters) for x in traced.inputs])
     results = tuple(
         step._replace(value=observed.tensor)
         if step.action is Action.CALL and step.value in (wrap, wrap_new)
@@ -61,9 +62,11 @@ def _followed(input_: Input, parameters: Parameters) -> Recorded | None:
 class _Observed:
     """In the place of the executable of a trace, it sees the arrays that go in and come out."""
 
-    def __init__(self, traced: Specialization, followed: list[Recorded | None]) -> None:
+    def __init__(
+        self, traced: Specialization, executable: Executable, followed: list[Recorded | None]
+    ) -> None:
         self._traced, self._followed = traced, followed
-        self._executable = traced.executable()
+        self._executable = executable
         self.signature, self.bind_sizes = self._executable.signature, self._executable.bind_sizes
         self._outputs: dict[Hashable, Any] = {}
 

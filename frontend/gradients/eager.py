@@ -49,12 +49,12 @@ class EagerRecorder(Recorder):
     def start(self) -> None:
         recording.thread.tapes += (self,)
         readers.hooks.append(self._on_read)
-        eager.count_tapes(1)
+        eager.count_watchers(1)
 
     def stop(self) -> None:
         recording.thread.tapes = tuple(x for x in recording.thread.tapes if x is not self)
         readers.hooks.remove(self._on_read)
-        eager.count_tapes(-1)
+        eager.count_watchers(-1)
 
     def _arrays_of(self, source: TensorLike) -> list[Any]:
         if isinstance(source, Tensor):

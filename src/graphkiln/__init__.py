@@ -8,6 +8,7 @@ from graphkiln.frontend.control.functional import cond as cond
 from graphkiln.frontend.control.functional import while_loop as while_loop
 from graphkiln.frontend.errors import TraceError as TraceError
 from graphkiln.frontend.export import export as export
+from graphkiln.frontend.function import display as _display
 from graphkiln.frontend.function.decorator import Function as Function
 from graphkiln.frontend.function.decorator import function as function
 from graphkiln.frontend.function.eager import executing_eagerly as executing_eagerly
@@ -35,6 +36,9 @@ from graphkiln.frontend.tensor.tensor import TensorShape as TensorShape
 from graphkiln.frontend.tensor.tensor import constant as constant
 from graphkiln.frontend.tensor.tensor import convert_to_tensor as convert_to_tensor
 from graphkiln.frontend.tensor.tensor import is_tensor as is_tensor
+from graphkiln.viewer import notebook_html as _notebook_html
+
+_display.RENDERERS.append(_notebook_html)
 
 if TYPE_CHECKING:
     from graphkiln.frontend.control.mapping import map_fn as map_fn
@@ -46,8 +50,12 @@ if TYPE_CHECKING:
     from graphkiln.frontend.gradients.functional import value_and_grad as value_and_grad
     from graphkiln.frontend.gradients.tape import GradientTape as GradientTape
     from graphkiln.frontend.gradients.tape import UnconnectedGradients as UnconnectedGradients
+    from graphkiln.frontend.profiling.profile import Profile as Profile
+    from graphkiln.frontend.profiling.profile import profile as profile
     from graphkiln.frontend.strings.ops import as_string as as_string
     from graphkiln.frontend.strings.printing import print as print
+    from graphkiln.viewer.drawing import Drawing as Drawing
+    from graphkiln.viewer.drawing import view as view
 else:
     # `import graphkiln` does not wait for these, nor for the modules beside this file.
     _LATE = {
@@ -62,6 +70,10 @@ else:
         "map_fn": "frontend.control.mapping",
         "print": "frontend.strings.printing",
         "scan": "frontend.control.mapping",
+        "Profile": "frontend.profiling.profile",
+        "profile": "frontend.profiling.profile",
+        "Drawing": "viewer.drawing",
+        "view": "viewer.drawing",
     }
 
     def __getattr__(name: str) -> object:

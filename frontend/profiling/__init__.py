@@ -1,0 +1,1 @@
+"""`gk.profile`: where the time of compiling and of running goes."""
