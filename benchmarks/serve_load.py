@@ -117,8 +117,9 @@ def switches(folder, short):
     inputs = [rng.normal(size=(1 + k % 3, FEATURES)).astype(np.float32) for k in range(count)]
     requests = [request_bytes({"inputs": x.tolist()}) for x in inputs]
     replies, memory, fifth = {}, [], count // 5
-    flags = "--enable_batching", "--file_system_poll_wait_seconds=0.05"
-    with Server(f"--model_base_path={base}", *flags) as server:
+    (folder / "batching").write_text("max_batch_size {value: 32} batch_timeout_micros {value: 500}")
+    flags = f"--batching_parameters_file={folder}/batching", "--file_system_poll_wait_seconds=0.05"
+    with Server(f"--model_base_path={base}", "--enable_batching", *flags) as server:
         process, state = psutil.Process(server.process.pid), {"added": 1, "seen": 1, "pauses": 0}
 
         def on_reply(number, status, body):

@@ -16,7 +16,7 @@ from graphkiln.serving import config_files
 from graphkiln.serving.errors import SetupError
 from graphkiln.serving.settings import METRICS_PATHS, Batching, Limits, ModelSettings, Settings
 
-_PACKAGES = ("starlette", "uvicorn", "orjson", "prometheus_client")
+_PACKAGES = ("starlette", "uvicorn", "httptools", "orjson", "prometheus_client")
 # They are about gRPC, devices or TensorFlow's own workings, and no answer depends on them.
 _IGNORED = """
     port grpc_socket_path grpc_channel_arguments grpc_max_threads saved_model_tags

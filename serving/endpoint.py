@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -79,6 +79,9 @@ class Endpoint:
         try:
             if self.writes_state:
                 raise RowsInteractError("updates variables")
+            specs = (*(reader.spec for reader in self.readers), *self.outputs.values())
+            if not all(spec.shape for spec in specs):
+                raise RowsInteractError("has an input or an output with no axes")
             self._size_checks = independent_rows(
                 graph, arguments, traced.returned.values, self._sizes
             )
@@ -114,6 +117,14 @@ class Endpoint:
         has_rows = len(lengths) == 1 and lengths != {(0,)}
         checks = self._size_checks
         return Outlook(is_short, not (has_rows and checks is not None and checks.pass_for(sizes)))
+
+    def merge_key(self, arrays: Sequence[Array]) -> Hashable:
+        """Long strings go with their like, since all in a tensor take the room of the longest."""
+        shapes = tuple([array.shape[1:] for array in arrays])
+        if not self._has_strings:
+            return self, shapes
+        strings = (string for x in arrays if x.dtype == STRING for string in x.flat)
+        return self, shapes, (max(map(len, strings), default=0) >> 10).bit_length()
 
     def run(self, arrays: Sequence[Array]) -> Outputs:
         try:

@@ -69,15 +69,16 @@ class Lane:
     def __init__(self, scheduler: Scheduler, threads: int, metrics: ModelMetrics) -> None:
         self._scheduler = scheduler
         self._free_threads = threads
+        self._has_delay = bool(scheduler.batching and scheduler.batching.delay)
         self._metrics = metrics
         self._open: dict[Hashable, _Batch] = {}
         self._due: deque[_Batch] = deque()
         self._waiting_rows = 0
 
     def run_at_once(self, endpoint: Endpoint, arrays: Sequence[Array]) -> Outputs | None:
-        """The outputs of a short call that has nothing to wait for."""
+        """The outputs of a short call that has nothing to wait for. Merging would cost more."""
         is_short, alone = endpoint.outlook(arrays)
-        if is_short and self._free_threads and (alone or self._scheduler.batching is None):
+        if is_short and self._free_threads and (alone or not self._has_delay):
             return endpoint.run(arrays)
         return None
 
@@ -104,7 +105,7 @@ class Lane:
         self._scheduler.waiting += 1
 
     def _merge(self, endpoint: Endpoint, call: _Call, batching: Batching) -> None:
-        key, rows = (endpoint, *[x.shape[1:] for x in call.arrays]), len(call.arrays[0])
+        key, rows = endpoint.merge_key(call.arrays), len(call.arrays[0])
         if key in self._open and self._open[key].rows + rows > batching.largest:
             self._make_due(self._open.pop(key))
         if (batch := self._open.get(key)) is None:

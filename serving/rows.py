@@ -14,10 +14,11 @@ import numpy as np
 
 from graphkiln.ir.core import Block, Func, Op, Value
 from graphkiln.ir.graph import control, convolution, host, indexing, marks, reductions, views
+from graphkiln.ir.graph.composites import composite
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.graph.sources import empty
-from graphkiln.ir.sizes import Shape, Size, Symbolic, product, substitute, symbol
+from graphkiln.ir.sizes import Shape, Size, Symbolic, exact_quotient, product, substitute, symbol
 from graphkiln.ir.symbols import bare_symbols, mentioned_symbols, replace_symbols, symbols_in
 from graphkiln.ir.types import BOOL
 
@@ -82,8 +83,9 @@ def independent_rows(
     if not names or len(names) < len(leading):
         raise RowsInteractError("has an input whose first size is not open")
     analysis = _Analysis(names, bare_symbols(function.body.arguments), known)
-    for value in function.body.arguments:
-        analysis.kinds[value] = analysis.by_shape(value) if value in arguments else Kind.SHARED
+    analysis.kinds.update(dict.fromkeys(function.body.arguments, Kind.SHARED))
+    for value in arguments:
+        analysis.kinds[value], analysis.rounds[value] = analysis.by_shape(value), 1
     analysis.block(function.body)
     for value in outputs:
         if not value.shape or analysis.batched(value.shape[0]) != analysis.batch:
@@ -102,6 +104,9 @@ class _Analysis:
         self._steady = set(given)
         # Sizes that are found while running, and may differ in a merged call.
         self._unsteady: set[str] = set()
+        # An axis that others were merged into goes through the batch this many times. A value
+        # that is not here is the same all along its axis, so any number is right for it.
+        self.rounds: dict[Value, Size] = {}
         self._from_sizes: dict[Value, Op] = {}
         self._conditions: dict[Value, None] = {}
 
@@ -140,6 +145,10 @@ class _Analysis:
                 (self._steady if is_steady else self._unsteady).add(op.attrs["symbol"])
             elif marks.is_mark(op):
                 self._pass_on(op.operands, op.results)
+            elif op.kind is composite:
+                self._pass_on(op.operands, op.regions[0].arguments)
+                self.block(op.regions[0])
+                self._pass_on(op.regions[0].yielded, op.results)
             elif op.kind in (control.if_, control.while_):
                 self._control(op)
             elif op.has_effect:
@@ -164,12 +173,17 @@ class _Analysis:
         self._conditions[condition] = None
 
     def _pass_on(self, values: Sequence[Value], receivers: Sequence[Value]) -> None:
-        self.kinds.update(zip(receivers, (self.kinds[x] for x in values), strict=False))
+        for value, receiver in zip(values, receivers, strict=False):
+            self.kinds[receiver], self.rounds[receiver] = self._state(value)
+
+    def _state(self, value: Value) -> tuple[Kind, Size]:
+        return self.kinds[value], self.rounds.get(value, 1)
 
     def _join(self, values: Sequence[Value], receivers: Sequence[Value]) -> bool:
         """Whether the receivers, which other values have been passed to, get worse."""
         pairs = zip(values, receivers, strict=True)
-        worse = [x for value, x in pairs if self.kinds[x] not in (self.kinds[value], Kind.MIXED)]
+        differing = (x for value, x in pairs if self._state(x) != self._state(value))
+        worse = [x for x in differing if self.kinds[x] is not Kind.MIXED]
         self.kinds.update(dict.fromkeys(worse, Kind.MIXED))
         return bool(worse)
 
@@ -196,7 +210,8 @@ class _Analysis:
         operands, best = {self.kinds[x] for x in op.operands}, self.by_shape(result)
         if best is Kind.ROWS and operands <= {Kind.SHARED, Kind.ROWS}:
             (axis,) = self._axes(result.shape)
-            return Kind.ROWS if self._keeps_rows(op, axis) else Kind.MIXED
+            is_kept = self._keeps_rows(op, axis) and self._count_rounds(op, result, axis)
+            return Kind.ROWS if is_kept else Kind.MIXED
         if best is not Kind.SHARED or self._varies(tuple(op.attrs.values())):
             return Kind.MIXED
         return Kind.SHARED if operands <= {Kind.SHARED} else self._bound(op)
@@ -209,8 +224,7 @@ class _Analysis:
             return False
         first, *others = op.operands
         if kind is views.reshape:
-            before = [product(first.shape[:k]) for k in self._axes(first.shape)]
-            return before == [product(op.result.shape[:axis])]
+            return self.kinds[first] is Kind.ROWS
         if kind in (views.slice_, indexing.update):
             return self._takes_all_rows(first, attrs)
         if kind in (indexing.concatenate, reductions.scan):
@@ -222,6 +236,22 @@ class _Analysis:
             return not self._varies((first.shape[: len(indices)], indices[0].shape))
         is_window = kind in _WINDOWS and axis == 0
         return is_window and not self._varies((*attrs.values(), *(x.shape for x in others)))
+
+    def _count_rounds(self, op: Op, result: Value, axis: int) -> bool:
+        """Whether the rows of all operands meet, and lie in rounds along the result's axis."""
+        rows = [x for x in op.operands if self.kinds[x] is Kind.ROWS]
+        if not rows:
+            return True
+        rounds, *others = {self.rounds[x] for x in rows if x in self.rounds} or {1}
+        if op.kind is views.reshape:
+            before = product(rows[0].shape[: self._axes(rows[0].shape)[0]]) * rounds
+            left = exact_quotient(before, product(result.shape[:axis]))
+            per_row = substitute(self.batched(result.shape[axis]), {_MORE_ROWS: 0})
+            if left is None or left == 0 or exact_quotient(per_row, left) is None:
+                return False
+            rounds = left
+        self.rounds[result] = rounds
+        return not others
 
     def _takes_all_rows(self, whole: Value, window: Mapping[str, Any]) -> bool:
         axes = self._axes(whole.shape)

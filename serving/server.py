@@ -15,6 +15,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from graphkiln.serving.app import App
+from graphkiln.serving.connections import Connection
 from graphkiln.serving.errors import SetupError
 from graphkiln.serving.lanes import Scheduler
 from graphkiln.serving.metrics import Metrics
@@ -41,6 +42,7 @@ def serve(settings: Settings) -> None:
         uvicorn.Config(
             app,
             interface="asgi3",
+            http=Connection,
             lifespan="off",
             ws="none",
             log_config=None,

@@ -24,6 +24,8 @@ _ACCEPTED: dict[str, set[type]] = {
     "O": {str, dict},
     "c": set(),
 }
+# A graph holds all the strings of a tensor at one width.
+_MOST_PADDED_BYTES = 2**27
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -84,7 +86,12 @@ class Reader:
             raise self.error("is ragged" if type(wrong) is list else f"holds {_shown(wrong)}")
         array = np.empty(self._checked(shape), self.spec.dtype)
         if self.spec.dtype == STRING:
-            array.reshape(-1)[:] = list(map(self._string, items))
+            array.reshape(-1)[:] = strings = list(map(self._string, items))
+            if len(strings) * max(map(len, strings), default=0) > _MOST_PADDED_BYTES:
+                raise self.error(
+                    f"has over the limit of {_MOST_PADDED_BYTES} bytes, when each of its strings "
+                    "counts as the longest"
+                )
         elif items:
             try:
                 struct.pack_into(f"={len(items)}{self._format}", array.data, 0, *items)

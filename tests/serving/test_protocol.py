@@ -163,6 +163,7 @@ MISTAKES = [
     (named(tag=["a", "b"]), "n is 2 in 'tag'"),
     (named(tag=[{"b64": "!"}]), "not valid base64"),
     (named(tag=[1]), "Send string"),
+    (named(tag=[""] * 20_000 + ["a" * 20_000]), "counts as the longest"),
     (named(tag=...), "Missing named input: tag"),
     (named(other=1), "'other', which is no input"),
     ({"signature_name": "kinds", "inputs": {"big": 2**64, "flag": []}}, "Send uint64"),
@@ -210,6 +211,12 @@ def test_a_large_body_gets_a_413_however_it_is_sent(server):
         head = "POST /v1/models/m:predict HTTP/1.1\r\nHost: a\r\nContent-Length: 9999999999\r\n\r\n"
         connection.sendall(head.encode())
         assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_an_endless_header_is_cut_off(server):
+    with socket.create_connection((server.host, server.port), timeout=60) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nHost: " + b"a" * 2**16)
+        assert connection.recv(12) == b"HTTP/1.1 400"
 
 
 def test_updates_are_serialised_and_warming_makes_none(server):

@@ -68,6 +68,7 @@ INDEPENDENT = {
     "flattened": lambda x, i: (x.reshape(-1, 2) @ W[:2]).reshape(len(x), 8).argmax(1),
     "transposed": lambda x, i: (W @ x.T).T,
     "convolved": lambda x, i: np.asarray(gk.nn.conv1d(x[..., None], W[:2, None], 1, "SAME")),
+    "time_major": lambda x, i: (x.T.reshape(-1, 1) @ W[:1] + W[1]).reshape(4, -1, 4).sum(0),
     "recurrent": recurrent,
     "written": written,
 }
@@ -81,6 +82,8 @@ INTERACTING = {
     "first": lambda x, i: x - x[0],
     "pairs": lambda x, i: (x @ x.T).sum(1),
     "reshuffled": lambda x, i: x.T.reshape(-1, 4),
+    "crossed": lambda x, i: (x.T.reshape(-1) + x.reshape(-1)).reshape(-1, 4),
+    "regrouped": lambda x, i: x.reshape(4, -1).T,
     "twice": lambda x, i: np.concatenate([x, x]).reshape(-1, 8),
     "picked": lambda x, i: x[i],
     "largest": lambda x, i: i - i.max(),
