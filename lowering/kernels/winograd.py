@@ -21,6 +21,7 @@ _FEWEST_CHANNELS, _MOST_CHANNELS = 32, 1024
 _SHORTEST_SIDE = 6
 
 _FILTER_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+_SIGN_PLACES = 4 ** np.arange(9, dtype=FLOAT32)
 
 
 def suits_winograd(op: Op, filter_: Array, target: Target) -> bool:
@@ -39,15 +40,18 @@ def suits_winograd(op: Op, filter_: Array, target: Target) -> bool:
 
 @repeatable
 def transformed_filter(filter_: Array) -> Array:
-    """A matrix for each element of a 4 by 4 patch."""
+    """A matrix for each element of a 4 by 4 patch, and then one of the signs of the nine taps.
+
+    Each sign is raised by one, and takes two bits of a whole number.
+    """
     both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)
-    matrices = np.empty((16, *filter_.shape[2:]), filter_.dtype)
+    matrices = np.empty((17, *filter_.shape[2:]), filter_.dtype)
     # A few channels at a time stay in the cache.
     for first in range(0, filter_.shape[2], _FEWEST_CHANNELS):
         part = slice(first, first + _FEWEST_CHANNELS)
-        matrices[:, part] = np.tensordot(
-            both_axes, filter_[:, :, part].reshape(9, -1, filter_.shape[3]), 1
-        )
+        taps = filter_[:, :, part].reshape(9, -1, filter_.shape[3])
+        matrices[:-1, part] = np.tensordot(both_axes, taps, 1)
+        matrices[-1, part] = np.tensordot(_SIGN_PLACES, np.sign(taps) + 1, 1)
     return matrices
 
 

@@ -2,7 +2,10 @@
 
 A task owns some tiles of 2 by 2 results, and some columns. It transforms the 4 by 4 patch of input
 under each tile, multiplies each of the 16 elements by its own matrix, and transforms the sums
-back. The right operand holds panels, each with the rows of all 16 matrices.
+back. The right operand holds panels, each with the rows of all 16 matrices and of the signs.
+
+The transforms subtract an infinite input from itself, so a result that is not finite is worked out
+again. The signs of the filter are all that this needs.
 """
 
 from __future__ import annotations
@@ -26,6 +29,7 @@ from graphkiln.lowering.loops.tiles import Strip, fetching, lookahead, multiply_
 
 _SIDE = 4
 _ELEMENTS = _SIDE * _SIDE
+_MATRICES = _ELEMENTS + 1
 # Fewer strips could not fetch the next matrix while they use one.
 _FEWEST_STRIPS = 4
 
@@ -46,6 +50,10 @@ def _input_transform(a: Num, b: Num, c: Num, d: Num) -> list[Num]:
 
 def _output_transform(a: Num, b: Num, c: Num, d: Num) -> list[Num]:
     return [a + b + c, b - c - d]
+
+
+def _is_special(x: Num) -> Num:
+    return (x - x).is_nan()
 
 
 class _Winograd:
@@ -140,10 +148,10 @@ class _Winograd:
     def multiply(self, element: Num) -> None:
         b, tile, rows, columns = self.b, self.tile, self.rows, self.columns
         matrix, width = self.channels * tile.columns, columns.stop - columns.start
-        right_at = columns.start * (_ELEMENTS * self.channels) + element * matrix
+        right_at = columns.start * (_MATRICES * self.channels) + element * matrix
         # After the last matrix, the next task of this thread starts again or goes on.
         last = _ELEMENTS - 1
-        onwards = self.width * _ELEMENTS * self.channels if self.row_blocks == 1 else 0
+        onwards = self.width * _MATRICES * self.channels if self.row_blocks == 1 else 0
         following = element.equals(last).where(b.index(onwards - last * matrix), matrix)
 
         def strip(first: Num) -> None:
@@ -153,7 +161,7 @@ class _Winograd:
                 b.store(at, self.starts, k)
             right = self.emitter.memory(self.op.operands[1])
             memories = self.patches, right, self.sums, self.starts, self.offsets
-            summed = 1, self.channels, 1, right_at, tile.columns, _ELEMENTS * matrix
+            summed = 1, self.channels, 1, right_at, tile.columns, _MATRICES * matrix
             results = width, row * self.pitches[1] + element * self.width, self.pitches[1], 0
             ahead = lookahead(tile, following, self.channels, row)
             multiply_strip(b, tile, count, Strip(*memories, *summed, *results, ahead))
@@ -176,6 +184,8 @@ class _Winograd:
         def one_result(row: Num, column: Num) -> None:
             emitter.symbols.update({height.name: row, width.name: column})
             at = ((row - top) * 2 + column - first) * self.width
+            # An input that is not finite reaches every column.
+            b.branch(_is_special(b.load(self.results, at)), lambda: self.repair(at))
             run_epilogue(emitter, self.op, self.tile, self.columns, self.results, at)
 
         def one_row(row: Num) -> None:
@@ -184,3 +194,40 @@ class _Winograd:
             )
 
         b.loop(top, (top + 2).min(emitter.size(height.extent)), 1, one_row)
+
+    def repair(self, at: Num) -> None:
+        """Replace the results from `at` on by the sums of their terms that are not finite."""
+        b, emitter, tile = self.b, self.emitter, self.tile
+        left, right = map(emitter.memory, self.op.operands)
+        matrix = self.channels * tile.columns
+
+        def add_term(term: Num, x: Num, count: Num) -> list[Num]:
+            tap, channel = term.quotient(self.channels), term.remainder(self.channels)
+
+            def one_column(column: Num) -> None:
+                panel = column.quotient(tile.columns) * (_MATRICES * matrix) + _ELEMENTS * matrix
+                signs = b.load(
+                    right, panel + channel * tile.columns + column.remainder(tile.columns)
+                )
+                sign = ((signs.convert(I32) >> tap.convert(I32) * 2) & 3) - 1
+                place = at + column - self.columns.start
+                before = (count > 0).where(b.load(self.results, place), 0)
+                b.store(before + x * sign.convert(tile.element), self.results, place)
+
+            b.loop(*self.columns, 1, one_column)
+            # Nothing can change a NaN, and an image may be full of them.
+            return [x.is_nan().where(b.index(-1), count + 1)]
+
+        def one_term(term: Num, count: Num) -> list[Num]:
+            def read() -> list[Num]:
+                x = b.load(left, emitter.size(self.op.attrs["left_at"]))
+                return b.branch(_is_special(x), lambda: add_term(term, x, count), lambda: [count])
+
+            self.summed.move_to(term)
+            is_due = count >= 0
+            for position, length in self.op.attrs["bounds"]:
+                index = emitter.size(position)
+                is_due = is_due & (index >= 0) & (index < emitter.size(length))
+            return b.branch(is_due, read, lambda: [count])
+
+        b.loop(0, emitter.size(self.summed.extent), 1, one_term, [b.index(0)])

@@ -191,6 +191,20 @@ def test_a_nan_reaches_only_the_windows_that_cover_it():
     assert_all_equal(compiled(residual_layer(layer, filter_))(x, skip), [expected])
 
 
+@pytest.mark.parametrize(("outputs", "machine"), [(32, "host"), (176, "cramped"), (48, "narrow")])
+def test_winograd_keeps_infinities(outputs, machine):
+    layer = case((2, 9, 7, 32), (3, 3, 32, outputs), padding=((1, 2), (0, 1)))
+    x, filter_, skip = (whole_numbers(*shape) for shape in (layer.x, layer.filter, layer.y))
+    x[0, 0, 0, 3] = x[0, 4, 5, 0] = x[1, 8, 6, 31] = x[1, 2, 2, 7] = np.inf
+    x[0, 5, 4, 9], x[1, 3, 3, 1] = -np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        expected = np.maximum(reference.convolve(x, filter_, *layer[2:]) + skip, 0)
+    assert np.isinf(expected).any()
+    module, target = residual_layer(layer, filter_), jit_target()._replace(**MACHINES[machine])
+    assert contractions(module, target)[0].attrs["winograd"]
+    assert_all_equal(compiled(module, target)(x, skip), [expected])
+
+
 def test_constant_matrices_are_packed_once_and_kept_once():
     weights = whole_numbers(128, 70)
 
