@@ -171,14 +171,23 @@ def bind_inputs(r: Routine, table: Word, memory: Word) -> Operand:
 
 
 def _refuse_overlap(call: _Call, inputs: Word, count: Word) -> None:
-    r, scratch = call.r, call.scratch
-    with (
-        r.records(call.section(Header.INPUTS), count) as (n, record),
-        r.when(record[Record.FLAGS].differs(0)),
-        r.count(count) as other,
-    ):
-        overlap = (inputs[n] < scratch[other * 2 + 1]) & (inputs[other] < scratch[n * 2 + 1])
-        r.give_if(overlap & other.differs(n), _MISMATCH)
+    """Sweeps the inputs by address. The table keeps their order, which seldom changes."""
+    r, order = call.r, call.section(Header.ORDER)
+    with r.count(count, start=1) as done:
+        entry, place = order[done], r.variable(done)
+        with r.loop() as sinking:
+            sinking.leave_if(place.equals(0))
+            sinking.leave_if(inputs[(before := order[place - 1]) >> 1] <= inputs[entry >> 1])
+            order[place] = before
+            place.set(place - 1)
+        order[place] = entry
+    reach, written_reach = r.variable(0), r.variable(0)
+    with r.count(count) as rank:
+        n, is_written = order[rank] >> 1, (order[rank] & 1).differs(0)
+        end = call.scratch[n * 2 + 1]
+        r.give_if(end.differs(0) & (inputs[n] < is_written.choose(reach, written_reach)), _MISMATCH)
+        reach.set((end > reach).choose(end, reach))
+        written_reach.set((is_written & (end > written_reach)).choose(end, written_reach))
 
 
 def _allocate_outputs(call: _Call) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -112,14 +111,16 @@ def _written_overlap(specs: Sequence[Input], values: Sequence[Any]) -> bool:
     if not any(spec.written for spec in specs):
         return False
     spans = [
-        (spec.written, *byte_bounds(value))
+        (*byte_bounds(value), spec.written)
         for spec, value in zip(specs, values, strict=True)
         if isinstance(value, np.ndarray) and value.size
     ]
-    return any(
-        (written or other_written) and low < other_high and other_low < high
-        for (written, low, high), (other_written, other_low, other_high) in combinations(spans, 2)
-    )
+    reach = written_reach = 0
+    for low, high, written in sorted(spans):
+        if low < (reach if written else written_reach):
+            return True
+        reach, written_reach = max(reach, high), max(written_reach, high * written)
+    return False
 
 
 def _as_array(value: Any, dtype: DType) -> Array:

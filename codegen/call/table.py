@@ -1,6 +1,6 @@
 """Turns a plan into the table of words that the native interpreter follows.
 
-The interpreter has few instructions, since it is compiled in every process. Most of a plan's steps
+The interpreter has few instructions, since it is compiled on its first use. Most of a plan's steps
 become calls of CPython's own functions. An operand is the address of an object that the route keeps
 alive, or `2 * n + 1` for slot `n` of the call's memory.
 """
@@ -76,6 +76,7 @@ class Header(IntEnum):
     SERVICES = 20  # an operand
     RAISE_STATUS = 21
     MISMATCH = 22  # what the fallback gives if the plan does not match after all
+    ORDER = 23  # for each input, `2 * n + 1` if it is written and else `2 * n`; calls sort these
 
 
 class Record(IntEnum):
@@ -165,6 +166,8 @@ class _TableWriter:
         self._start(Header.INPUTS)
         for binding, spec in zip(plan.inputs, signature.inputs, strict=True):
             self._input(executable, binding, spec)
+        self._start(Header.ORDER)
+        self._words += [2 * n + spec.written for n, spec in enumerate(signature.inputs)]
         self._start(Header.OUTPUTS)
         for type_, late in zip(signature.outputs, executable.late_outputs, strict=True):
             self._record(executable, TensorType((type_.rank,), INT64) if late else type_, {})

@@ -14,6 +14,8 @@ from graphkiln.ir.sizes import Symbolic, symbol
 
 # Less work than this ends sooner than another thread could make use of the GIL.
 _LONG_CALL = 1 << 16
+# Scheduling the loads of more addresses takes LLVM quadratic time, and gains nothing.
+_MOST_SCHEDULED_LOADS = 64
 
 
 def _load_symbols(writer: Writer, layout: FrameLayout) -> dict[str, str]:
@@ -51,7 +53,8 @@ def write_call(unit: Unit, layout: FrameLayout) -> None:
         status = w.let(call)
         w.do(f"call {unit.runtime('PyEval_RestoreThread', 'void', 'ptr')}(ptr {thread})")
     w.do(f"ret i32 {status}")
-    unit.definitions[frame.CALL] = w.definition(f"i32 @{frame.CALL}(ptr %frame) #0")
+    effort = "noinline optnone #0" if len(arguments) > _MOST_SCHEDULED_LOADS else "#0"
+    unit.definitions[frame.CALL] = w.definition(f"i32 @{frame.CALL}(ptr %frame) {effort}")
 
 
 def write_measure(unit: Unit, layout: FrameLayout) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 
 from graphkiln.codegen import frame
 from graphkiln.codegen.emit.function import FunctionWriter
@@ -17,6 +18,9 @@ from graphkiln.ir.target import Target
 from graphkiln.ir.types import MemRefType
 
 ENTRY = "graphkiln.entry"
+
+# LLVM's register allocator takes time that grows with the square of the calls in a block.
+_MOST_CALLS_IN_A_BLOCK = 64
 
 
 def _check_fits(signature: Signature, target: Target) -> None:
@@ -85,6 +89,7 @@ class JitEntryWriter(EntryWriter):
     def set_up(self, function: Func) -> None:
         self._slots: dict[str, tuple[str, str]] = {}
         self._slot_setup: list[str] = []
+        self._calls: Counter[str] = Counter()
         self._setup_gap = self.leave_gap()
 
     def clean_up(self) -> None:
@@ -114,6 +119,15 @@ class JitEntryWriter(EntryWriter):
                 self._call_back(name.removeprefix(helpers.CALLBACK_PREFIX), op)
                 return None
         return super().helper(name, op)
+
+    def call_function(self, callee: Func, op: Op) -> None:
+        if self._calls[self.label] == _MOST_CALLS_IN_A_BLOCK:
+            # Unlike a plain jump, this is never merged away. It is no instruction.
+            proceed = self.fresh("proceed")
+            self.do(f'callbr void asm sideeffect "", ""() to label %{proceed} []')
+            self.begin(proceed)
+        self._calls[self.label] += 1
+        super().call_function(callee, op)
 
     def _leave_if(self, condition: str, status: Status) -> None:
         stop, proceed = self.fresh("stop"), self.fresh("proceed")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from graphkiln.frontend.capture.sources import Source, call
 from graphkiln.frontend.errors import TraceError
@@ -59,7 +60,7 @@ def _address(array: Array) -> int:
 
 def _locate(arrays: Sequence[Array]) -> tuple[Array, tuple[Window, ...]]:
     size = arrays[0].itemsize
-    bounds = [np.lib.array_utils.byte_bounds(array) for array in arrays]
+    bounds = [byte_bounds(array) for array in arrays]
     low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
     windows = []
     for array in arrays:
@@ -77,10 +78,23 @@ def _locate(arrays: Sequence[Array]) -> tuple[Array, tuple[Window, ...]]:
     return np.lib.stride_tricks.as_strided(first, ((high - low) // size,), (size,)), (*windows,)
 
 
+def _touching(arrays: dict[Source, Array]) -> dict[Source, Array]:
+    """Those whose range of addresses meets another's, in their order."""
+    bounds = {source: byte_bounds(array) for source, array in arrays.items() if array.size}
+    found: set[Source | None] = set()
+    reach, farthest = 0, None
+    for source, (low, high) in sorted(bounds.items(), key=lambda pair: pair[1]):
+        if low < reach:
+            found |= {source, farthest}
+        if high > reach:
+            reach, farthest = high, source
+    return {source: array for source, array in arrays.items() if source in found}
+
+
 def find_overlaps(arrays: dict[Source, Array], written: set[Source]) -> list[Overlap]:
     """The groups of arrays whose ranges of addresses chain up with that of a written one."""
     overlaps: list[Overlap] = []
-    left = dict(arrays)
+    left = _touching(arrays) if written else {}
     for start in arrays:
         if start not in written or start not in left:
             continue

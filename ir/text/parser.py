@@ -105,13 +105,14 @@ class _Parser:
         return [parse_type(self.tokens)]
 
     def region(self) -> Block:
-        outer, block = dict(self.values), Block()
+        outer, block = len(self.values), Block()
         self.tokens.expect("{")
         if self.tokens.match(_LABEL):
             block.arguments = self.tokens.list_of(self.argument, "(", ")")
             self.tokens.expect(":")
         self.ops(block)
-        self.values = outer
+        while len(self.values) > outer:
+            self.values.popitem()
         return block
 
     def ops(self, block: Block) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from graphkiln.ir import kernel
@@ -57,9 +58,8 @@ class Ownership:
         return buffer
 
     def vacate(self, buffer: Value, survivors: Iterable[Value]) -> None:
-        for value in survivors:
-            if self.places.reads(value, buffer):
-                self.writer.move_out(value)
+        for value in self.places.readers(buffer, survivors):
+            self.writer.move_out(value)
 
     def resize_and_write(self, value: Value, buffer: Value, **attrs: object) -> None:
         self.writer.builder.add(kernel.resize, [buffer], (), (), shape=value.shape, **attrs)
@@ -67,9 +67,17 @@ class Ownership:
 
     def deliver(self, values: Sequence[Value], homes: Sequence[Value]) -> None:
         """Put each of `values` in its home, as if all at once."""
+        # The positions of the values that may read each buffer. Only a swap adds to a home's.
+        readers: defaultdict[Value | None, set[int]] = defaultdict(set)
+        for position, value in enumerate(values):
+            for buffer in self.places.buffers_read(value):
+                readers[buffer].add(position)
         for position, (value, home) in enumerate(zip(values, homes, strict=True)):
-            if self.places.whole_buffer(value) is not home and not self._swap(value, home):
-                self.vacate(home, values[position + 1 :])
+            held = self.places.whole_buffer(value)
+            if held is home or self._swap(value, home):
+                readers[held] |= readers[home]
+            else:
+                self.vacate(home, [values[k] for k in sorted(readers[home]) if k > position])
                 self._overwrite(value, home)
             self.writer.owned.discard(home)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from graphkiln.ir.core import Value
@@ -45,8 +45,8 @@ class Places:
             value, index = op.operands[0], source_index(op, index)
         return Address(place.buffer, place.offset + views.flat_offset(index, value.shape))
 
-    def reads(self, value: Value, buffer: Value) -> bool:
-        """Whether the elements of `value` depend on what `buffer` holds now."""
+    def buffers_read(self, value: Value) -> Iterator[Value]:
+        """Those on whose present contents the elements of `value` depend."""
         seen, pending = set(), [value]
         while pending:
             value = pending.pop()
@@ -54,11 +54,16 @@ class Places:
                 continue
             seen.add(value)
             if value in self.stored:
-                if self.stored[value].buffer is buffer:
-                    return True
+                yield self.stored[value].buffer
             elif value.producer:
                 pending += value.producer.operands
-        return False
+
+    def readers(self, buffer: Value, values: Iterable[Value]) -> Iterator[Value]:
+        """Those of `values` that depend on `buffer`, each judged when its turn comes."""
+        for value in values:
+            place = self.stored.get(value)
+            if place.buffer is buffer if place else buffer in self.buffers_read(value):
+                yield value
 
     def whole_buffer(self, value: Value) -> Value | None:
         """The buffer that holds the elements of `value` in order, and nothing else."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import insort
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 _STEPS_PER_BLOCK, _SPARE_STEPS = 8, 2000
 _ATTEMPTS = 6
@@ -53,17 +54,19 @@ def pack(extents: Sequence[Extent], *, unit: int = 1, search: bool = False) -> l
 def _largest_first(extents: Sequence[Extent]) -> list[int]:
     """From the largest down, each at the lowest offset that is free for its whole life."""
     offsets = [0] * len(extents)
-    # The bytes and the life of each, in order of offset.
-    placed: list[tuple[int, int, int, int]] = []
-    for number, extent in sorted(enumerate(extents), key=lambda pair: -pair[1].bytes):
-        offset = 0
-        for start, stop, first, last in placed:
-            if offset + extent.bytes <= start:
-                break
-            if stop > offset and first <= extent.last and extent.first <= last:
-                offset = stop
-        offsets[number] = offset
-        insort(placed, (offset, offset + extent.bytes, extent.first, extent.last))
+    # The bytes and the life of each, in order of offset. NumPy searches thousands in microseconds.
+    fits = sum(x.bytes for x in extents) < 1 << 63
+    placed = np.zeros((4, len(extents)), np.int64 if fits else object)
+    largest_first = sorted(enumerate(extents), key=lambda pair: -pair[1].bytes)
+    for count, (number, extent) in enumerate(largest_first):
+        starts, stops, firsts, lasts = placed[:, :count]
+        meets = (firsts <= extent.last) & (lasts >= extent.first)
+        free_from = np.concatenate(([0], np.maximum.accumulate(stops[meets])))
+        gaps = np.flatnonzero(starts[meets] - free_from[:-1] >= extent.bytes)
+        offsets[number] = offset = int(free_from[gaps[0] if len(gaps) else -1])
+        at = starts.searchsorted(offset, "right")
+        placed[:, at + 1 : count + 1] = placed[:, at:count]
+        placed[:, at] = offset, offset + extent.bytes, extent.first, extent.last
     return offsets
 
 

@@ -397,6 +397,21 @@ def test_written_inputs_are_writeable_and_apart(calling):
     assert x.tolist() == [2] * 4 + [3] * 4
 
 
+def test_overlap_is_found_among_many_inputs_in_any_order(calling):
+    written, sizes = [1, 4], [tensor("f8", symbol(f"n{k}")) for k in range(6)]
+    call = calling(compiled(lambda b, *_: None, sizes, [], written=written))
+    memory, generator, outcomes = np.zeros(60), np.random.default_rng(0), set()
+    for _ in range(300):
+        starts, lengths = generator.integers(50, size=6), generator.integers(9, size=6)
+        arrays = [memory[at : at + n] for at, n in zip(starts, lengths, strict=True)]
+        clash = any(
+            np.shares_memory(arrays[k], x) for k in written for x in arrays if x is not arrays[k]
+        )
+        assert (call(*arrays) is MISMATCH) == clash
+        outcomes.add(clash)
+    assert outcomes == {False, True}
+
+
 def test_outputs_sized_by_values(calling):
     call = calling(count_up(), [Binding(0, Form.NUMBER)])
     for count in (0, 5, 1000):

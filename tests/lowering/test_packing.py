@@ -42,3 +42,20 @@ def test_buffers_never_overlap_whatever_their_sizes_turn_out_to_be():
             assert_apart(extents, starts)
             assert not any(start % 16 for start in starts)
             assert height(extents, starts) <= evaluate(end, values)
+
+
+def test_each_block_takes_the_lowest_room_that_the_larger_ones_leave():
+    choose = random.Random(2).randrange
+    for scale in (1, 1, 1, 2**70):
+        firsts = [choose(40) for _ in range(60)]
+        extents = [Extent(scale * choose(9), first, first + choose(12)) for first in firsts]
+        offsets, placed = pack(extents), []
+        assert_apart(extents, offsets)
+        for extent, at in sorted(zip(extents, offsets, strict=True), key=lambda x: -x[0].bytes):
+            others = [(start, start + x.bytes) for x, start in placed if x.meets(extent)]
+            assert at == min(
+                low
+                for low in (0, *(stop for _, stop in others))
+                if all(low + extent.bytes <= start or stop <= low for start, stop in others)
+            )
+            placed.append((extent, at))
