@@ -177,6 +177,18 @@ def tanh(x: Array) -> Array:
     return result
 
 
+def inverse_root(x: Array) -> tuple[Array, Array]:
+    """From whole numbers of up to 2**27 to a Q0, and by how many places to shift that right."""
+    pairs = (29 - np.frexp(x)[1].astype(np.int64)) // 2
+    half, estimate = shift_right((x << 2 * pairs) >> 1, 1), _fixed(1, 3)
+    for _ in range(5):
+        cube = _shift_left(times(times(estimate, estimate), estimate), 6)
+        estimate = _shift_left(times(_fixed(1.5, 3), estimate) - times(half, cube), 3)
+    root, places = times(estimate, _fixed(math.sqrt(0.5))), 11 - pairs
+    root = np.where(x > 1, root << np.maximum(-places, 0), ONE)
+    return root, np.where(x > 1, np.maximum(places, 0), 0)
+
+
 def _logistic_knots() -> Array:
     """At steps of 1/24, each raised by half of what a line to the next knot misses midway."""
     curve = 65536 / (1 + np.exp(-np.arange(513) / 48))

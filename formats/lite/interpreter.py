@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,8 @@ from graphkiln.formats.lite.operators import OPERATORS, Call
 from graphkiln.formats.lite.operators.call import kind_of
 from graphkiln.frontend.errors import TraceError, located_at
 from graphkiln.frontend.state.scopes import grouped
+from graphkiln.frontend.state.variable import Variable
+from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import TracedArray
 from graphkiln.frontend.values.base import shape_text
@@ -29,8 +31,11 @@ _MISFITS = (ArithmeticError, IndexError, MemoryError, TypeError, ValueError, IRE
 _DEEPEST_NESTING = 8
 
 
-def run_model(model: Model, inputs: dict[str, Any]) -> dict[str, Any]:
-    return _Run(model).outputs(inputs)
+def run_model(
+    model: Model, state: Mapping[int, Variable], inputs: dict[str, Any]
+) -> dict[str, Any]:
+    """`state` has those tensors of the main graph, by number, that last from call to call."""
+    return _Run(model, state).outputs(inputs)
 
 
 class _Arrays(dict[int, Any]):
@@ -49,8 +54,8 @@ class _Arrays(dict[int, Any]):
 
 
 class _Run:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, state: Mapping[int, Variable]) -> None:
+        self.model, self.state = model, state
         # What is not supported, by the graph and the position of its operator.
         self.unsupported: dict[tuple[int, int], str] = {}
         self.has_own_sizes = True
@@ -103,12 +108,16 @@ class _Run:
             raise ValueError(f"graph {number} takes {len(graph.inputs)} inputs, not {len(inputs)}")
         arrays, run_graph = _Arrays(graph.tensors), partial(self.graph, (*callers, number))
         arrays.update((k, x) for k, x in zip(graph.inputs, inputs, strict=True) if x is not None)
+        state = {} if callers else self.state
+        arrays.update((k, unwrap(variable)) for k, variable in state.items())
         for position, operator in enumerate(graph.operators):
             call, place = Call(operator, graph.tensors, arrays, run_graph), (number, position)
             results = self.attempt(call, place)
             if results is None:
                 results = list(map(_stand_in, call.outputs))
             arrays.update(zip(operator.outputs, results, strict=True))
+        for k, variable in state.items():
+            variable.assign(arrays[k].reshape(tuple(variable.shape)))
         return [arrays[output] for output in graph.outputs]
 
     def attempt(self, call: Call, place: tuple[int, int]) -> list[Any] | None:

@@ -123,6 +123,11 @@ def unary(m, name, table=None, size=6, fixed=None, shape=(8, 256), **options):
     m.operator(name, [x], y, table, **options)
 
 
+def reciprocal_root(m):
+    x = m.given((8, 256), m.steps(2, -128))
+    m.operator("RSQRT", [x], m.result((8, 256), m.steps(4, -128)))
+
+
 def prelu(m):
     slopes = m.weights((1, 1, 5), 2, 9, per_channel=False)
     m.operator("PRELU", [m.given((2, 9, 11, 5)), slopes], m.result((2, 9, 11, 5), m.steps(2)))
@@ -213,6 +218,8 @@ BOTH = {
     "leaky-relu": case(unary, "LEAKY_RELU", "LeakyRelu", Alpha=0.2),
     "hard-swish": case(unary, "HARD_SWISH"),
     "prelu": prelu,
+    "abs": case(unary, "ABS"),
+    "elu": case(unary, "ELU", size=3),
     "pad": move("PAD", [IMAGE], [[[0, 0], [1, 2], [3, 0], [0, 1]]], [(2, 7, 9, 9)]),
     "mirror-pad": move("MIRROR_PAD", [(4, 5)], [[[1, 2], [3, 0]]], [(7, 8)], "MirrorPad"),
     "concatenation": move(
@@ -253,19 +260,34 @@ BOTH = {
         )
         for option in ("corners", "plain")
     },
+    **{
+        f"bilinear-{option}-{height}": move(
+            "RESIZE_BILINEAR",
+            [IMAGE],
+            [[height, width]],
+            [(2, height, width, 8)],
+            "ResizeBilinear",
+            AlignCorners=option == "corners",
+            HalfPixelCenters=option == "centers",
+        )
+        for option in ("corners", "centers", "plain")
+        for height, width in ((9, 17), (3, 1))
+    },
     "lstm": case(lstm, (2, 9, 6), 10),
     "lstm-time-major": case(lstm, (7, 3, 5), 4, time_major=True, clip=0.5, cell_bits=13),
     "lstm-fine-cell": case(lstm, (1, 12, 8), 20, clip=0.0, cell_bits=12),
 }
 ONLY_INT8 = {
+    "rsqrt": reciprocal_root,
     "quantize": case(conversion, "QUANTIZE", np.float32, np.int8),
     "requantize": case(conversion, "QUANTIZE", np.int8, np.int8),
     "dequantize": case(conversion, "DEQUANTIZE", np.int8, np.float32),
 }
 ONLY_FLOAT = {
+    "add-n": move("ADD_N", [IMAGE] * 3, [], [IMAGE]),
     "div": case(binary, "DIV", "Div"),
     "l2-norm": case(unary, "L2_NORMALIZATION", "L2Norm"),
-    **{name.lower(): case(unary, name) for name in ("ABS", "ELU", "EXP", "LOG_SOFTMAX", "ROUND")},
+    **{name.lower(): case(unary, name) for name in ("EXP", "LOG_SOFTMAX", "ROUND")},
 }
 RECIPES = {np.int8: BOTH | ONLY_INT8, np.float32: BOTH | ONLY_FLOAT}
 

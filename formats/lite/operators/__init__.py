@@ -8,6 +8,7 @@ from graphkiln.formats.lite.operators import (
     movement,
     recurrent,
     reductions,
+    resizing,
 )
 from graphkiln.formats.lite.operators.call import OPERATORS, Call
 
@@ -21,4 +22,5 @@ __all__ = [
     "movement",
     "recurrent",
     "reductions",
+    "resizing",
 ]

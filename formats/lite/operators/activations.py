@@ -13,13 +13,14 @@ from graphkiln.formats.lite.fixed_point import Factor, clamp, limits_of, look_up
 from graphkiln.formats.lite.model import UnsupportedError
 from graphkiln.formats.lite.operators.call import (
     FLOAT,
+    INTEGER,
     QUANTIZED,
     Call,
     activated,
     activation_limits,
     operator,
 )
-from graphkiln.frontend.values import Term, TracedArray
+from graphkiln.frontend.tensor.backend import apply_primitive, require
 from graphkiln.ir.core import Array
 from graphkiln.ir.graph import elementwise
 
@@ -127,19 +128,62 @@ def hard_swish(call: Call) -> Any:
     return _tabulated(call, curve)
 
 
-@operator("ELU", on=FLOAT)
-def elu(call: Call) -> Any:
-    x = call.array()
-    return np.where(x < 0, np.expm1(x), x)
-
-
-@operator("GELU", on=FLOAT)
-def gelu(call: Call) -> Any:
-    x = call.array()
+def _gelu(x: Any, call: Call) -> Any:
     if call.option("Approximate"):
         return x * 0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    erfc = Term((x * -math.sqrt(0.5)).read()).apply(elementwise.erfc)
-    return x * 0.5 * TracedArray.of(erfc.value)
+    return x * 0.5 * apply_primitive(elementwise.erfc, x * -math.sqrt(0.5))
+
+
+_CURVES: dict[str, Callable[[Any, Call], Any]] = {
+    "ELU": lambda x, _: np.where(x < 0, np.expm1(x), x),
+    "EXP": lambda x, _: np.exp(x),
+    "GELU": _gelu,
+}
+
+
+@operator(*_CURVES, on=FLOAT + QUANTIZED)
+def float_curve(call: Call) -> Any:
+    """Its table is worked out in float32."""
+    function = _CURVES[call.name]
+    if not call.is_quantized:
+        return function(call.array(), call)
+
+    def curve(x: Array) -> Array:
+        real = function(x.astype(np.float32) * call.tensor().scale, call)
+        steps = clamp(real * (1 / call.output.scale), limits_of(np.int16))
+        return np.asarray(fixed_point.round_away(steps), np.int64)
+
+    return _tabulated(call, curve)
+
+
+@operator("ABS", on=FLOAT + INTEGER + QUANTIZED)
+def absolute(call: Call) -> Any:
+    if not call.is_quantized:
+        return abs(call.array())
+    return call.requantized(
+        abs(call.centered()), Factor.of(call.tensor().scale / call.output.scale)
+    )
+
+
+@operator("RSQRT", on=FLOAT + QUANTIZED)
+def reciprocal_root(call: Call) -> Any:
+    if not call.is_quantized:
+        return 1 / np.sqrt(call.array())
+    source, fine = call.tensor(), 20
+    if source.zero_point > limits_of(source.dtype)[0]:
+        require((call.array() >= source.zero_point).all(), "RSQRT of a negative number")
+    mantissa, exponent = map(
+        int, Factor.of(1 / np.float64(np.sqrt(source.scale) * call.output.scale))
+    )
+    if exponent > fine:
+        raise ValueError("its scales are too small")
+
+    def curve(x: Array) -> Array:
+        root, places = fixed_point.inverse_root(np.maximum(x, 1))
+        steps = times(times(1 << (fine - places), root), mantissa)
+        return np.where(x > 0, fixed_point.shift_right(steps, fine - exponent), 2**16)
+
+    return _tabulated(call, curve)
 
 
 @operator("L2_NORMALIZATION", on=FLOAT)

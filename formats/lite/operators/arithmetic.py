@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,9 @@ from graphkiln.formats.lite.operators.call import (
 _HEADROOM = 20
 
 _PLAIN: dict[str, Any] = {
-    "ABS": np.abs,
     "CEIL": np.ceil,
     "COS": np.cos,
     "EQUAL": np.equal,
-    "EXP": np.exp,
     "FLOOR": np.floor,
     "FLOOR_DIV": np.floor_divide,
     "FLOOR_MOD": np.remainder,
@@ -55,9 +54,9 @@ def plain(call: Call) -> Any:
     return ufunc(*map(call.array, range(ufunc.nin)))
 
 
-@operator("RSQRT", on=FLOAT)
-def reciprocal_root(call: Call) -> Any:
-    return 1 / np.sqrt(call.array())
+@operator("ADD_N", on=FLOAT + INTEGER)
+def add_all(call: Call) -> Any:
+    return reduce(np.add, call.arrays)
 
 
 @operator("MAXIMUM", "MINIMUM")

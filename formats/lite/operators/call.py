@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +86,7 @@ class Call:
         self,
         operator_: Operator,
         tensors: tuple[Tensor, ...],
-        arrays: Mapping[int, Any],
+        arrays: dict[int, Any],
         run_graph: Callable[[int, Sequence[Any]], list[Any]],
     ) -> None:
         self.run_graph = run_graph
@@ -103,6 +103,11 @@ class Call:
     def has_value(self, position: int) -> bool:
         """A variable has none, unless an operator or the caller has given it one."""
         return not self.tensor(position).is_variable or self._number(position) in self._arrays
+
+    def update(self, position: int, array: Any) -> None:
+        """Give a new value to an input that is a variable."""
+        if self.tensor(position).is_variable:
+            self._arrays[self._number(position)] = array
 
     def _number(self, position: int) -> int:
         number = self._operator.inputs[position] if position < self.count else None

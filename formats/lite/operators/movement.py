@@ -214,18 +214,3 @@ def batch_to_space(call: Call) -> Any:
     x = np.moveaxis(x, range(rank), range(2, 2 * rank + 1, 2)).reshape(-1, *sizes, *rest)
     crops = zip(_pairs(call, 2), sizes, strict=True)
     return x[(slice(None), *(slice(low, n - high) for (low, high), n in crops))]
-
-
-@operator("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(call: Call) -> Any:
-    x, corners, centers = call.array(), call.option("AlignCorners"), call.option("HalfPixelCenters")
-    for axis, new in zip((1, 2), call.integers(1), strict=True):
-        old = x.dims[axis]
-        if not isinstance(old, int):
-            raise UnsupportedError("of an image that has no fixed size")
-        ends = int(corners and new > 1)
-        step = np.float32(old - ends) / np.float32(new - ends)
-        counting = np.cumsum(np.ones_like(x, np.float32, shape=new)) - (0.5 if centers else 1)
-        nearest = np.floor(counting * step + (0.5 if corners else 0)).astype(np.int64)
-        x = np.take(x, nearest, axis, mode="clip")
-    return x

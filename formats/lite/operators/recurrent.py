@@ -1,4 +1,4 @@
-"""The LSTM over a whole sequence. A state in variables is reset for each call."""
+"""The LSTM over a whole sequence."""
 
 from __future__ import annotations
 
@@ -46,7 +46,9 @@ def sequence_lstm(call: Call) -> Any:
         call.array(k).reshape(zeros.shape).copy() if call.has_value(k) else reset
         for k, reset in zip((_HIDDEN, _CELL), cell.start(zeros), strict=True)
     ]
-    loop(True, step, tuple(first), [], count=x.dims[time])
+    last = loop(True, step, tuple(first), [], count=x.dims[time])
+    for position, state in zip((_HIDDEN, _CELL), last, strict=True):
+        call.update(position, state)
     return outputs
 
 
