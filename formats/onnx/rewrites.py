@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from graphkiln.formats.onnx.graph import Graph, Node
+from graphkiln.formats.onnx.integer_layers import with_integer_layers
 from graphkiln.ir.core import Array
 
 # From this opset on, ReduceLogSumExp takes its axes in either way that ReduceSum does.
@@ -21,9 +22,10 @@ def rewritten(graph: Graph) -> Graph:
         rewriter.add(
             node._replace(attrs=node.attrs | attrs, body=node.body and rewritten(node.body))
         )
-    graph = graph._replace(nodes=tuple(rewriter.nodes.values()))
+    merged = graph._replace(nodes=tuple(rewriter.nodes.values()), constants=rewriter.constants)
+    graph = with_integer_layers(merged)
     used = {*graph.reads(), *graph.inputs}
-    return graph._replace(constants={k: x for k, x in rewriter.constants.items() if k in used})
+    return graph._replace(constants={k: x for k, x in graph.constants.items() if k in used})
 
 
 class _Rewriter:

@@ -14,6 +14,8 @@ onnx = optional("onnx", "onnx", "Reading an ONNX model")
 
 ELEMENT_CODES: dict[DType, int] = {x: onnx.helper.np_dtype_to_tensor_dtype(x) for x in DTYPE_NAMES}
 _DTYPES = {code: dtype for dtype, code in ELEMENT_CODES.items()}
+# Exporters write these though ONNX has no such ops. Each has the form of the op beside it.
+_UNOFFICIAL = {"Erfc": "Erf"}
 
 
 class ElementTypeError(ValueError):
@@ -36,7 +38,7 @@ def _element_name(code: int) -> str:
 def find_schema(op: str, opset: int, domain: str) -> Any:
     """The definition of `op` that is in force in an opset, or None."""
     try:
-        return onnx.defs.get_schema(op, opset, domain)
+        return onnx.defs.get_schema(_UNOFFICIAL.get(op, op), opset, domain)
     except onnx.defs.SchemaError:
         return None
 

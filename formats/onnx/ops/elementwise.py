@@ -17,6 +17,7 @@ from graphkiln.frontend.tensor.backend import apply_primitive, require, xp
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import truth
 from graphkiln.ir.graph import elementwise
+from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.types import BOOL, INT64, DType
 
 _UFUNCS: dict[str, Any] = {
@@ -78,10 +79,19 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     return np.power(x, y).astype(x.dtype)
 
 
+def _in_floats(primitive: Primitive, x: Tensor) -> Tensor:
+    floats = widened(x) if x.dtype.kind == "f" else x.astype(np.float64)
+    return apply_primitive(primitive, floats).astype(x.dtype)
+
+
 @op("Erf")
 def erf(x: Tensor) -> Tensor:
-    floats = widened(x) if x.dtype.kind == "f" else x.astype(np.float64)
-    return apply_primitive(elementwise.erf, floats).astype(x.dtype)
+    return _in_floats(elementwise.erf, x)
+
+
+@op("Erfc")
+def erfc(x: Tensor) -> Tensor:
+    return _in_floats(elementwise.erfc, x)
 
 
 @op("IsInf")
