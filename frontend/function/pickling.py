@@ -22,7 +22,7 @@ from graphkiln.frontend.state.variable import Variable
 _STATE = (np.ndarray, Variable, Trackable)
 
 
-def texts_of(function: Any) -> list[tuple[CodeType, list[str]]]:
+def texts_of(function: Any) -> list[tuple[CodeType, str]]:
     """The source of the functions that are sent with `function`, whose files stay behind."""
     texts, pending, seen = [], [function], {}
     while pending:
@@ -30,7 +30,9 @@ def texts_of(function: Any) -> list[tuple[CodeType, list[str]]]:
             seen[id(value)] = value
             pending += _reached_from(value)
             if _is_sent(value):
-                texts.append((value.__code__, source_lines(value.__code__, value.__globals__)))
+                # Equal texts are then one object, and are pickled once.
+                text = sys.intern("".join(source_lines(value.__code__, value.__globals__)))
+                texts.append((value.__code__, text))
     return texts
 
 
@@ -53,7 +55,9 @@ def _reached_from(value: Any) -> Iterator[Any]:
         items = value.values() if isinstance(value, dict) else value
         yield from (x for x in items if callable(x))
     elif isinstance(value, type):
-        yield from (*vars(value).values(), *value.__bases__) * (value.__module__ == "__main__")
+        # Its decorated methods bring their own.
+        plain = [x for x in vars(value).values() if not isinstance(x, Wrapper)]
+        yield from (*plain, *value.__bases__) if value.__module__ == "__main__" else ()
     elif type(value) is FunctionType:
         for cell in value.__closure__ or ():
             with suppress(ValueError):
