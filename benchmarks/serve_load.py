@@ -31,7 +31,7 @@ CLIENTS = 32
 FEATURES, HIDDEN, CLASSES = 16, 64, 4
 MOST_GROWTH, LEAST_GAIN, MOST_OVERHEAD = 1.05, 1.5, 1.5
 
-# The same Uvicorn, with the same settings, around a route that does nothing.
+# Uvicorn, with no logs, around a route that does nothing.
 EMPTY_ROUTE = """
 import socket, sys, uvicorn
 from starlette.applications import Starlette
@@ -134,7 +134,9 @@ def switches(folder, short):
             state["pauses"] += is_ahead
             return 0.05 if is_ahead else None
 
+        before = sum(process.cpu_times()[:2])
         timing = load(server, requests, on_reply)
+        cpu = (sum(process.cpu_times()[:2]) - before) / count
         time.sleep(0.5)
         memory.append(process.memory_info().rss)
 
@@ -148,7 +150,7 @@ def switches(folder, short):
     versions = sorted({x["version"][0] for x in answered.values()})
     print(f"{count:,} requests from {CLIENTS} clients, answered by versions {versions}")
     print(f"  {count - len(answered)} failed, {wrong} wrong, {state['pauses']} pauses for a load")
-    print(f"  {speed(*timing)}")
+    print(f"  {speed(*timing)}, {cpu * 1e6:.0f} µs of the server's CPU for each")
     print(f"  MB before each switch and at the end: {', '.join(f'{x / 1e6:.0f}' for x in memory)}")
     is_flat = memory[-1] <= MOST_GROWTH * memory[min(1, len(memory) - 1)]
     return len(answered) == count and not wrong and len(versions) == 4 and is_flat

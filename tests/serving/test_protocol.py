@@ -1,6 +1,7 @@
 """The REST protocol, as TensorFlow Serving's guide to it has it, and the limits."""
 
 import base64
+import http.client
 import json
 import math
 import socket
@@ -211,6 +212,15 @@ def test_a_large_body_gets_a_413_however_it_is_sent(server):
         head = "POST /v1/models/m:predict HTTP/1.1\r\nHost: a\r\nContent-Length: 9999999999\r\n\r\n"
         connection.sendall(head.encode())
         assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_a_connection_serves_many_requests_with_and_without_bodies(server):
+    connection = http.client.HTTPConnection(server.host, server.port, timeout=60)
+    for method, expected in [("HEAD", b""), ("GET", b'{"status":"ok"}')] * 2:
+        connection.request(method, "/health")
+        assert connection.getresponse().read() == expected
+    connection.close()
+    assert server.request("HEAD", "/health") == (200, "")
 
 
 def test_an_endless_header_is_cut_off(server):
