@@ -158,7 +158,9 @@ def _parsed(text: str, file: str) -> Module:
     try:
         verify(module := parse_module(text))
     except IRError as error:
-        raise FormatError(file, f"it is no valid graph: {error}") from None
+        # It matches its checksum, so it is as it was written.
+        hint = "If a newer graphkiln saved it, upgrade to open it."
+        raise FormatError(file, f"it is no valid graph: {error}. {hint}") from None
     if module.dialect != "graph" or len(module.functions) > 1:
         raise FormatError(file, "it is not one function of the graph stage")
     for op in module.entry.body.walk():
