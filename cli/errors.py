@@ -6,7 +6,7 @@ import linecache
 import traceback
 
 from graphkiln.formats.errors import FormatError
-from graphkiln.frontend.errors import TraceError, is_users
+from graphkiln.frontend.errors import TraceError, is_users, user_location
 from graphkiln.frontend.extras import MissingExtraError
 
 _FRAMES_SHOWN = 3
@@ -25,6 +25,9 @@ def describe(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         places.append((error.filename, error.lineno))
     if isinstance(error, TraceError):
+        if error.location == user_location():
+            # A model from a file has no code, so this is the script that started the command.
+            error.location = None
         # Its message starts with its own place.
         places = [place for place in places if place != error.location]
     lines = [_message(error, from_users_code=bool(places))]

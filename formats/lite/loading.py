@@ -20,7 +20,7 @@ from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import TracedArray
 from graphkiln.ir.core import Array
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import DType, TensorType
 
 
 def load(path: str | os.PathLike[str], *, stateful: bool = False) -> Function:
@@ -32,7 +32,7 @@ def load(path: str | os.PathLike[str], *, stateful: bool = False) -> Function:
     model = read_model(Path(path).read_bytes(), os.fspath(path))
     # Whatever is wrong with the file is found now, and not at the first call.
     with Trace() as trace:
-        values = {name: trace.argument(x) for name, x in _input_types(model).items()}
+        values = {name: trace.argument(TensorType(*x)) for name, x in _inputs(model).items()}
         run_model(model, {}, {name: TracedArray.of(value) for name, value in values.items()})
     if stateful:
         return StatefulModel(model, _new_state(model))
@@ -57,17 +57,17 @@ class StatefulModel(ImportedFunction):
         return StatefulModel, self._parts
 
 
-def _input_types(model: Model) -> dict[str, TensorType]:
+def _inputs(model: Model) -> dict[str, tuple[tuple[int, ...], DType]]:
     main = model.graphs[model.main]
     return {
-        name: TensorType(main.tensors[number].shape, dtype)
+        name: (main.tensors[number].shape, dtype)
         for name, number in zip(model.inputs, main.inputs, strict=True)
         if (dtype := main.tensors[number].dtype) is not None
     }
 
 
 def _imported(model: Model, state: dict[int, Variable]) -> ImportedModel:
-    specs = {name: TensorSpec(x.shape, x.dtype, name) for name, x in _input_types(model).items()}
+    specs = {name: TensorSpec(*x, name) for name, x in _inputs(model).items()}
     run = partial(run_model, model, state)
     return ImportedModel(Path(model.path).stem, specs, run, resizable=True)
 

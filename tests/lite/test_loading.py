@@ -269,3 +269,26 @@ def test_data_on_the_command_line_sets_the_sizes(tmp_path):
     done = CliRunner().invoke(main, ["run", model, "--arg", x, "--arg", shift, "-o", out])
     assert done.exit_code == 0, done.output
     assert_scores(dict(np.load(out)), X)
+
+
+def test_an_argument_that_does_not_fit_is_not_blamed_on_what_started_the_command(tmp_path):
+    (model := tmp_path / "m.tflite").write_bytes(built("dense", np.int8).finish())
+    done = CliRunner().invoke(main, ["dump", str(model), "--arg", "f32[1,200]", "--stage", "graph"])
+    assert done.output.startswith("Error: SignatureError: the argument t0 of m does not match")
+
+
+def test_a_stateful_model_keeps_the_batch_size_of_its_state(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(built("lstm", np.int8).finish())
+    model = gk.lite.load(path, stateful=True)
+    piece = model.get_concrete_function(gk.TensorSpec([2, None, 6], np.int8))
+    assert [y.shape for y in piece(np.ones((2, 4, 6), np.int8)).values()] == [(2, 4, 10)]
+    with pytest.raises(ValueError, match="cannot take inputs of these sizes"):
+        model.get_concrete_function(gk.TensorSpec([3, 9, 6], np.int8))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_an_lstm_whose_weights_do_not_fit_is_refused_when_loading(load, dtype):
+    model = built("lstm", dtype)
+    model.tensors[0]["Shape"] = np.int32([2, 9, 7])
+    with pytest.raises(FormatError, match="UNIDIRECTIONAL_SEQUENCE_LSTM"):
+        load(model)
