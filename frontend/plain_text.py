@@ -6,6 +6,7 @@ import linecache
 import os
 
 from graphkiln.ir.core import Location
+from graphkiln.ir.origins import calls_of
 
 
 def printable(text: str) -> str:
@@ -17,6 +18,12 @@ def printable(text: str) -> str:
 
 def place_text(location: Location | None) -> str:
     return printable(f"{os.path.basename(location.file)}:{location.line}") if location else ""
+
+
+def calls_text(location: Location | None) -> str:
+    """The chain of calls, of which a long one keeps its first and its last two."""
+    names = [call.name for call in calls_of(location)]
+    return printable("/".join(names if len(names) <= 4 else [names[0], "...", *names[-2:]]))
 
 
 def source_text(location: Location | None) -> str:

@@ -32,9 +32,9 @@ def _nested(block: Block, loops: dict[str, Size]) -> Iterator[_Nested]:
     for op in block.ops:
         yield _Nested(op, loops)
         own = list(_own_loops(op).items())
-        # An epilogue runs once for each finished sum.
-        around = own[: len(own) - op.attrs.get("summed", 0)]
-        for region in op.regions:
+        # An epilogue runs once for each finished sum, and attention's weights once for each row.
+        around = own[: len(own) - (3 if op.kind is kernel.attend else op.attrs.get("summed", 0))]
+        for region in op.regions[:1]:
             yield from _nested(region, loops | dict(around))
 
 
@@ -50,6 +50,12 @@ def operations_in(function: Func) -> Size:
     def count(op: Op) -> Size:
         if op.kind is kernel.contract:
             return 2 * product(op.attrs["extents"])
+        if op.kind is kernel.attend:
+            *scores, depth, columns = op.attrs["extents"]
+            return 2 * product([*scores, depth + columns])
+        if op.kind is kernel.recur:
+            gates, units = len(op.regions[0].arguments), op.attrs["extents"][-1]
+            return 2 * product([*op.attrs["extents"], gates, units])
         if op.kind is kernel.reduce:
             extent: Size = op.attrs["extent"]
             return extent * int(op.regions[0].yielded[0].dtype.kind == "f")
@@ -63,18 +69,25 @@ def _accesses(op: Op, loops: dict[str, Size]) -> Iterator[tuple[Value, Size]]:
     """Each buffer that `op` touches, and how many different elements it may reach."""
 
     def reached(at: Size) -> Size:
-        return product(n for index, n in loops.items() if index in symbols_of((at,)))
+        return product(
+            n for index, n in (loops | _own_loops(op)).items() if index in symbols_of((at,))
+        )
 
     if op.kind in (kernel.load, kernel.store):
         buffer, *offset = op.operands[op.kind is kernel.store :]
         yield buffer, product(loops.values()) if offset else reached(op.attrs["at"])
-    elif op.kind is kernel.contract:
-        loops = _own_loops(op)
+    elif op.kind is kernel.attend:
+        for buffer, name in zip(op.operands, ("queries", "keys", "values", "result"), strict=True):
+            yield buffer, reached(op.attrs[f"{name}_at"])
+    elif op.kind in (kernel.contract, kernel.recur):
         left, right = op.operands
-        yield left, reached(op.attrs["left_at"])
+        row = op.attrs["extents"][-1] if op.kind is kernel.recur else 1
+        yield left, reached(op.attrs["left_at"]) * row
         # A schedule that has its weights laid out in its own way reads them all.
-        is_packed = "columns" in op.attrs or "winograd" in op.attrs
-        yield right, right.type.size if is_packed else reached(op.attrs["right_at"])
+        is_packed = not op.attrs.keys().isdisjoint(("columns", "winograd", "band"))
+        # The offset into panels is that of the first column.
+        columns = op.attrs["extents"][-op.attrs["summed"] - 1] if "panels" in op.attrs else 1
+        yield right, right.type.size if is_packed else reached(op.attrs["right_at"]) * columns
 
 
 def bytes_moved_by(function: Func) -> Size:
@@ -100,7 +113,7 @@ def sources_of(launch: Op, function: Func) -> list[Location]:
     """The lines whose ops are in a launch's kernel, from that with most of the work down."""
     weights: Counter[Location] = Counter()
     for op, location in zip(function.body.walk(), parts_of(launch.location), strict=False):
-        if location and op.kind is kernel.contract:
+        if location and op.kind in kernel.SCHEDULED:
             weights[location] += 1 << 30
         elif location and (op.kind is kernel.reduce or isinstance(op.kind, ew.Elementwise)):
             weights[location] += getattr(op.kind, "cost", 2)

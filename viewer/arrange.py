@@ -13,8 +13,8 @@ _MOST_CHILDREN, _RUN_LENGTH = 120, 50
 
 
 def arranged(stage: str, flow: Flow, kept_on_top: Container[str]) -> Diagram:
-    """Constants, and inputs whose names are not `kept_on_top`, move to the ops that use them."""
-    movable = {x for x in flow.inputs if x.label not in kept_on_top}
+    """Constants, updates, and inputs whose names are not `kept_on_top`, move to their ops."""
+    movable = {x for x in flow.inputs if x.label not in kept_on_top} | {*flow.updates}
     movable |= {x for x in flow.root.walk() if x.kind == "constant"}
     _sink(flow, movable)
     _tidy(flow.root)
@@ -32,6 +32,8 @@ def _sink(flow: Flow, movable: set[Node]) -> None:
     for wire, target in flow.edges:
         if wire.source in movable:
             users.setdefault(wire.source, []).append(target.path()[:-1])
+        elif target in movable:
+            users.setdefault(target, []).append(wire.source.path()[:-1])
     for node, paths in users.items():
         home = flow.root
         for group in paths[0][: shared_length(paths)]:
@@ -41,7 +43,7 @@ def _sink(flow: Flow, movable: set[Node]) -> None:
         if node.parent and node.parent is not home:
             node.parent.children.remove(node)
             node.parent = home
-            home.children.insert(0, node)
+            home.children.insert(len(home.children) * (node.kind == "output"), node)
 
 
 def _tidy(group: Node) -> None:
@@ -50,7 +52,7 @@ def _tidy(group: Node) -> None:
     for child in group.children:
         _tidy(child)
         if child.op is None and child.kind in ("call", "control"):
-            work = [x for x in child.children if x.kind not in ("input", "constant")]
+            work = [x for x in child.children if x.kind not in ("input", "constant", "output")]
             is_wrapper = child.kind == "call" and [x.kind for x in work] == ["kernel"]
             if is_wrapper or not child.children:
                 children += child.children

@@ -32,6 +32,7 @@ _REGION_NAMES = {
     control.if_: ("then", "else"),
     ops.if_: ("then", "else"),
     ops.while_: ("test", "body"),
+    kernel.attend: ("weights", "mask"),
 }
 
 # Gives the array that a store fills, from its location and the buffer's type.
@@ -47,9 +48,12 @@ class _Place(NamedTuple):
 
 
 class Flow(NamedTuple):
+    """`updates` are the outputs that are the new contents of inputs."""
+
     root: Node
     edges: list[Edge]
     inputs: list[Node]
+    updates: list[Node]
 
 
 def follow(module: Module, array_of: ArrayOf) -> Flow:
@@ -77,23 +81,25 @@ class _Follower:
     def entry(self) -> Flow:
         entry = self.module.entry
         root = Node("call", entry.name)
-        inputs, outputs = self.interface(entry)
-        nodes = []
-        for name, type_, value in inputs:
-            nodes.append(node := root.add(Node("input", name)))
+        inputs, outputs, updates = self.interface(entry)
+
+        def end(kind: Kind, name: str, type_: Type, value: Value) -> Node:
+            node = root.add(Node(kind, name))
             node.types = labels.type_text(type_)
             node.text = f"{name}: {node.types}"
-            self.define(value, [Wire(node, 0, type_)])
+            if kind == "input":
+                self.define(value, [Wire(node, 0, type_)])
+            else:
+                self.connect([value], node)
+            return node
+
+        starts = [end("input", *x) for x in inputs]
         self.block(entry.body, _Place(root, [], {}))
-        for name, type_, value in outputs:
-            node = root.add(Node("output", name))
-            node.types = labels.type_text(type_)
-            node.text = f"{name}: {node.types}"
-            self.connect([value], node)
-        return Flow(root, list(self.edges), nodes)
+        ends = [end("output", *x) for x in (*outputs, *updates)]
+        return Flow(root, list(self.edges), starts, ends[len(outputs) :])
 
     def interface(self, entry: Func) -> tuple[list[tuple[str, Type, Value]], ...]:
-        """The name, type and value of each input and of each output."""
+        """The name, type and value of each input, each output and each update."""
         arguments = entry.body.arguments
         if self.module.dialect == "graph":
             names, written = entry.attrs["inputs"], entry.attrs["written"]
@@ -111,7 +117,8 @@ class _Follower:
         count = len(results) - len(written)
         titles = [f"output {k}" for k in range(count)] if count != 1 else ["output"]
         titles += [f"new {inputs[k][0]}" for k in written]
-        return inputs, [(name, *x) for name, x in zip(titles, results, strict=True)]
+        named = [(name, *x) for name, x in zip(titles, results, strict=True)]
+        return inputs, named[:count], named[count:]
 
     def resolved(self, value: Value) -> Value:
         return self.aliases.get(value, value)
@@ -225,6 +232,9 @@ class _Follower:
             self.connect(op.operands, head)
             for slot, value in enumerate(taken):
                 self.define(value, [Wire(head, slot, value.type)])
+            if op.kind is kernel.attend:
+                result = op.operands[-1]
+                self.define(result, [Wire(head, 0, self.array_of(head.location, result.type))])
         before = dict(self.writers) if op.kind in _BRANCHES else None
         results: list[list[Wire]] = [[] for _ in op.results]
         ends = []

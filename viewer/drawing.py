@@ -10,7 +10,9 @@ from typing import Any
 from graphkiln.codegen.export.files import write_files
 from graphkiln.frontend.function.concrete import ConcreteFunction
 from graphkiln.frontend.function.decorator import BoundFunction, Function
+from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.function.stages import chosen_target
+from graphkiln.frontend.specs import TensorSpec
 from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
 from graphkiln.viewer.dot import dot_source
@@ -67,6 +69,17 @@ def _concrete(function: Any) -> ConcreteFunction:
     return traced[0]
 
 
+def _output_keys(traced: Specialization) -> dict[int, str]:
+    """By position, if the function returns a dict of arrays, as a model does."""
+    returned, outputs = traced.returned, traced.traced_module.entry.body.yielded
+    specs = returned.structured if type(returned.structured) is dict else {}
+    if not all(isinstance(x, TensorSpec) for x in specs.values()):
+        return {}
+    positions = {value: k for k, value in enumerate(outputs[: len(traced.epilogue.outputs)])}
+    pairs = zip(specs, returned.values, strict=False)
+    return {positions[value]: str(key) for key, value in pairs if value in positions}
+
+
 class Drawing:
     """A notebook shows it as the page."""
 
@@ -86,6 +99,10 @@ class Drawing:
             arguments &= set(traced.parameters)
         with step("draw"):
             self._lineage = Lineage(traced.module, target, arguments)
+        for diagram in self._lineage.diagrams.values():
+            outputs = [x for x in diagram.root.children if x.kind == "output"]
+            for position, key in _output_keys(traced).items():
+                outputs[position].label = key
         self._diagram = self._lineage.diagrams[stage]
         self._target, self._depth = target.name, depth
 
@@ -107,7 +124,7 @@ class Drawing:
         write_files({Path(path): getattr(self, form_of(path))().encode()})
 
     def log(self, logdir: str | os.PathLike[str]) -> Path:
-        """Add an event file to the folder, and give its path. TensorBoard shows the newest."""
+        """Add an event file to the folder, and give its path."""
         folder, (seconds, rest) = Path(logdir), divmod(time.time_ns(), 10**9)
         path = folder / f"events.out.tfevents.{seconds}.graphkiln.{rest:09}"
         folder.mkdir(parents=True, exist_ok=True)

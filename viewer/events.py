@@ -72,7 +72,8 @@ def _names(diagram: Diagram) -> dict[Node, str]:
         name = base = f"{names[node.parent]}/{word}".removeprefix("/")
         while name in taken:
             taken[base] += 1
-            name = f"{base}_{taken[base]}"
+            # TensorBoard would merge `add_1`, `add_2` and so on into one node, far from them all.
+            name = f"{base}.{taken[base]}"
         names[node], taken[name] = name, 0
     return names
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkiln.frontend.plain_text import printable
 from graphkiln.ir.attributes import IntArray, Number, Reference, Verbatim
-from graphkiln.ir.core import TERMINATORS, Op
+from graphkiln.ir.core import TERMINATORS, Block, Op
 from graphkiln.ir.types import BufferType, DType, MemRefType, TensorType, Type
 
 _LONGEST_LABEL, _LONGEST_ATTRIBUTE = 40, 120
@@ -52,6 +52,8 @@ def attribute_text(value: object) -> str:
             return text
         case IntArray(_, values):
             return attribute_text(values)
+        case Block():
+            return "{...}"
         case TensorType():
             return type_text(value)
         case tuple():

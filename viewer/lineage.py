@@ -147,7 +147,7 @@ def _with_an_origin_for_each_op(graph: Module) -> Module:
 
 
 def _computes(op: Op) -> bool:
-    return isinstance(op.kind, Elementwise) or op.kind in (kernel.contract, kernel.reduce)
+    return isinstance(op.kind, Elementwise) or op.kind in (*kernel.SCHEDULED, kernel.reduce)
 
 
 def _place_launches(module: Module) -> None:

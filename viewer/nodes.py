@@ -78,7 +78,7 @@ class Diagram(NamedTuple):
         closed = "kernel" if depth is None and self.stage == "kernel" else None
         while opening := [x for x in shown if x.children and x.kind != closed]:
             shown = [child for group in opening for child in group.children]
-            count, level = count + len(shown) - len(opening), level + 1
+            count, level = count + len(shown), level + 1
             # One group with all the work in it would say nothing while folded.
             is_wrapper = len(opening) == 1 and count - len(shown) < _FEWEST_BOXES
             if (count > most_boxes and not is_wrapper) if depth is None else level > depth:

@@ -91,7 +91,7 @@ class Profile:
         self.cold_seconds += run.cold_seconds
         self.threads = run.threads
         for timing in run.timings:
-            key = timing.kind, timing.name, timing.location
+            key = timing.kind, timing.name, timing.location, timing.calls
             self._timings[key] = self._timings[key].plus(timing) if key in self._timings else timing
         spans = [*run.spans, run.call][: MOST_EVENTS + 1 - self._logged]
         self._spans += spans

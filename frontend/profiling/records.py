@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from graphkiln.frontend.plain_text import calls_text
 from graphkiln.ir.core import Location
 
 
@@ -39,6 +40,10 @@ class Timing(NamedTuple):
     @property
     def location(self) -> Location | None:
         return self.lines[0] if self.lines else None
+
+    @property
+    def calls(self) -> str:
+        return calls_text(self.location)
 
     @property
     def gflops(self) -> float:

@@ -27,8 +27,8 @@ def text(profile: Profile) -> str:
         summary += f" (first runs, with cold caches, took {_time(profile.cold_seconds)} more)"
     rest = whole - sum(x.seconds for x in kernels)
     rows = [(*_figures(x, whole), str(x.threads), *_names(x)) for x in kernels]
-    rows.append((_time(rest), f"{rest / whole:.1%}", *[""] * 5, "(outside kernels)", "", ""))
-    heading = (*_FIGURES, "THREADS", "KERNEL", "LOOPS", "LINES")
+    rows.append((_time(rest), f"{rest / whole:.1%}", *[""] * 5, "(outside kernels)", *[""] * 3))
+    heading = (*_FIGURES, "THREADS", "KERNEL", "LOOPS", "LINES", "IN")
     parts.append(f"{summary}\n{_table(heading, rows, len(_FIGURES) + 1)}")
     if kernels:
         rows = [
@@ -52,11 +52,11 @@ def _figures(x: Timing, whole: float) -> tuple[str, ...]:
     return _time(x.seconds), f"{x.seconds / whole:.1%}", str(x.runs), rate, *moved
 
 
-def _names(x: Timing) -> tuple[str, str, str]:
+def _names(x: Timing) -> tuple[str, ...]:
     name = {"kernel": x.name, "loop": "(the loop's own code)", "python": f"{x.name} (Python)"}
     others = sorted(y.line for y in x.lines[1:] if y.file == x.lines[0].file)
     lines = ", ".join([place_text(x.location), *map(str, others[:5]), *["..."] * (len(others) > 5)])
-    return printable(name[x.kind]), "x".join(map(str, x.extents)), lines
+    return printable(name[x.kind]), "x".join(map(str, x.extents)), lines, x.calls
 
 
 def _count(number: int, noun: str) -> str:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from graphkiln.frontend.plain_text import printable, source_text
+from graphkiln.frontend.plain_text import calls_text, printable, source_text
 from graphkiln.frontend.profiling.records import Span
 
 
@@ -19,13 +19,14 @@ def encode(spans: Sequence[Span], left_out: int) -> bytes:
         {"ph": "M", "name": "thread_name", "args": {"name": "calling thread"}, **track},
     ]
     ordered = sorted(spans, key=lambda span: (span.start, -span.end))
+    # By identity, since one line may be reached through different calls.
+    locations = {id(span.location): span.location for span in spans}
     places = {
-        x: {"line": printable(str(x)), "source": source_text(x)}
-        for x in {span.location for span in spans}
-        if x
+        key: {"line": printable(str(x)), "source": source_text(x), "in": calls_text(x)} if x else {}
+        for key, x in locations.items()
     }
     for span in ordered:
-        details: dict[str, object] = dict(places[span.location]) if span.location else {}
+        details: dict[str, object] = dict(places[id(span.location)])
         if span.kind == "kernel":
             rate = round(span.operations / max(span.end - span.start, 1), 3)
             details |= {"operations": span.operations, "bytes": span.bytes, "GFLOP/s": rate}

@@ -194,3 +194,19 @@ def test_the_command_reports_on_standard_error(tmp_path, monkeypatch):
     assert len(products) > 1 and {(x["depth"], x["args"]["source"]) for x in products} == {
         (2, shown)
     }
+
+
+def test_packed_weights_and_fused_attention_are_counted():
+    model = onnx_text.load("g (float[48,64] x) => (float[48,128] y) { y = MatMul(x, w) }", w=W)
+    (kernel,) = profiled(model, X)[1].kernels
+    assert kernel.bytes == X.nbytes + W.nbytes + 48 * 128 * 4
+
+    def attention(q, k, v):
+        weights = np.exp(q @ k.T)
+        return weights / weights.sum(axis=-1, keepdims=True) @ v
+
+    q = onnx_text.normal(256, 32) / 8
+    kernels = profiled(gk.function(attention), q, q.copy(), q.copy())[1].kernels
+    # Two products, and an exp, a sum and a division for each score.
+    assert sum(x.operations for x in kernels) == pytest.approx(256 * 256 * (4 * 32 + 3), rel=0.02)
+    assert sum(x.bytes for x in kernels) >= 4 * q.nbytes

@@ -169,7 +169,7 @@ def test_the_command_draws_models(view):
     module.f = gk.function(lambda x: np.tanh(x), input_signature=[spec(None, 3)])
     gk.saved_model.save(module, "saved", signatures=module.f)
     expected = {
-        "m.onnx": {"<b>&", "act", "Relu", "Softmax"},
+        "m.onnx": {"<b>&", "act", "Relu", "Softmax", "x", "y"},
         "m.tflite": {"CONV_2D"},
         "saved": {"tanh"},
     }

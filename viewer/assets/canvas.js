@@ -118,7 +118,8 @@ function aim(x, y, zoom) {
 // With `least`, a long graph is shown from its top at a size that can be read.
 function fit(least = 0) {
   const [room, { width, height }] = [canvas.getBoundingClientRect(), state.size];
-  const zoom = Math.max(least, 0.005, Math.min(1.25, (room.width - 32) / width, (room.height - 32) / height));
+  const [across, down] = [(room.width - 32) / width, (room.height - 32) / height];
+  const zoom = Math.max(0.005, least / 2, Math.min(1.25, across, Math.max(least, down)));
   aim((room.width - width * zoom) / 2, Math.max(16, (room.height - height * zoom) / 2), zoom);
 }
 

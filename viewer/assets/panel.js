@@ -49,7 +49,7 @@ function showNode(node) {
   if (node.children.length) {
     write("p", `${descendants(node).filter((x) => !x.children.length).length} ops inside`);
   }
-  const callers = ancestors(node).filter((x) => x.kind === "call" && x.place !== undefined).reverse();
+  const callers = ancestors(node).filter((x) => ["call", "kernel"].includes(x.kind) && x.place !== undefined).reverse();
   if (node.place !== undefined || callers.length) write("h3", "Source");
   writePlace(node);
   for (const caller of callers) writePlace(caller, `in ${caller.label}, from `);
