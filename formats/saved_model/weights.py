@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
-from graphkiln.ir.core import Array, Block, Func, Location, Module, Op, Value
+from graphkiln.ir.core import Array, Func, Location, Module, Value
 from graphkiln.ir.graph import sources
+from graphkiln.ir.graph.copier import Copier
 
 _MOST_ELEMENTS_IN_TEXT = 16
 
@@ -14,24 +15,18 @@ def without_weights(module: Module) -> tuple[Module, list[Array]]:
     """A module with one more input for each of the arrays. Its locations name no folders."""
     entry = module.entry
     weights: dict[int, tuple[Array, Value]] = {}
-    new: dict[Value, Value] = {}
-
-    def copied(old: Block) -> Block:
-        block = Block(x.type for x in old.arguments)
-        new.update(zip(old.arguments, block.arguments, strict=True))
-        for op in old.ops:
-            if op.kind is sources.constant and op.attrs["value"].size > _MOST_ELEMENTS_IN_TEXT:
-                array = op.attrs["value"]
-                _, new[op.result] = weights.setdefault(id(array), (array, Value(op.result.type)))
-                continue
-            operands, types = [new[x] for x in op.operands], [x.type for x in op.results]
-            place = op.location and Location(os.path.basename(op.location.file), op.location.line)
-            copy = Op(op.kind, operands, types, op.attrs, list(map(copied, op.regions)), place)
-            new.update(zip(op.results, copy.results, strict=True))
-            block.ops.append(copy)
-        return block
-
-    body = copied(entry.body)
+    large = [
+        op
+        for op in entry.body.walk()
+        if op.kind is sources.constant and op.attrs["value"].size > _MOST_ELEMENTS_IN_TEXT
+    ]
+    copier = Copier(dropped=set(large))
+    for op in large:
+        array = op.attrs["value"]
+        _, copier.values[op.result] = weights.setdefault(id(array), (array, Value(op.result.type)))
+    body = copier.block(entry.body)
+    for op in body.walk():
+        op.location = op.location and Location(os.path.basename(op.location.file), op.location.line)
     body.arguments += [value for _, value in weights.values()]
     names = (*entry.attrs["inputs"], *(f"weight.{k}" for k in range(len(weights))))
     function = Func(entry.name, body, entry.result_types, {**entry.attrs, "inputs": names})

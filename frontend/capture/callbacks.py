@@ -165,10 +165,14 @@ class Callbacks:
             operands,
         )
 
-    def outer_object(self, source: Source) -> Unpack:
+    def position(self, source: Source) -> int:
+        """Have each call put that object in `state.outer`."""
         if source not in self.outer:
             self.outer.append(source)
-        position, state = self.outer.index(source), self.state
+        return self.outer.index(source)
+
+    def outer_object(self, source: Source) -> Unpack:
+        position, state = self.position(source), self.state
         return lambda _: state.outer[position]
 
     def _built(

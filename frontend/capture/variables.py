@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,17 +20,21 @@ from graphkiln.frontend.capture.stand_ins import subject_of
 from graphkiln.frontend.capture.tables import SlotTable, Table
 from graphkiln.frontend.errors import ConcreteValueError, TraceError, user_location
 from graphkiln.frontend.specs import TensorSpec
-from graphkiln.frontend.state.variable import CONTENTS, Variable, in_use
+from graphkiln.frontend.state import access, deferred
+from graphkiln.frontend.state.variable import CONTENTS, Variable
+from graphkiln.frontend.tensor.backend import without_gradient
 from graphkiln.frontend.trace import Region
 from graphkiln.frontend.values import Storage, Traced, TracedArray
 from graphkiln.ir.core import Array, Location, Value
 from graphkiln.ir.graph import marks
 
 if TYPE_CHECKING:
-    from graphkiln.frontend.capture.callbacks import Unpack
     from graphkiln.frontend.capture.context import Capture
 
 T = TypeVar("T")
+
+# Each callback gets a copy of the updated variables that are no larger.
+_MOST_ELEMENTS_PASSED = 16
 
 
 class CreationError(TraceError, ValueError):
@@ -63,6 +67,17 @@ class Creation(NamedTuple):
     location: Location | None
 
 
+class _Callback(NamedTuple):
+    """`updated` has the ids of what may be updated before it: also later in its `outermost` loop.
+
+    `changed` has their positions.
+    """
+
+    outermost: Region
+    updated: set[int]
+    changed: set[int]
+
+
 class Variables:
     """`creation_ban` says why no variable may be created, unless it is None."""
 
@@ -72,8 +87,12 @@ class Variables:
         self._arguments: dict[int, Value] = {}
         self._are_told_apart = False
         self._ends: Counter[Location | None] = Counter()
-        # How a callback gets each variable that the call uses, if any callback needs to.
-        self._in_use: list[Unpack] | None = None
+        self._callbacks: list[_Callback] = []
+        # Where the variables are among the objects that callbacks get.
+        self._positions: dict[int, int] = {}
+        self._used: set[int] = set()
+        # The ids of the new variables that have not been used yet.
+        self._untouched: set[int] = set()
         self.creation_ban: str | None = None
         self.created: list[Creation] = []
         # The ids of the variables that have been updated, once for each update.
@@ -88,6 +107,8 @@ class Variables:
         return self._capture.origins[id(variable)][2]
 
     def memory(self, variable: Variable, *, writing: bool = False) -> TracedArray:
+        if writing:
+            self._restore_if_new(variable)
         if id(variable) not in self._memory:
             source, real = self.source(variable), variable._contents
             self._memory[id(variable)] = self._capture.inputs.array(
@@ -96,7 +117,18 @@ class Variables:
             self._arguments[id(variable)] = self._memory[id(variable)].storage.value
         if writing:
             self.updated.append(id(variable))
+            for callback in self._callbacks:
+                if callback.outermost.depth and callback.outermost.open:
+                    callback.updated.add(id(variable))
         return self._memory[id(variable)]
+
+    def _restore_if_new(self, variable: Variable) -> None:
+        """By its first use it has its place, which no assignment tells of if that is in a list."""
+        if id(variable) in self._untouched:
+            self._untouched.remove(id(variable))
+            reached = self._capture.origins.values() if access.expectant else ()
+            for owner in [x for x, real, _ in reached if id(real) in access.expectant]:
+                deferred.deliver(owner)
 
     def at_entry(self, variable: Variable) -> Value:
         """The argument of the graph that holds the variable's contents when a call starts."""
@@ -105,6 +137,7 @@ class Variables:
 
     def read(self, variable: Variable) -> Value:
         """An assignment has no gradient, so that of each read belongs to the variable itself."""
+        self._restore_if_new(variable)
         value, first = self.memory(variable).read(), self.at_entry(variable)
         if value is first or value.dtype.kind not in "fc":
             return value
@@ -120,24 +153,54 @@ class Variables:
         """The trace is right only for calls in which different variables are still different."""
         self._are_told_apart = True
 
-    def protected(self, callback: Callable[..., T]) -> Callable[..., T]:
-        """`callback`, which may not update what the call may have read already, or not yet."""
-        used = self._in_use = [] if self._in_use is None else self._in_use
+    def protected(
+        self,
+        callback: Callable[[Sequence[Array]], T],
+        operands: list[Traced],
+        callee: str,
+        way_out: str,
+    ) -> Callable[[Sequence[Array]], T]:
+        """`callback`, which may not update what the call uses. Of what the call has updated it may
+        read the small variables, whose values are added to the `operands`.
+        """
+        region, state = self._capture.trace.region, self._capture.callbacks.state
+        while region.depth > 1 and region.parent is not None:
+            region = region.parent
+        updated, first = dict.fromkeys(self.updated), len(operands)
+        small = [key for key in updated if self._memory[key].size <= _MOST_ELEMENTS_PASSED]
+        operands += (without_gradient(self._memory[key]) for key in small)
+        passed, used, changed = [*map(self._position, small)], self._used, set[int]()
+        self._callbacks.append(record := _Callback(region, set(updated), changed))
+        self._note_positions([record])
 
-        def call(*args: Any) -> T:
-            outer = in_use.variables
-            in_use.variables = (*outer, *(fetch(()) for fetch in used))
+        def call(arrays: Sequence[Array]) -> T:
+            outer, values = access.waiting.holds, dict(zip(passed, arrays[first:], strict=True))
+            hold = access.Hold(state.outer, used, changed, values, callee, way_out)
+            access.waiting.holds = (*outer, hold) if used else outer
             try:
-                return callback(*args)
+                return callback(arrays)
             finally:
-                in_use.variables = outer
+                access.waiting.holds = outer
 
         return call
 
+    def _position(self, key: int) -> int:
+        if key not in self._positions:
+            self._positions[key] = self._capture.callbacks.position(self._capture.origins[key][2])
+        return self._positions[key]
+
+    def _note_positions(self, callbacks: Sequence[_Callback]) -> None:
+        for callback in callbacks:
+            self._used.update(map(self._position, self._memory))
+            callback.changed.update(map(self._position, callback.updated))
+
+    def reached(self) -> dict[Source, bool]:
+        """The variables whose memory the call uses, and whether it writes to each."""
+        updated, origins = set(self.updated), self._capture.origins
+        return {origins[key][2]: key in updated for key in self._memory}
+
     def finish(self) -> None:
-        if self._in_use is not None:
-            sources = (self._capture.origins[key][2] for key in self._memory)
-            self._in_use += map(self._capture.callbacks.outer_object, sources)
+        self._note_positions(self._callbacks)
         if self._are_told_apart:
             self._guard_distinct()
 
@@ -185,6 +248,7 @@ class Variables:
         shape: Any = initial and initial.shape
         contents = np.array(value, order="C") if initial is None else np.zeros(shape, initial.dtype)
         variable._contents = contents
+        self._untouched.add(id(variable))
         state = {x.storage: x.storage.value for x in self._memory.values()}
         region = self._capture.trace.region
         self.created.append(Creation(variable, initial, state, region, user_location()))
@@ -195,6 +259,7 @@ class Variables:
         """Replace the initial value, if the variable is new and still has it."""
         for position, creation in enumerate(self.created):
             if creation.variable is variable and id(variable) not in self.updated:
+                self._untouched.discard(id(variable))
                 variable._contents[...] = contents
                 if creation.initial is not None:
                     self.memory(variable).write(initial := self._capture.trace.constant(contents))

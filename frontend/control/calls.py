@@ -27,6 +27,9 @@ from graphkiln.frontend.control.forms import as_dtype
 from graphkiln.frontend.control.loop import both
 from graphkiln.frontend.control.snapshot import forget_unused_originals
 from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
+from graphkiln.frontend.tensor import shapes
+from graphkiln.frontend.tensor.math import add_n
+from graphkiln.frontend.tensor.tensor import convert_to_tensor, unwrap, wrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
     Traced,
@@ -112,30 +115,44 @@ def _makes_arrays(function: Any) -> bool:
     return type(owner) is np.ufunc or module.startswith(("numpy", "graphkiln"))
 
 
+def _join_tensors(function: Any, items: list[Any], axis: Any = 0, name: Any = None) -> Any:
+    """`gk.stack` or one of its kind, on a growing list. None of them takes an empty one."""
+    problem = f"{function.__name__} needs at least one tensor"
+    active_trace().check_order(1, length_of(items), ValueError, problem)
+
+    def join(rows: Any) -> Any:
+        stack = unwrap(convert_to_tensor(rows))
+        if function is add_n:
+            return wrap(stack.sum(0, dtype=stack.dtype))
+        return wrap(_joined(np.stack if function is shapes.stack else np.concatenate, stack, axis))
+
+    return growing.with_array(items, join, may_be_empty=False)
+
+
+def _joined(function: Any, stack: Any, axis: Any) -> Any:
+    """What `function` makes of the slices of `stack`."""
+    if function is np.stack:
+        return np.moveaxis(stack, 0, axis).copy()
+    along = axis
+    if function is not np.concatenate:
+        rank, along = _LEAST_RANKS[function], 0 if function is np.vstack else int(stack.ndim > 2)
+        padding = (1,) * (rank + 1 - stack.ndim)
+        stack = stack.reshape(stack.shape[:1] + padding + stack.shape[1:])
+    if stack.ndim == 1:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    along = np.lib.array_utils.normalize_axis_index(along, stack.ndim - 1)
+    count, *sizes = stack.shape
+    sizes[along] *= count
+    return np.moveaxis(stack, 0, along).copy().reshape(sizes)
+
+
 def _join_arrays(
     function: Any, routed: Any, items: list[Any], axis: Any = 0, **options: Any
 ) -> Any:
     """`np.stack` or one of its kind, on a growing list."""
 
     def join(stack: Any) -> Any:
-        if type(stack) is list:
-            return routed(stack)
-        if function is np.stack:
-            return np.moveaxis(stack, 0, axis).copy()
-        along = axis
-        if function is not np.concatenate:
-            rank, along = (
-                _LEAST_RANKS[function],
-                0 if function is np.vstack else int(stack.ndim > 2),
-            )
-            padding = (1,) * (rank + 1 - stack.ndim)
-            stack = stack.reshape(stack.shape[:1] + padding + stack.shape[1:])
-        if stack.ndim == 1:
-            raise ValueError("zero-dimensional arrays cannot be concatenated")
-        along = np.lib.array_utils.normalize_axis_index(along, stack.ndim - 1)
-        count, *sizes = stack.shape
-        sizes[along] *= count
-        return np.moveaxis(stack, 0, along).copy().reshape(sizes)
+        return routed(stack) if type(stack) is list else _joined(function, stack, axis)
 
     if options or axis is None:
         return routed(growing.spelled_out(items), axis=axis, **options)
@@ -144,6 +161,7 @@ def _join_arrays(
 
 _LEAST_RANKS: dict[Any, int] = {np.vstack: 2, np.hstack: 1}
 _JOINERS = (np.stack, np.concatenate, *_LEAST_RANKS)
+_TENSOR_JOINERS = (shapes.stack, shapes.concat, add_n)
 
 
 def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -169,6 +187,11 @@ def guarded_call(function: Any, routed: Any, /, *args: Any, **kwargs: Any) -> An
         return _call_on_container(function, *args, **kwargs)
     if not is_undecided() or any(function is each for each in _INDIFFERENT):
         return routed(*args, **kwargs)
+    if any(function is each for each in _TENSOR_JOINERS):
+        first = "inputs" if function is add_n else "values"
+        args = (kwargs.pop(first), *args) if first in kwargs else args
+        if args and is_growing(args[0]):
+            return _join_tensors(function, *args, **kwargs)
     if args and is_growing(args[0]):
         if function is bool:
             return as_bool(args[0])

@@ -20,6 +20,8 @@ from graphkiln.ir.types import DType
 
 Block: TypeAlias = Sequence[Any]
 Blocks: TypeAlias = Generator[Block, None, None]
+# What the random draws of one pass of one stage follow from, whichever thread makes them.
+Key: TypeAlias = tuple[int, ...]
 
 INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
 
@@ -38,15 +40,15 @@ class Stage:
     def cardinality(self) -> int:
         return UNKNOWN_CARDINALITY
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         """One pass over the elements, about `size` at a time. Closing it ends its threads."""
         raise NotImplementedError
 
-    def reading(self, size: int | None = None) -> closing[Blocks]:
-        return closing(self.blocks(size or self.layout.block_size))
+    def reading(self, key: Key, size: int | None = None) -> closing[Blocks]:
+        return closing(self.blocks(key, size or self.layout.block_size))
 
-    def rows(self) -> Generator[Row, None, None]:
-        with self.reading() as blocks:
+    def rows(self, key: Key) -> Generator[Row, None, None]:
+        with self.reading(key) as blocks:
             for block in blocks:
                 yield from zip(*block, strict=True)
 

@@ -12,11 +12,12 @@ import numpy as np
 from graphkiln.frontend.autograph.control_flow.streams import Cursor
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.dispatch import truth
-from graphkiln.frontend.data.blocks import Stage, length, pieces
+from graphkiln.frontend.data.blocks import Key, Stage, length, pieces
 from graphkiln.frontend.data.layout import Layout
-from graphkiln.frontend.data.remote import Parcel, Remote, invoke, wire_types
+from graphkiln.frontend.data.remote import Parcel, Remote, invoke, size_names, wire_types
 from graphkiln.frontend.data.staleness import refuse_unseen_stores
 from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.state.random import new_pass
 from graphkiln.frontend.tensor.backend import xp
 from graphkiln.frontend.tensor.tensor import unwrap, wrap
 from graphkiln.frontend.values import TracedArray, TracedNumber
@@ -43,7 +44,7 @@ def cursor_over(stage: Any) -> Cursor:
     refuse_unseen_stores(NAME, stage)
     by_rows = layout.block_size == 1 or layout.has_strings
     read = Stage.rows if by_rows else partial(_padded_blocks, layout)
-    reader = Remote.made(NAME, layout, read, stage)
+    reader = Remote.made(NAME, layout, read, stage, new_pass())
 
     def close() -> None:
         invoke(NAME, methodcaller("close"), (reader,))
@@ -62,7 +63,7 @@ class RowCursor(Cursor):
     def __init__(
         self, rows: Remote, as_numpy: bool, close: Callable[[], None] | None = None
     ) -> None:
-        self.state = []
+        self.state = [0] * len(size_names(rows.layout))
         self._rows, self._as_numpy, self._close = rows, as_numpy, close
         self._parcel = Parcel(NAME, rows.layout)
 
@@ -78,11 +79,11 @@ class RowCursor(Cursor):
             self._close()
 
 
-def _padded_blocks(layout: Layout, stage: Stage) -> Generator[list[Any], None, None]:
+def _padded_blocks(layout: Layout, stage: Stage, key: Key) -> Generator[list[Any], None, None]:
     """Each block's length and its columns, padded to one size. The last length is 0."""
     size = layout.block_size
     arrays = [np.zeros(type_.shape, type_.dtype) for type_ in _block_types(layout)]
-    with stage.reading(size) as blocks:
+    with stage.reading(key, size) as blocks:
         for block in blocks:
             for piece in pieces(block, size):
                 for array, column in zip(arrays, piece, strict=True):
@@ -99,7 +100,8 @@ class _BlockCursor(Cursor):
     """Takes small elements many at a time. Its state is a position, a count and the columns."""
 
     def __init__(self, blocks: Remote, close: Callable[[], None]) -> None:
-        self.state = [0, 0]
+        empty = (xp.empty(x.shape, x.dtype) for x in _block_types(blocks.layout))
+        self.state = [0, 0, *map(wrap, empty)]
         self._blocks, self._close = blocks, close
 
     def advance(self) -> Any:

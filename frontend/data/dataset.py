@@ -14,11 +14,11 @@ from graphkiln.frontend.autograph.control_flow.loops import for_stmt
 from graphkiln.frontend.autograph.control_flow.streams import Cursor, one_by_one
 from graphkiln.frontend.capture.sources import Source
 from graphkiln.frontend.control.dispatch import call, intercept
-from graphkiln.frontend.data import mapping, sources, stages
+from graphkiln.frontend.data import mapping, regrouping, sources, stages
 from graphkiln.frontend.data.blocks import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Stage
 from graphkiln.frontend.data.cursors import NAME, cursor_over
 from graphkiln.frontend.data.iterator import Iterator
-from graphkiln.frontend.data.layout import leaves_by, taken_apart
+from graphkiln.frontend.data.layout import Layout, leaves_by, taken_apart
 from graphkiln.frontend.data.prefetch import Prefetch
 from graphkiln.frontend.data.remote import Remote, invoke
 from graphkiln.frontend.data.shuffle import Shuffle
@@ -30,6 +30,7 @@ from graphkiln.frontend.tensor.backend import require
 from graphkiln.frontend.tensor.tensor import Tensor, convert_to_tensor
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import TracedNumber, as_index
+from graphkiln.ir.strings import STRING
 from graphkiln.ir.types import INT64, scalar_type
 
 if TYPE_CHECKING:
@@ -137,7 +138,32 @@ class Dataset:
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
         """The elements for which the compiled `predicate` is true."""
         mapping.check_predicate(predicate, self._stage.layout)
-        return _made(mapping.Filter, self._stage, predicate)
+        return _made(mapping.Filter, self._stage, predicate, False)
+
+    def take_while(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
+        """The elements before the first for which the compiled `predicate` is false."""
+        mapping.check_predicate(predicate, self._stage.layout)
+        return _made(mapping.Filter, self._stage, predicate, True)
+
+    def flat_map(self, map_func: Callable[..., Any], name: str | None = None) -> Dataset:
+        """The elements of the datasets that `map_func` makes, one dataset after the other."""
+        return self.interleave(map_func, 1)
+
+    def interleave(
+        self,
+        map_func: Callable[..., Any],
+        cycle_length: Any,
+        block_length: Any = 1,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Like `flat_map`, but takes `block_length` elements in turn from several datasets."""
+        cycle, run = as_index(cycle_length), as_index(block_length)
+        problem = "cycle_length and block_length must be greater than 0"
+        require((cycle > 0) & (run > 0), problem, InvalidArgumentError)
+        results = mapping.result_layout(map_func, self._stage.layout, of_datasets=True)
+        return _made(regrouping.Interleave, self._stage, map_func, results, cycle, run)
 
     def shuffle(
         self,
@@ -164,6 +190,28 @@ class Dataset:
         size = as_index(batch_size)
         require(size > 0, "batch_size must be greater than 0", InvalidArgumentError)
         return _made(stages.Batch, self._stage, size, bool(drop_remainder))
+
+    def padded_batch(
+        self,
+        batch_size: Any,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Like `batch`, but pads each size to that in `padded_shapes`, or else to the longest."""
+        size, layout = as_index(batch_size), self._stage.layout
+        require(size > 0, "batch_size must be greater than 0", InvalidArgumentError)
+        padding = _padded_shapes(layout, padded_shapes), _fills(layout, padding_values)
+        kind = regrouping.PaddedBatch
+        return _checked(_made(kind, self._stage, size, bool(drop_remainder), *padding))
+
+    def shard(self, num_shards: Any, index: Any, name: str | None = None) -> Dataset:
+        """Every `num_shards`th element, starting at `index`."""
+        count, first = as_index(num_shards), as_index(index)
+        problem = "the index of a shard must be from 0 to num_shards - 1"
+        require((first >= 0) & (first < count), problem, InvalidArgumentError)
+        return _made(regrouping.Shard, self._stage, count, first)
 
     def unbatch(self, name: str | None = None) -> Dataset:
         return _checked(_made(stages.Unbatch, self._stage))
@@ -272,6 +320,22 @@ def _declared(signature: Any, types: Any, shapes: Any) -> tuple[list[Any], struc
     if not all(isinstance(leaf, TensorSpec) for leaf in leaves):
         raise TypeError(f"output_signature must hold TensorSpecs, and is {signature!r}")
     return leaves, nesting
+
+
+def _padded_shapes(layout: Layout, given: Any) -> tuple[Any, ...]:
+    if given is None:
+        return tuple([(None,) * len(field.dims) for field in layout.fields])
+    shapes = ([x] if isinstance(x, int) else x for x in leaves_by(layout.nesting, given))
+    return tuple([tuple([None if n is None or n < 0 else int(n) for n in x]) for x in shapes])
+
+
+def _fills(layout: Layout, given: Any) -> tuple[Any, ...]:
+    is_one = structure.children(given) is None
+    values = [given] * len(layout.fields) if is_one else leaves_by(layout.nesting, given)
+    return tuple(
+        (b"" if dtype == STRING else 0) if x is None else convert_to_tensor(x, dtype).numpy()
+        for x, (_, dtype) in zip(values, layout.fields, strict=True)
+    )
 
 
 def _prefetching(source: Stage, depth: int) -> Stage:

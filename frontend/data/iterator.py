@@ -12,12 +12,13 @@ from graphkiln.frontend.autograph.control_flow.streams import Cursor, one_by_one
 from graphkiln.frontend.capture.sources import Source
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.dispatch import truth
-from graphkiln.frontend.data.blocks import Stage
+from graphkiln.frontend.data.blocks import Key, Stage
 from graphkiln.frontend.data.cursors import NAME, RowCursor, element_of
 from graphkiln.frontend.data.layout import Row
 from graphkiln.frontend.data.remote import Parcel, Remote
 from graphkiln.frontend.data.staleness import refuse_unseen_stores
 from graphkiln.frontend.op_errors import OutOfRangeError
+from graphkiln.frontend.state.random import new_pass
 from graphkiln.frontend.trace import current_trace
 
 if TYPE_CHECKING:
@@ -27,9 +28,9 @@ if TYPE_CHECKING:
 class _Rows:
     """The rows of one pass, for any thread to take."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, key: Key) -> None:
         self.layout = stage.layout
-        self._rows = stage.rows()
+        self._rows = stage.rows(key)
         self._lock = threading.RLock()
 
     def __next__(self) -> Row:
@@ -55,9 +56,9 @@ class Iterator:
     @classmethod
     def over(cls, stage: Any, *, as_numpy: bool = False) -> Self:
         if current_trace() is None:
-            return cls(_Rows(stage), as_numpy)
+            return cls(_Rows(stage, new_pass()), as_numpy)
         refuse_unseen_stores(NAME, stage)
-        return cls(Remote.made(NAME, stage.layout, _Rows, stage), as_numpy)
+        return cls(Remote.made(NAME, stage.layout, _Rows, stage, new_pass()), as_numpy)
 
     @property
     def element_spec(self) -> Any:

@@ -165,6 +165,14 @@ class Packed(NamedTuple):
     def _require_shape(self, unless: Any = False) -> None:
         require(self._is_started | unless, NO_SHAPE, InvalidArgumentError)
 
+    def _require_shape_as_declared(self, first_axis: int) -> None:
+        """With nothing written, the undecorated function knows no more than the declaration."""
+        ours, theirs = (self.widest or ())[first_axis:], self.declared.empty_shape[first_axis:]
+        agrees: Any = len(ours) == len(theirs)
+        for size, declared in zip(ours, theirs, strict=False):
+            agrees = agrees & (size == declared)
+        self._require_shape(agrees)
+
     def _shapes(self, rows: Any) -> Any:
         """The shapes of the elements, from their rows of `sizes`."""
         return xp.where(rows == 0, xp.array(self.widest, INT64), rows - 1)
@@ -208,6 +216,7 @@ class Packed(NamedTuple):
             for x in (self.padded, self.sizes)
         )
         shapes = self._shapes(sizes) if self._ragged_axes else None
+        self._require_shape_as_declared(first_axis)
         for axis in (axis for axis in self._ragged_axes if axis >= first_axis):
             own = shapes[:, axis]  # type: ignore[index]
             size = xp.min(own, initial=elements.shape[axis + 1])

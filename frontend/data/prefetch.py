@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from graphkiln.frontend.data.blocks import Blocks
+from graphkiln.frontend.data.blocks import Blocks, Key
 from graphkiln.frontend.data.stages import Downstream
+from graphkiln.frontend.state import access
 
 # A thread cannot be stopped inside the user's code. It then ends when that returns.
 _PATIENCE_SECONDS = 1.0
@@ -20,8 +21,8 @@ _PATIENCE_SECONDS = 1.0
 class Prefetch(Downstream):
     depth: int
 
-    def blocks(self, size: int) -> Blocks:
-        worker = _Worker(self.source.blocks(size), self.depth)
+    def blocks(self, key: Key, size: int) -> Blocks:
+        worker = _Worker(self.source.blocks(key, size), self.depth)
         worker.start()
         try:
             while (block := worker.take()) is not None:
@@ -38,12 +39,15 @@ class _Worker(threading.Thread):
         self._blocks = blocks
         self._depth = depth
         self._is_wanted = True
+        # Those of the reader, when it last asked.
+        self._holds = access.waiting.holds
         # Blocks, and last of all None or an exception.
         self._made: SimpleQueue[Any] = SimpleQueue()
         self._taken: SimpleQueue[None] = SimpleQueue()
 
     def run(self) -> None:
         try:
+            access.waiting.holds = self._holds
             with closing(self._blocks):
                 for count, block in enumerate(self._blocks, 1):
                     self._made.put(block)
@@ -51,12 +55,14 @@ class _Worker(threading.Thread):
                         self._taken.get()
                     if not self._is_wanted:
                         break
+                    access.waiting.holds = self._holds
         except BaseException as error:
             self._made.put(error)
         else:
             self._made.put(None)
 
     def take(self) -> Any:
+        self._holds = access.waiting.holds
         while self.is_alive() or not self._made.empty():
             with suppress(Empty):
                 outcome = self._made.get(timeout=_PATIENCE_SECONDS)

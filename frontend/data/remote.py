@@ -30,6 +30,8 @@ from graphkiln.ir.types import BOOL, INT64, TensorType, scalar_type
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
 
+_WAY_OUT = "Do that work in the body of the loop, or keep the loop outside the decorated function."
+
 
 def _capture() -> Capture:
     capture = current_capture()
@@ -136,8 +138,15 @@ def invoke(
     """Have each call run `function` on the real `args`. It gives a value for each of `types`."""
     callbacks, operands = _capture().callbacks, []  # type: ignore[var-annotated]
     unpack = _packed(args, operands)
-    run = callbacks.once_per_call(lambda *arrays: function(*unpack(arrays)) or ())
-    return callbacks.add(name, run, operands, types).results
+
+    def run(arrays: Sequence[Array]) -> Any:
+        return function(*unpack(arrays)) or ()
+
+    protected = _capture().variables.protected(
+        run, operands, f"the Python code of {name}", _WAY_OUT
+    )
+    once = callbacks.once_per_call(lambda *arrays: protected(arrays))
+    return callbacks.add(name, once, operands, types).results
 
 
 def _wire_fields(layout: Layout) -> list[Field]:
@@ -147,14 +156,14 @@ def _wire_fields(layout: Layout) -> list[Field]:
     ]
 
 
-def _size_names(layout: Layout) -> list[str]:
+def size_names(layout: Layout) -> list[str]:
     sizes = (size for field in _wire_fields(layout) for size in field.dims)
     return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
 
 def wire_types(layout: Layout, size_of: Callable[[str], Size]) -> list[TensorType]:
     """The graph values of an element, with codes for strings."""
-    sizes = {name: size_of(name) for name in _size_names(layout)}
+    sizes = {name: size_of(name) for name in size_names(layout)}
     return [
         TensorType(tuple([sizes[n] if isinstance(n, str) else n for n in dims]), dtype)
         for dims, dtype in _wire_fields(layout)
@@ -181,7 +190,7 @@ class Parcel:
         strings = [field.dtype == STRING for field in self._layout.fields]
         places = [
             next((k, x.dims.index(name)) for k, x in enumerate(fields) if name in x.dims)
-            for name in _size_names(self._layout)
+            for name in size_names(self._layout)
         ]
 
         def measure(*real: Any) -> list[int]:
@@ -197,13 +206,13 @@ class Parcel:
     def receive(self, sizes: Sequence[Any]) -> list[Any]:
         """The traced arrays of the element that was ordered last."""
         state, key = _capture().callbacks.state, self._key
-        named = dict(zip(_size_names(self._layout), map(as_size, sizes), strict=True))
+        named = dict(zip(size_names(self._layout), map(as_size, sizes), strict=True))
         types = wire_types(self._layout, named.__getitem__)
         return received(self._layout, invoke(self._name, lambda: state.made.pop(key), (), types))
 
     def fetch(self, produce: Callable[..., Row], *args: Any) -> list[Any]:
         """Both steps, where `produce` gives an element or raises."""
-        if _size_names(self._layout):
+        if size_names(self._layout):
             return self.receive(self.order(produce, *args)[1:])
         types = wire_types(self._layout, int)
         return received(self._layout, invoke(self._name, produce, args, types))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln.frontend.data.blocks import Block, Blocks, cut, joined, length, stacked
+from graphkiln.frontend.data.blocks import Block, Blocks, Key, cut, joined, length, stacked
 from graphkiln.frontend.data.stages import Downstream
 from graphkiln.ir.core import Array
 
@@ -23,11 +23,11 @@ class Shuffle(Downstream):
     reshuffles: bool
     _passes: Iterator[int] = field(default_factory=itertools.count, init=False)
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         number = next(self._passes) if self.reshuffles else 0
         random = np.random.default_rng([self.seed % 2**64, number])
         # Asked for this much, data in memory fills the buffer with a view.
-        with self.source.reading(max(size, self.capacity)) as blocks:
+        with self.source.reading(key, max(size, self.capacity)) as blocks:
             first = _at_least(self.capacity, blocks)
             if not first:
                 return

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.capture.active import untraced
-from graphkiln.frontend.data.blocks import Block, Blocks, Stage, block_of, pieces
+from graphkiln.frontend.data.blocks import Block, Blocks, Key, Stage, block_of, pieces
 from graphkiln.frontend.data.layout import Layout, leaves_by
 from graphkiln.frontend.op_errors import InvalidArgumentError
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
+from graphkiln.frontend.state.random import OwnStream, new_pass
 from graphkiln.frontend.structure import LEAF, Structure
 from graphkiln.frontend.tensor.string_arrays import as_strings
 from graphkiln.frontend.values.convert import detached
@@ -24,6 +25,7 @@ from graphkiln.ir.types import DType
 
 # The kinds of dtype that a generator may yield for a field of each kind.
 _CONVERTIBLE = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+_END = object()
 
 
 @dataclass(eq=False)
@@ -38,7 +40,7 @@ class Slices(Stage):
     def cardinality(self) -> int:
         return len(self.arrays[0])
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         yield from pieces(self.arrays, size)
 
 
@@ -56,7 +58,7 @@ class Range(Stage):
     def cardinality(self) -> int:
         return max(0, -((self.start - self.stop) // self.step))
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         count = self.cardinality()
         for done in range(0, count, size):
             steps = np.arange(min(size, count - done)) * self.step
@@ -79,16 +81,16 @@ class Generated(Stage):
         specs = self.specs
         if any(spec.shape is UNKNOWN_RANK for spec in specs):
             with untraced():
-                first = next(rest := self._pass(), None)
+                first = next(rest := self._pass(new_pass()), None)
             self._begun.append((first, rest))
             ranks = [np.ndim(column[0]) for column in first] if first else [0] * len(specs)
             specs = tuple(map(TensorSpec.with_rank, specs, ranks))
         shapes = ([n if type(n) is int else None for n in spec.shape] for spec in specs)
         return Layout.of(self.nesting, zip(shapes, (spec.dtype for spec in specs), strict=True))
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         fields = self.layout.fields
-        first, rest = self._begun.pop() if self._begun else (None, self._pass())
+        first, rest = self._begun.pop() if self._begun else (None, self._pass(key))
         with closing(rest):
             block = first or next(rest, None)
             while block is not None:
@@ -100,8 +102,13 @@ class Generated(Stage):
                 yield block
                 block = next(rest, None)
 
-    def _pass(self) -> Blocks:
-        for item in self.make(*self.arguments):
+    def _pass(self, key: Key) -> Blocks:
+        with (stream := OwnStream(key)):
+            items = iter(self.make(*self.arguments))
+        while True:
+            with stream:
+                if (item := next(items, _END)) is _END:
+                    return
             yield block_of(map(_converted, leaves_by(self.nesting, item), self.specs))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphkiln.frontend.data.blocks import INFINITE_CARDINALITY as INFINITE
 from graphkiln.frontend.data.blocks import UNKNOWN_CARDINALITY as UNKNOWN
-from graphkiln.frontend.data.blocks import Block, Blocks, Stage, cut, joined, length, stacked
+from graphkiln.frontend.data.blocks import Block, Blocks, Key, Stage, cut, joined, length, stacked
 from graphkiln.frontend.data.layout import Layout
 from graphkiln.frontend.op_errors import InvalidArgumentError
 from graphkiln.frontend.structure import Structure
@@ -44,9 +44,9 @@ class Take(Downstream):
             return available
         return self.count if available < 0 else min(self.count, available)
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         left = self.count
-        with self.source.reading(min(size, left) if left > 0 else size) as blocks:
+        with self.source.reading(key, min(size, left) if left > 0 else size) as blocks:
             if left < 0:
                 yield from blocks
             while left > 0 and (block := next(blocks, None)):
@@ -64,9 +64,9 @@ class Skip(Downstream):
             return 0
         return available if available < 0 else max(0, available - self.count)
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         left = self.count
-        with self.source.reading(size) as blocks:
+        with self.source.reading(key, size) as blocks:
             for block in blocks if left >= 0 else ():
                 if left < length(block):
                     yield cut(block, left)
@@ -85,10 +85,10 @@ class Repeat(Downstream):
             return INFINITE
         return available if available < 0 else available * self.count
 
-    def blocks(self, size: int) -> Blocks:
-        for _ in itertools.count() if self.count < 0 else range(self.count):
+    def blocks(self, key: Key, size: int) -> Blocks:
+        for number in itertools.count() if self.count < 0 else range(self.count):
             block = None
-            with self.source.reading(size) as blocks:
+            with self.source.reading((*key, number), size) as blocks:
                 for block in blocks:
                     yield block
             if block is None and self.count < 0:
@@ -99,12 +99,12 @@ class Repeat(Downstream):
 class Cache(Downstream):
     _kept: list[Block] | None = field(default=None, init=False)
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         if self._kept is not None:
             yield from self._kept
             return
         seen = []
-        with self.source.reading(size) as blocks:
+        with self.source.reading(key, size) as blocks:
             for block in blocks:
                 seen.append(block)
                 yield block
@@ -133,10 +133,10 @@ class Batch(Downstream):
             return count
         return count // self.size if self.drop_remainder else -(-count // self.size)
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         pending: list[Block] = []
         held, dtypes = 0, [field.dtype for field in self.layout.fields]
-        with self.source.reading(size * self.size) as blocks:
+        with self.source.reading(key, size * self.size) as blocks:
             for block in blocks:
                 pending.append(block)
                 held += length(block)
@@ -167,8 +167,8 @@ class Unbatch(Downstream):
         count, size = self.source.cardinality(), self.source.layout.fields[0].dims[0]
         return UNKNOWN if isinstance(size, str) else count if count < 0 else count * size
 
-    def blocks(self, size: int) -> Blocks:
-        with self.source.reading() as blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
+        with self.source.reading(key) as blocks:
             for batch in (row for block in blocks for row in zip(*block, strict=True)):
                 if len(lengths := {*map(len, batch)}) > 1:
                     raise InvalidArgumentError(f"a batch has the lengths {sorted(lengths)}")
@@ -194,9 +194,9 @@ class Concatenate(Downstream):
         counts = self.source.cardinality(), self.rest.cardinality()
         return INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
 
-    def blocks(self, size: int) -> Blocks:
-        yield from self.source.blocks(size)
-        yield from self.rest.blocks(size)
+    def blocks(self, key: Key, size: int) -> Blocks:
+        yield from self.source.blocks((*key, 0), size)
+        yield from self.rest.blocks((*key, 1), size)
 
 
 def _either(one: int | str, other: int | str) -> Hashable:
@@ -225,9 +225,12 @@ class Zip(Stage):
         finite = [count for count in counts if count != INFINITE]
         return min(finite, default=INFINITE)
 
-    def blocks(self, size: int) -> Blocks:
+    def blocks(self, key: Key, size: int) -> Blocks:
         with ExitStack() as stack:
-            readers = [stack.enter_context(source.reading(size)) for source in self.sources]
+            readers = [
+                stack.enter_context(source.reading((*key, k), size))
+                for k, source in enumerate(self.sources)
+            ]
             held: list[Block] = [[()]] * len(readers)
             while True:
                 for k, reader in enumerate(readers):

@@ -223,6 +223,19 @@ def _changes(capture: Capture) -> Iterator[tuple[Store, bool, Callable[[], objec
             yield store, False, _restorer(collection)
 
 
+def undoer(capture: Capture) -> Callable[[], None]:
+    """What puts back the objects and arrays that the call being traced is about to change."""
+    steps = [undo for _, _, undo in _changes(capture)]
+    written = (x.real for x in capture.inputs.entries if x.written and type(x.real) is np.ndarray)
+    steps += [functools.partial(np.copyto, array, array.copy()) for array in written]
+
+    def undo() -> None:
+        while steps:
+            steps.pop()()
+
+    return undo
+
+
 def _restorer(collection: Collection) -> Callable[[], None]:
     base, real = collection.base, collection.real
     return functools.partial(refill, base, real, list(base.__iter__(real)))

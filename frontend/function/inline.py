@@ -9,10 +9,10 @@ from graphkiln.frontend.trace import Trace, active_trace
 from graphkiln.ir.core import Block, Module, Op, Value
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.graph import control, views
-from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.graph.copier import Copier
 from graphkiln.ir.origins import Graft
 from graphkiln.ir.sizes import Size, Symbolic
-from graphkiln.ir.symbols import bare_symbols, replace_symbols
+from graphkiln.ir.symbols import replace_symbols
 from graphkiln.ir.types import TensorType
 
 Errors = Mapping[str, Callable[[str], BaseException]]
@@ -63,55 +63,32 @@ def _reshaped(trace: Trace, value: Value, type_: TensorType) -> Value:
     return trace.emit(views.reshape, value, shape=type_.shape)
 
 
-class _Splice:
+class _Splice(Copier):
+    """Its copies are verified, raise the trace's errors, and belong to the present call."""
+
     def __init__(self, trace: Trace, sizes: Mapping[str, Size], errors: Errors) -> None:
+        super().__init__(trace.fresh_symbol)
+        self.sizes.update(sizes)
         self._trace = trace
-        self._sizes = dict(sizes)
         self._errors = errors
         self._located = Graft(trace.calls.current())
-        self._new: dict[Value, Value] = {}
 
     def run(self, body: Block, values: Sequence[Value]) -> list[Value]:
         """Nothing with an effect is added to the trace unless all of `body` can be."""
         trace = self._trace
         for argument, value in zip(body.arguments, values, strict=True):
-            self._new[argument] = _reshaped(trace, value, self._sized(argument.type))
-        ops = [self._copy(op) for op in body.ops[:-1]]
-        for op in ops:
+            self.values[argument] = _reshaped(trace, value, self.sized(argument.type))
+        for op in self.ops(body.ops[:-1]):
             trace.builder.block.ops.append(op)
             if op.kind is control.check and trace.on_check:
                 trace.on_check(op)
-        return [self._new[value] for value in body.yielded]
+        return list(map(self.value, body.yielded))
 
-    def _sized(self, attr: Any) -> Any:
-        return replace_symbols(attr, self._sizes)
-
-    def _rename(self, names: Sequence[str]) -> None:
-        for name in names:
-            self._sizes[name] = self._trace.fresh_symbol()
-
-    def _region(self, old: Block) -> Block:
-        outer = dict(self._sizes)
-        self._rename(bare_symbols(old.arguments, outer))
-        block = Block(self._sized(x.type) for x in old.arguments)
-        self._new.update(zip(old.arguments, block.arguments, strict=True))
-        block.ops = [self._copy(op) for op in old.ops]
-        self._sizes = outer
-        return block
-
-    def _copy(self, op: Op) -> Op:
-        regions = [self._region(region) for region in op.regions]
-        attrs = {name: self._sized(value) for name, value in op.attrs.items()}
-        if op.kind is control.bind:
-            self._rename([attrs["symbol"]])
-            attrs["symbol"] = str(self._sizes[attrs["symbol"]])
-        elif op.kind is control.check:
-            attrs["error"] = self._trace.error_key(self._errors[attrs["error"]])  # type: ignore[arg-type]
-        elif not isinstance(op.kind, Primitive):
-            self._rename(bare_symbols(op.results, self._sizes))
-        operands = [self._new[x] for x in op.operands]
-        types = [self._sized(x.type) for x in op.results]
-        copy = Op(op.kind, operands, types, attrs, regions, self._located(op.location))
+    def op(self, op: Op) -> Op:
+        copy = super().op(op)
+        copy.location = self._located(op.location)
+        if op.kind is control.check:
+            error: Any = self._errors[op.attrs["error"]]
+            copy.attrs = {**copy.attrs, "error": self._trace.error_key(error)}
         op.kind.verify(copy)
-        self._new.update(zip(op.results, copy.results, strict=True))
         return copy

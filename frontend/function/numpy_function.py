@@ -60,11 +60,14 @@ def numpy_function(
         operands: list[Traced] = []
         unpack = capture.callbacks.pack((func, arguments), operands)
 
-        @capture.variables.protected
         def run(arrays: Sequence[Array]) -> list[Array]:
             return [encode(x) if x.dtype == STRING else x for x in results_of(*unpack(arrays))]
 
-        results = _traced_call(capture, label, run, operands, list(map(_as_codes, declared)))
+        way_out = "Pass its value in `inp`, and return any new one to assign it afterwards."
+        protected = capture.variables.protected(
+            run, operands, f"the Python function {label}", way_out
+        )
+        results = _traced_call(capture, label, protected, operands, list(map(_as_codes, declared)))
         results = [
             TracedStrings(x.read()) if _is_strings(spec) else x
             for x, spec in zip(results, declared, strict=True)

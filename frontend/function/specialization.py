@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -11,19 +12,23 @@ import numpy as np
 from graphkiln.codegen.call.plan import CallPlan, Output, PlanBuilder
 from graphkiln.codegen.executable import Executable
 from graphkiln.frontend.autograph.converter import Converted
+from graphkiln.frontend.capture import guards
 from graphkiln.frontend.capture.callbacks import Callback, CallState
 from graphkiln.frontend.capture.context import declared_spec
 from graphkiln.frontend.capture.guards import Guard
 from graphkiln.frontend.capture.inputs import Input
 from graphkiln.frontend.capture.overlap import find_overlaps
-from graphkiln.frontend.capture.sources import Loader, Parameters, Source
+from graphkiln.frontend.capture.sources import Loader, Parameters, Source, call, fixed
 from graphkiln.frontend.capture.variability import Site
 from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.function import complex_calls, tracebacks
 from graphkiln.frontend.function.compilation import compile_graph
 from graphkiln.frontend.split_complex import split_complex
+from graphkiln.frontend.state import access
+from graphkiln.frontend.state.variable import CONTENTS
 from graphkiln.ir.core import Location, Module, Value
 from graphkiln.ir.equivalence import same_program
+from graphkiln.ir.graph.registry import lowerings_for
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import Size
 
@@ -75,7 +80,8 @@ class Specialization:
         varying: tuple[Site, ...],
         definition: Location | None,
         converted: tuple[Converted, ...],
-        creates_variables: bool,
+        variables: Mapping[Source, bool],
+        undo_creation: Callable[[], None] | None,
     ) -> None:
         # As it was traced, complex values included.
         self.traced_module = module
@@ -90,9 +96,13 @@ class Specialization:
         self.varying = varying
         self.definition = definition
         self.converted = converted
-        # It then serves one call only.
-        self.creates_variables = creates_variables
+        # Whether it writes to each.
+        self._variables = variables
+        # It then serves one call only, which may have to be taken back.
+        self.creates_variables = undo_creation is not None
+        self.undo_creation = undo_creation
         self._executable: Executable | None = None
+        self._lowerings = lowerings_for(module)
 
     def violation(self, parameters: Parameters, template: Parameters | None) -> str | None:
         """In words, why this trace does not serve a call. None if it does."""
@@ -126,14 +136,38 @@ class Specialization:
     def share_code(self, other: Specialization) -> None:
         """Take the machine code of `other`, if that has some and is the same graph."""
         has_use = self._executable is None and other._executable is not None
+        has_use = has_use and self._lowerings == other._lowerings
         if has_use and same_program(self.module.entry, other.module.entry):
             self._executable = other._executable
+
+    def _memory_sources(self, loader: Loader) -> list[Source]:
+        """Those of the inputs. The usual plan finds without Python that no variable needs care."""
+        sources = [input_.source for input_ in self.inputs]
+        if not self._variables:
+            return sources
+        if access.is_routine():
+            for pending in (fixed(access.waiting).attribute("holds"), fixed(access.expectant)):
+                Guard(guards.LENGTH, (pending,), 0).add_to(loader)
+            return sources
+        return [self._prepared(x.parents[0]) if self._is_memory(x) else x for x in sources]
+
+    def _is_memory(self, source: Source) -> bool:
+        return source.key is CONTENTS and source.parents[0] in self._variables
+
+    def _prepared(self, variable: Source) -> Source:
+        return call(access.prepared, variable, fixed(self._variables[variable]))
+
+    def prepare_variables(self, parameters: Parameters) -> None:
+        """Raises what a plan would only take for a mismatch."""
+        for variable in () if access.is_routine() else self._variables:
+            self._prepared(variable).fetch(parameters)
 
     def plan(self, plan: PlanBuilder, definitions: Mapping[str, Source]) -> CallPlan:
         loader, epilogue, callbacks = Loader(plan, definitions), self.epilogue, self.callbacks
         for guard in self.guards:
             guard.add_to(loader)
-        bindings = [complex_calls.binding(plan, loader(x.source), x) for x in self.inputs]
+        pairs = zip(self._memory_sources(loader), self.inputs, strict=True)
+        bindings = [complex_calls.binding(plan, loader(source), x) for source, x in pairs]
         for source in epilogue.needed:
             loader(source)
         if callbacks.functions:
@@ -159,7 +193,9 @@ def _raise_failure(
     details: tuple[Any, ...],
 ) -> NoReturn:
     state.leave()
-    make, message = errors[failure.error], failure.message.format(*details)
+    # The trace does not know the checks that a fused lowering has added.
+    make = errors.get(failure.error) or getattr(builtins, failure.error, RuntimeError)
+    message = failure.message.format(*details)
     where = failure.location
     error = mirrored(make, message, location=where) if isinstance(make, type) else make(message)
     raise tracebacks.raised_at(error, where)

@@ -15,9 +15,10 @@ from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.split_complex import split_complex
 from graphkiln.frontend.state.variable import Variable, variable_of
-from graphkiln.ir.core import Array, Block, Location, Module, Op, Value
+from graphkiln.ir.core import Array, Block, Location, Module, Value
 from graphkiln.ir.graph import control, views
 from graphkiln.ir.graph.builder import GraphBuilder
+from graphkiln.ir.graph.copier import Copier
 
 WAY_OUT = "Pass in what it needs, return what it changes, and keep state in a gk.Variable."
 
@@ -115,13 +116,14 @@ def _standalone(
     builder = GraphBuilder(Block(inputs[k].type for k in kept))
     arguments = dict(zip(kept, builder.block.arguments, strict=True))
     constants: dict[int, Value] = {}
-    new: dict[Value, Value] = {}
+    copier = Copier()
+    new = copier.values
     for k, (input_, old) in enumerate(zip(inputs, entry.body.arguments, strict=True)):
         if (value := arguments.get(k)) is None:
             array = captured.constant(input_, parameters)
             value = constants[id(array)] = constants.get(id(array)) or constant(builder, array)
         new[old] = builder.emit(views.transpose, value, order=input_.axes) if input_.axes else value
-    builder.block.ops += [_copy(op, new) for op in entry.body.ops[:-1]]
+    builder.block.ops += copier.ops(entry.body.ops[:-1])
 
     results = [new[value] for value in traced.returned.values]
     written = entry.attrs["written"]
@@ -159,14 +161,3 @@ def _obstacles(
         if kind == "constant" and leaf is not None:
             texts.append(f"returns a {type(leaf).__name__}")
     yield from (Obstacle(text, traced.definition) for text in texts)
-
-
-def _copy(op: Op, new: dict[Value, Value]) -> Op:
-    regions = [Block(x.type for x in region.arguments) for region in op.regions]
-    for region, old in zip(regions, op.regions, strict=True):
-        new.update(zip(old.arguments, region.arguments, strict=True))
-        region.ops = [_copy(inner, new) for inner in old.ops]
-    operands, types = [new[x] for x in op.operands], [x.type for x in op.results]
-    copy = Op(op.kind, operands, types, op.attrs, regions, op.location)
-    new.update(zip(op.results, copy.results, strict=True))
-    return copy

@@ -18,12 +18,12 @@ from graphkiln.frontend.capture.context import Capture, Settings, declared_spec
 from graphkiln.frontend.capture.functions import SourcelessFunctionMet
 from graphkiln.frontend.capture.inputs import Entry, Input, fits_a_register, is_packed
 from graphkiln.frontend.capture.overlap import Overlap, find_overlaps
-from graphkiln.frontend.capture.sources import Parameters, Source, parameter
+from graphkiln.frontend.capture.sources import Parameters, Source, fixed, parameter
 from graphkiln.frontend.capture.stand_ins import is_stand_in
 from graphkiln.frontend.capture.variability import History, Site, Variability
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.errors import Restart, TraceError, is_refusal, mirrored, user_location
-from graphkiln.frontend.function.creation import Lifts
+from graphkiln.frontend.function.creation import Lifts, undoer
 from graphkiln.frontend.function.early_stores import EarlyStores
 from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.results import Results
@@ -42,6 +42,8 @@ from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, as_traced
 from graphkiln.frontend.values.strings import TracedStrings, mark_string_op
 from graphkiln.ir.core import Location
+from graphkiln.ir.graph import brackets
+from graphkiln.ir.graph.registry import REGISTERED
 from graphkiln.ir.strings import STRING
 
 
@@ -59,6 +61,7 @@ class Request(NamedTuple):
     settings: Settings
     fastmath: bool
     creation_ban: str | None = None
+    implements: str | None = None
 
 
 class Outcome(NamedTuple):
@@ -164,6 +167,10 @@ def _run(request: Request, capture: Capture) -> tuple[Any, Exception | None]:
     inner = underlying_function(request.function)
     capture.trace.calls.entry = inner and inner.__code__
     try:
+        if request.implements is not None:
+            from graphkiln.frontend.composites.calls import call_as
+
+            return hooks.finish(call_as(request.implements, function, args, kwargs)), None
         return hooks.finish(capture.calls.callee(function)(*args, **kwargs)), None
     except RecursionError:
         raise mirrored(
@@ -195,7 +202,7 @@ def _overlaps(capture: Capture) -> list[Overlap]:
 
 
 def _specialization(request: Request, capture: Capture, result: Any) -> Specialization:
-    caller = user_location()
+    caller, undo = user_location(), undoer(capture) if capture.variables.created else None
     try:
         epilogue, outputs = _epilogue(capture, result)
         returned = _returned(result)
@@ -213,6 +220,9 @@ def _specialization(request: Request, capture: Capture, result: Any) -> Speciali
         written=tuple(written),
         fastmath=request.fastmath,
     )
+    for name in sorted(brackets.enclose(module.entry.body, returned.values)):
+        entry = fixed(REGISTERED).item(name, f"the lowering of {name}")
+        capture.guard(guards.IS, entry, REGISTERED.setdefault(name, None), always=True)
     callbacks = capture.callbacks
     capture.variables.finish()
     return Specialization(
@@ -227,7 +237,8 @@ def _specialization(request: Request, capture: Capture, result: Any) -> Speciali
         varying=tuple(capture.variability.varying),
         definition=_definition(request.function),
         converted=tuple(capture.calls.functions.converted.values()),
-        creates_variables=bool(capture.variables.created),
+        variables=capture.variables.reached(),
+        undo_creation=undo,
     )
 
 

@@ -25,6 +25,7 @@ from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.function.reports import Record, signature_text
 from graphkiln.frontend.function.specialization import Specialization
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.frontend.state import access
 from graphkiln.frontend.tensor.recording import eager_tapes
 from graphkiln.ir.steps import step
 
@@ -91,6 +92,7 @@ class Traces:
                 settings,
                 fastmath,
                 creation_ban,
+                self.options.experimental_implements,
             )
             try:
                 with step("trace"):
@@ -123,6 +125,8 @@ class Traces:
                 parameters, template, will_run=False, creation_ban=ON_EVERY_CALL
             )
         except CreationError:
+            assert first.undo_creation is not None
+            first.undo_creation()
             raise
         except Exception:
             # That is for the next call to report, if it comes.
@@ -159,7 +163,7 @@ class Caller:
         self._dispatcher = dispatcher
         self._template = template
         self._presets = presets
-        self._plans: dict[tuple[Specialization, int, tuple[str, ...]], CallPlan] = {}
+        self._plans: dict[tuple[Specialization, int, tuple[str, ...], bool], CallPlan] = {}
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         parameter_list = self._traces.parameter_list
@@ -193,6 +197,7 @@ class Caller:
             locked.enter_context(traces.lock)
             traced, error = traces.specialization(parameters, self._template, will_run=True)
             try:
+                traced.prepare_variables(parameters)
                 code_for = eager.other_code.get()
                 executable = code_for(traced) if code_for else traced.executable()
                 keep = error is None and not traced.creates_variables and not code_for
@@ -219,7 +224,7 @@ class Caller:
     def _plan(
         self, specialization: Specialization, positional: int, keywords: tuple[str, ...], keep: bool
     ) -> CallPlan:
-        key = (specialization, positional, keywords)
+        key = (specialization, positional, keywords, access.is_routine())
         if key in self._plans:
             return self._plans[key]
         definitions = self._traces.parameter_list.definitions(positional, keywords, self._presets)

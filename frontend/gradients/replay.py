@@ -27,7 +27,7 @@ from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import TracedArray, as_array
 from graphkiln.ir.autodiff.flow import Flow, forward_ops
 from graphkiln.ir.core import TERMINATORS, Array, Module, Value
-from graphkiln.ir.graph import control, marks, reductions
+from graphkiln.ir.graph import control, convolution, marks, reductions
 from graphkiln.ir.graph.copier import Copier
 from graphkiln.ir.graph.interpreter import interpret
 from graphkiln.ir.sizes import Size, symbol
@@ -36,6 +36,7 @@ from graphkiln.lowering.optimize.prune import prune
 from graphkiln.lowering.optimize.unmark import unmark
 
 _SYMBOL_NUMBERS = itertools.count()
+_PRODUCTS = (reductions.matmul, convolution.convolve, convolution.convolve_transposed)
 
 
 class CallbackLog(NamedTuple):
@@ -101,7 +102,7 @@ class Replay:
 
     @cached_property
     def _has_products(self) -> bool:
-        return any(op.kind is reductions.matmul for op in self._module.entry.body.walk())
+        return any(op.kind in _PRODUCTS for op in self._module.entry.body.walk())
 
     @cached_property
     def _pruned(self) -> Module:

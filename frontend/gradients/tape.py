@@ -157,6 +157,10 @@ class GradientTape:
             for x, weight in zip(targets, weights, strict=True)
         ]
         with self._using() as recorder:
+            for x in targets:
+                # One that is its own target has not been read.
+                if isinstance(x, Variable):
+                    recorder.notices(x)
             grads = recorder.gradients(seeds, asked)
         pairs = zip(grads, asked, strict=True)
         return nesting.rebuild(_result(x, source.shape, source, fills) for x, source in pairs)

@@ -50,6 +50,10 @@ def entropy() -> int:
 class Generator(Trackable):
     """Its `state` holds a counter and a key. Each draw moves the counter on."""
 
+    state: Variable
+    # Only a global one has this: the number of passes over datasets so far, and the key.
+    passes: Variable | None = None
+
     def __init__(
         self, copy_from: Generator | None = None, state: Any = None, alg: str | None = None
     ) -> None:
@@ -80,6 +84,8 @@ class Generator(Trackable):
 
     def reset(self, state: Any) -> None:
         self.state.assign(state, read_value=False)
+        if self.passes is not None:
+            self.passes.assign([0, self.key], read_value=False)
 
     def reset_from_seed(self, seed: Any) -> None:
         self.reset([0, key_of(seed)])

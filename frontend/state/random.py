@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import operator
+import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -40,17 +42,59 @@ __all__ = [
 
 T = TypeVar("T")
 
+
+def _as_global(generator: Generator) -> Generator:
+    if generator.passes is None:
+        generator.passes = Variable([0, generator.key], False, name="passes", dtype=np.int64)
+    return generator
+
+
 with untraced():
-    _GLOBAL = SimpleNamespace(generator=Generator.from_seed(entropy()))
+    _GLOBAL = SimpleNamespace(generator=_as_global(Generator.from_seed(entropy())))
 # How often `set_seed` has been called, and its last seed.
 _SEEDING = Variable.adopt(np.zeros(2, np.int64), "global_seed", trainable=False)
 # For each `seed` argument: the `set_seed` call that its counter is from, and that counter.
 _COUNTERS: dict[int, Variable] = {}
 
 
+class _Current(threading.local):
+    """What has the global generator of this thread."""
+
+    holder = _GLOBAL
+
+
+_current = _Current()
+
+
 def _global() -> Any:
-    capture = current_capture()
-    return _GLOBAL if capture is None else capture.value(_GLOBAL, fixed(_GLOBAL, "gk.random"))
+    capture, holder = current_capture(), _current.holder
+    if capture is None:
+        return holder
+    return capture.value(holder, fixed(_current).attribute("holder", "gk.random"))
+
+
+class OwnStream:
+    """Inside a `with`, the global generator of this thread is one that depends on `key` alone."""
+
+    def __init__(self, key: tuple[int, ...]) -> None:
+        digest = hashlib.blake2b(repr(key).encode(), digest_size=8).digest()
+        generator = Generator.from_seed(int.from_bytes(digest, signed=True))
+        self._holder = SimpleNamespace(generator=_as_global(generator))
+
+    def __enter__(self) -> None:
+        self._outer, _current.holder = _current.holder, self._holder
+
+    def __exit__(self, *_: object) -> None:
+        _current.holder = self._outer
+
+
+def new_pass() -> tuple[Any, Any]:
+    """Two ints that set a pass over a dataset apart. No other draw is moved on by this."""
+    passes = get_global_generator().passes
+    assert passes is not None
+    count, key = unwrap(passes)
+    passes.assign_add([1, 0], read_value=False)
+    return key.item(), count.item()
 
 
 def get_global_generator() -> Generator:
@@ -62,7 +106,7 @@ def get_global_generator() -> Generator:
 def set_global_generator(generator: Generator) -> None:
     if not isinstance(generator, Generator):
         raise TypeError(f"expected a gk.random.Generator, not a {generator.__class__.__name__}")
-    _global().generator = generator
+    _global().generator = _as_global(generator)
 
 
 def set_seed(seed: Any) -> None:

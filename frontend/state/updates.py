@@ -99,7 +99,7 @@ def positions(indices: Any, rank: int, label: Label) -> tuple[Any, ...]:
 def scatter(
     target: Any, index: tuple[Any, ...], values: Any, combine: np.ufunc | None, label: Label
 ) -> None:
-    array = in_dtype(values, target.dtype, label)
+    array = recording.plain(in_dtype(values, target.dtype, label))
     if array.ndim:
         require_shape(array, index[0].shape + target.shape[len(index) :], label)
     if combine is None:

@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 
 from graphkiln.frontend.capture.active import current_capture, untraced
 from graphkiln.frontend.complex_parts import DTYPES
-from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.state import updates
+from graphkiln.frontend.state import access, updates
 from graphkiln.frontend.state.scopes import scoped_name
 from graphkiln.frontend.tensor.backend import is_traced, xp
 from graphkiln.frontend.tensor.operands import unwrap, unwrap_nested
+from graphkiln.frontend.tensor.recording import plain
 from graphkiln.frontend.tensor.tensor import Tensor, TensorLike, TensorShape, wrap
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import TracedArray, contains_traced
@@ -40,15 +40,6 @@ class _Readers(threading.local):
 
 
 readers = _Readers()
-
-
-class _InUse(threading.local):
-    """Those of the compiled calls that are waiting for this thread's Python code."""
-
-    variables: tuple[Variable, ...] = ()
-
-
-in_use = _InUse()
 
 
 def traced_variables() -> Variables | None:
@@ -118,7 +109,7 @@ class Variable(TensorLike):
         if not validate_shape or (shape is not None and tuple(shape) != value.shape):
             raise ValueError(f"{self._label()} keeps the shape of its initial value, {value.shape}")
         if variables is None:
-            self._contents = np.array(value, order="C")
+            self._contents = np.array(plain(value), order="C")
         else:
             variables.create(self, value)
 
@@ -141,13 +132,7 @@ class Variable(TensorLike):
         variables = traced_variables()
         if variables is not None:
             return variables.memory(self, writing=writing)
-        if writing and any(self is variable for variable in in_use.variables):
-            raise TraceError(
-                f"{self._label()} is updated by Python code that a compiled function calls while "
-                "it uses that variable",
-                "Return the new value from gk.numpy_function, and assign it afterwards.",
-            )
-        return self._contents
+        return access.prepared(self, True) if writing else self._contents
 
     @property
     def _value(self) -> Any:
@@ -155,7 +140,7 @@ class Variable(TensorLike):
             value: Any = TracedArray.of(variables.read(self))
             value.storage.writeable = False
         else:
-            value = self._contents.copy()
+            value = access.prepared(self).copy()
             value.setflags(write=False)
         if readers.hooks and variables:
             variables.tell_apart()
@@ -199,7 +184,7 @@ class Variable(TensorLike):
     value = read_value
 
     def numpy(self) -> Any:
-        copy = xp.copy(detached(self) if traced_variables() else self._contents)
+        copy = xp.copy(detached(self) if traced_variables() else access.prepared(self))
         return copy if copy.ndim else copy[()]
 
     def ref(self) -> Reference:
@@ -212,11 +197,17 @@ class Variable(TensorLike):
         return f"the variable {getattr(self, 'name' if hasattr(self, CONTENTS) else '_name')!r}"
 
     def _update(self, combine: np.ufunc | None, value: Any, read_value: bool) -> Any:
-        array = updates.in_dtype(value, self.dtype, self._label)
+        array = plain(updates.in_dtype(value, self.dtype, self._label))
         updates.require_shape(array, self.shape, self._label)
         memory = self._memory(writing=True)
         memory[...] = array if combine is None else combine(memory, array)
-        return self.read_value() if read_value else None
+        return self._updated() if read_value else None
+
+    def _updated(self) -> Tensor:
+        """The new value, through which the variable can be updated again."""
+        new = self.read_value()
+        new.assign, new.assign_add, new.assign_sub = self.assign, self.assign_add, self.assign_sub
+        return new
 
     def assign(
         self, value: Any, use_locking: Any = False, name: str | None = None, read_value: bool = True
@@ -235,7 +226,7 @@ class Variable(TensorLike):
 
     def _scatter_at(self, index: tuple[Any, ...], values: Any, combine: np.ufunc | None) -> Tensor:
         updates.scatter(self._memory(writing=True), index, values, combine, self._label)
-        return self.read_value()
+        return self._updated()
 
     scatter_update, scatter_nd_update = _scatter(None), _scatter(None, nd=True)
     scatter_add, scatter_nd_add = _scatter(np.add), _scatter(np.add, nd=True)
@@ -244,19 +235,25 @@ class Variable(TensorLike):
     scatter_min, scatter_nd_min = _scatter(np.minimum), _scatter(np.minimum, nd=True)
     scatter_mul = _scatter(np.multiply)
 
+    def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
+        return self.read_value()[updates.rows(indices, self._label)]
+
+    def gather_nd(self, indices: Any, name: str | None = None) -> Tensor:
+        return self.read_value()[_positions(self, indices)]
+
     def __getitem__(self, key: Any) -> Tensor:
         """A part of the value, whose `assign` writes to that part of the variable."""
         key = unwrap_nested(key)
         if readers.hooks or current_trace():
             part = super().__getitem__(key)
         else:
-            part = wrap(np.array(self._contents[key]))
+            part = wrap(np.array(access.prepared(self)[key]))
 
         def assign(value: Any, name: str | None = None) -> Tensor:
-            array = updates.in_dtype(value, self.dtype, self._label)
+            array = plain(updates.in_dtype(value, self.dtype, self._label))
             updates.require_shape(array, part.shape, self._label, broadcasts=True)
             self._memory(writing=True)[key] = array
-            return self.read_value()
+            return self._updated()
 
         part.assign = assign
         return part

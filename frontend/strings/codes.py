@@ -10,6 +10,7 @@ import numpy as np
 
 from graphkiln.frontend.tensor.backend import is_traced, xp
 from graphkiln.frontend.tensor.padding import largest, padded
+from graphkiln.frontend.tensor.recording import plain
 from graphkiln.frontend.tensor.string_arrays import as_strings
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import TracedArray, as_array, as_size, from_size
@@ -101,7 +102,7 @@ def on_host(
     """The results of a host op, each with room for the shape and dtype in `types`."""
     if current_trace() is None:
         with np.errstate(over="ignore"):
-            return list(kind.eager(*map(np.asarray, operands), **attrs))
+            return list(kind.eager(*(np.asarray(plain(x)) for x in operands), **attrs))
     values = [as_array(operand).read() for operand in operands]
     results = [TensorType(tuple(map(as_size, shape)), dtype) for shape, dtype in types]
     return list(map(TracedArray.of, active_trace().add(kind, values, results, **attrs).results))

@@ -12,6 +12,7 @@ from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.strings import codes
 from graphkiln.frontend.tensor.backend import is_traced, python_type, xp
 from graphkiln.frontend.tensor.operands import unwrap
+from graphkiln.frontend.tensor.recording import plain
 from graphkiln.frontend.tensor.string_arrays import as_strings, holds_strings
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import PLACEHOLDER, as_array, as_size, from_size
@@ -54,7 +55,7 @@ class Template:
         if is_number and not is_traced(value):
             self.add_text(repr(value))
             return
-        array = np.asarray(value) if current_trace() is None else as_array(value)
+        array = np.asarray(plain(value)) if current_trace() is None else as_array(value)
         if array.dtype.kind == "c":
             pairs = xp.stack([array.real, array.imag], axis=-1)
             self._add(pairs, "number" if is_number else "complex")

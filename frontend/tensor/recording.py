@@ -173,6 +173,8 @@ class Recorded:
     dtype, ndim, shape = (property(attrgetter(f"plain.{x}")) for x in ("dtype", "ndim", "shape"))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs or method == "at":
+            self._check_unfollowed()
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return _unless_tensors(function, *args, **kwargs)
 
@@ -180,7 +182,16 @@ class Recorded:
         return _unless_tensors(function, *args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        self._check_unfollowed()
         return np.array(self.plain, dtype, copy=copy)
+
+    def _check_unfollowed(self) -> None:
+        """An op that means to drop the gradient says so with `plain`."""
+        if is_followed([self]):
+            raise TypeError(
+                "a value that a GradientTape follows is put into a plain array here, which would "
+                "lose its gradient: take gk.stop_gradient of it if it needs none"
+            )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

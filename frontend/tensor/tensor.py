@@ -28,7 +28,7 @@ from graphkiln.frontend.tensor.operands import (
     unwrap,
     unwrap_nested,
 )
-from graphkiln.frontend.tensor.recording import Recorded
+from graphkiln.frontend.tensor.recording import Recorded, plain
 from graphkiln.frontend.values import Traced
 from graphkiln.frontend.values.convert import detached
 from graphkiln.ir.core import Array
@@ -145,7 +145,7 @@ class TensorLike:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         # Unlike a plain view, this one cannot be made writable again.
-        view = np.asarray(np.asarray(self._value).data.toreadonly())
+        view = np.asarray(np.asarray(plain(self._value)).data.toreadonly())
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
@@ -160,6 +160,7 @@ class TensorLike:
             return NotImplemented
         if method == "at":
             _refuse_write(inputs[0])
+            inputs = detached(inputs)
         # What is computed for the caller's own array keeps NumPy's precision.
         if method == "__call__" and "out" not in options and ufunc is not np.ldexp:
             options = {name: unwrap(option) for name, option in options.items()}
@@ -252,12 +253,14 @@ class TensorLike:
 class Tensor(TensorLike):
     """An immutable array. NumPy's functions and operators take tensors, and then give tensors."""
 
-    __slots__ = ("__weakref__", "_follower", "_value", "assign")
+    __slots__ = ("__weakref__", "_follower", "_value", "assign", "assign_add", "assign_sub")
     _value: Any
     # What ops get `instead_of` the value while a tape follows this tensor, or None.
     _follower: Any
-    # Only a part of a variable, `v[index]`, has this.
+    # What an update of a variable gives has these, and a part of a variable has the first.
     assign: Callable[..., Tensor]
+    assign_add: Callable[..., Tensor]
+    assign_sub: Callable[..., Tensor]
 
     def __new__(cls, value: Any, dtype: DTypeLike | None = None) -> Tensor:
         to_integers = dtype is not None and np.dtype(dtype).kind in "biu"

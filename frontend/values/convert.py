@@ -37,7 +37,7 @@ def detached(x: Any) -> Any:
     if type(x) in (list, tuple):
         return type(x)(map(detached, x))
     if (inner := unwrapped(x)) is x or not isinstance(inner, Traced):
-        return inner if inner is x else np.asarray(inner)
+        return inner if inner is x else np.asarray(getattr(inner, "plain", inner))
     if inner.type.dtype.kind not in "fc":
         return inner
     value = active_trace().emit(marks.detach, inner.read())

@@ -58,7 +58,7 @@ class Copier:
             if op in self._dropped:
                 self.values.update(zip(op.results, map(self.value, op.operands), strict=False))
             else:
-                copies.append(self._op(op))
+                copies.append(self.op(op))
         return copies
 
     def block(self, old: Block) -> Block:
@@ -72,7 +72,7 @@ class Copier:
         function = Func(entry.name, self.block(entry.body), entry.result_types, entry.attrs)
         return Module(old.dialect, [function], old.data)
 
-    def _op(self, op: Op) -> Op:
+    def op(self, op: Op) -> Op:
         if self._fresh_symbol is not None:
             for name in (*symbols_carried_by(op), *symbols_bound_by(op)):
                 self.sizes[name] = self._fresh_symbol()

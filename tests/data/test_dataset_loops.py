@@ -184,11 +184,13 @@ def test_an_iterator_made_inside_goes_on_after_a_loop():
 def test_prefetching_overlaps_the_compiled_loop():
     """The body spins in native code until the generator has begun the next element."""
     flags, started = np.zeros(2, np.int64), threading.Event()
+    # A generator that names the array itself is refused, since the function writes to it.
+    shared = memoryview(flags)
 
     def numbers():
         yield 0
         assert started.wait(PATIENCE)
-        flags[0] = 1
+        shared[0] = 1
         yield 1
 
     @gk.function

@@ -146,3 +146,27 @@ def test_one_of_a_static_size_is_exported(tmp_path):
     addresses = (X.ctypes.data, result.ctypes.data, -(-workspace.ctypes.data // 64) * 64)
     assert library.running_sums(*map(ctypes.c_void_p, addresses)) == 0
     np.testing.assert_array_equal(result, X.cumsum(0) ** 2)
+
+
+def test_a_loop_that_writes_nothing_leaves_the_shape_unknown():
+    def fill(n, shape):
+        array = gk.TensorArray(gk.int32, n, element_shape=shape)
+        for k in gk.range(n):
+            array = array.write(k, [k, k])
+        return array.stack()
+
+    compiled, none = gk.function(fill), gk.constant(0)
+    assert compiled(none, [2]).shape == fill(none, [2]).shape == (0, 2)
+    with pytest.raises(gk.errors.InvalidArgumentError, match="element_shape"):
+        compiled(none, None)
+
+
+def test_tensors_in_a_list_that_a_loop_fills_are_joined():
+    def join(n):
+        rows = []
+        for k in gk.range(n):
+            rows.append(gk.stack([k, 2 * k]))
+        return gk.stack(rows, axis=1), gk.concat(values=rows, axis=0), gk.add_n(rows)
+
+    found = [x.tolist() for x in gk.function(join)(gk.constant(3))]
+    assert found == [[[0, 1, 2], [0, 2, 4]], [0, 0, 1, 2, 2, 4], [3, 6]]

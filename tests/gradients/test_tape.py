@@ -7,6 +7,7 @@ import pytest
 
 import graphkiln as gk
 from graphkiln.frontend.gradients import replay
+from graphkiln.frontend.tensor.tensor import unwrap
 
 
 @pytest.fixture(params=["eager", "traced"])
@@ -424,8 +425,8 @@ def test_around_a_call_on_transposed_and_complex_tensors():
 
 
 def test_an_eager_training_loop_compiles_once(monkeypatch):
-    v, compiled, load = gk.Variable([1.0, 2.0]), [], replay.load
-    monkeypatch.setattr(replay, "load", lambda *args: compiled.append(1) or load(*args))
+    v, compiled, load = gk.Variable([1.0, 2.0]), [], replay.compile_graph
+    monkeypatch.setattr(replay, "compile_graph", lambda *args: compiled.append(1) or load(*args))
     model = gk.function(lambda x: gk.tanh(v * x))
     for step in range(6):
         with gk.GradientTape() as tape:
@@ -443,3 +444,37 @@ def test_a_tape_records_its_own_thread_alone():
         thread.join()
         y = made[0] * v
     check(tape.gradient(y, v), 8)
+
+
+def test_a_variable_that_is_the_target_need_not_be_read():
+    v = gk.Variable(2.0)
+
+    def f():
+        with gk.GradientTape() as tape:
+            result = v
+        return tape.gradient(result, v)
+
+    assert f() == gk.function(f)() == 1
+
+
+def test_a_masked_nan_does_not_pass_a_convolution():
+    x, w = np.float32([[[1], [2]], [[np.nan], [1]]]), gk.Variable(gk.ones([1, 1, 1]))
+
+    def f():
+        with gk.GradientTape() as tape:
+            y = gk.where([[[True]], [[False]]], gk.nn.conv1d(x, w, 1, "SAME"), 0.0)
+        return tape.gradient(y, w)
+
+    assert f() == gk.function(f)() == 3
+
+
+def test_an_op_cannot_drop_a_gradient_by_mistake():
+    v, buffer = gk.Variable([1.0, 2.0]), np.zeros(2, np.float32)
+    with gk.GradientTape() as tape:
+        array = unwrap(v)
+        with pytest.raises(TypeError, match="lose its gradient"):
+            buffer[:] = array
+        with pytest.raises(TypeError, match="lose its gradient"):
+            buffer += array
+        y = array * (v + np.asarray(v) + v.numpy())
+    check(tape.gradient(y, v), [4, 8])

@@ -170,3 +170,37 @@ def test_deferred_values_replace_initial_ones(run):
     defer(misfit, {("w",): np.float32([1, 2])})
     with pytest.raises(ValueError, match=r"'w' at w is float32\[1\]"):
         run(misfit)(gk.ones([1]))
+
+
+class Growing(gk.Module):
+    def __init__(self):
+        self.weights = []
+
+    def __call__(self, x):
+        if not self.weights:
+            self.weights.append(gk.Variable([1.0]))
+        return self.weights[0] * x
+
+
+@pytest.mark.parametrize("decorate", [lambda f: f, gk.function])
+def test_a_deferred_value_reaches_a_variable_that_is_appended(decorate):
+    use, first, second = decorate(lambda model: model(2.0)), Growing(), Growing()
+    for model in (first, second):
+        defer(model, {("weights", "0"): np.float32([9])})
+    assert use(first) == 18
+    second.weights.append(gk.Variable([1.0]))
+    assert use(second) == 18
+    assert not waiting(first) and not waiting(second)
+
+
+def test_a_call_that_would_always_create_is_taken_back():
+    count, model = gk.Variable(0), Growing()
+
+    @gk.function
+    def grow():
+        count.assign_add(1)
+        model.weights.append(gk.Variable(float(len(model.weights))))
+
+    with pytest.raises(ValueError, match="every call"):
+        grow()
+    assert (count.numpy(), model.weights) == (0, [])

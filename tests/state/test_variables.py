@@ -218,6 +218,17 @@ def test_python_code_inside_a_call_may_update_only_variables_that_the_call_does_
         return before + used
 
     assert (around(other).numpy(), other.numpy()) == (4, 20)
-    with pytest.raises(gk.TraceError, match="'used' is updated by Python code"):
+    with pytest.raises(gk.TraceError, match="'used' is updated by the Python function"):
         around(used)
     assert used.assign_add(1).numpy() == 4
+
+
+def test_updates_chain():
+    v = gk.Variable([1, 2])
+
+    def chain():
+        return v.assign([5, 6]).assign_add([2, 2]).assign_sub([1, 0])
+
+    for run in (chain, gk.function(chain)):
+        assert run().tolist() == v.numpy().tolist() == [6, 8]
+    assert (v.sparse_read([1]).tolist(), v.gather_nd([[0]]).tolist()) == ([8], [6])

@@ -17,6 +17,7 @@ from graphkiln.frontend.numpy_ops.broadcasting import (
 from graphkiln.frontend.numpy_ops.ranges import eye
 from graphkiln.frontend.numpy_ops.registry import implements
 from graphkiln.frontend.numpy_ops.routines.common import as_numpy, folding, require
+from graphkiln.frontend.numpy_ops.routines.linalg.cofactors import cofactors
 from graphkiln.frontend.numpy_ops.routines.linalg.elimination import (
     cholesky_factor,
     pivots,
@@ -28,6 +29,7 @@ from graphkiln.frontend.numpy_ops.routines.linalg.stacks import (
     real_dtype,
     result_dtype,
 )
+from graphkiln.frontend.numpy_ops.routines.loops import with_backward
 from graphkiln.frontend.trace import suspended
 from graphkiln.frontend.values.convert import static_int
 
@@ -78,7 +80,8 @@ def det(a: Any) -> Any:
     def determinant(matrix: Any) -> list[Any]:
         # Unlike a product of pivots, this overflows only if the result does.
         sign, logarithm = _sign_and_logarithm(matrix)
-        return [sign * np.exp(logarithm)]
+        value = sign * np.exp(logarithm)
+        return [with_backward(value, matrix, lambda grad: grad * cofactors(matrix).conj())]
 
     x = as_square(a)
     return for_each_matrix(determinant, [x], ((), result_dtype(x)))[0]

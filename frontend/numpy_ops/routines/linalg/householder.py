@@ -30,25 +30,29 @@ def _factors(matrix: Any, count: Any, inner: Any) -> tuple[Any, Any]:
     (height, width), dtype = matrix.shape, matrix.dtype
     r, q = matrix.copy(), eye(height, inner, dtype=dtype)
     normals, weights = zeros((count, height), dtype), empty(count, dtype)
-    r_row, q_row = empty(width, dtype), empty(inner, dtype)
+    r_row, q_row, negated = empty(width, dtype), empty(inner, dtype), zeros(inner, bool)
 
     def clear_column(k: Any) -> None:
         first, rest = r[k, k], r[k + 1 :, k]
         largest = abs(r[k:, k]).max(initial=0)
         image = -np.copysign(largest * np.sqrt(squared(r[k:, k] / largest).sum()), first.real)
         is_clear = ~np.any(rest != 0) & (first.imag == 0)
-        weights[k] = np.where(is_clear, 0, (image - first) / image)
-        normals[k, k], normals[k, k + 1 :] = 1, np.where(is_clear, 0, rest / (first - image))
-        r[k, k] = np.where(is_clear, first, image)
+        # LAPACK leaves a clear column alone. To have slopes, it is reflected and negated again.
+        stays = is_clear & ~((largest > 0) & (largest < np.inf))
+        negated[k] = is_clear & ~stays
+        weights[k] = np.where(stays, 0, (image - first) / image)
+        normals[k, k], normals[k, k + 1 :] = 1, np.where(stays, 0, rest / (first - image))
+        r[k, k] = np.where(stays, first, image)
         _reflect(r[k:, k + 1 :], normals[k, k:], weights[k].conj(), r_row[k + 1 :])
 
     def accumulate(number: Any) -> None:
         k = count - 1 - number
         _reflect(q[k:, k:], normals[k, k:], weights[k], q_row[k:])
 
-    each(count, clear_column, r, normals, weights, r_row)
+    each(count, clear_column, r, normals, weights, r_row, negated)
     each(count, accumulate, q, q_row)
-    return q, np.triu(r[:inner])
+    r = np.triu(np.where(negated[:, None], 0 - r[:inner], r[:inner]))
+    return np.where(negated, 0 - q, q), r
 
 
 @implements(np.linalg.qr)

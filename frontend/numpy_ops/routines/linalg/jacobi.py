@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ from graphkiln.ir.types import FLOAT64
 _EPSILON = float(np.finfo(FLOAT64).eps)
 # Convergence is quadratic, and takes about ten.
 _MOST_SWEEPS = 60
+# Singular values that are relatively closer than this count as equal.
+_LEAST_GAP = 1e-9
+_REPEATED = "a derivative of this order needs singular values or eigenvalues that are distinct"
 
 
 def _transposed_if(condition: Any, x: Any, shape: tuple[Any, Any]) -> Any:
@@ -49,14 +54,16 @@ def _orthogonalise(rows: Any, length: Any) -> None:
         top, bottom = rows[:half], rows[::-1][:half]
         x, y = top[:, :length], bottom[:, :length]
         a, b, inner = squared(x).sum(1), squared(y).sum(1), (x * y.conj()).sum(1)
-        overlap = abs(inner)
+        overlap, gap = squared(inner), b - a
         # The largest element is near 1, so a row of rounding errors is left as it is.
-        turns = (overlap > tolerance * np.sqrt(a * b)) & (np.minimum(a, b) > _EPSILON**3)
-        has_turned[...] |= turns.any()
-        ratio = (b - a) / (2 * overlap)
-        tangent = np.copysign(1 / (abs(ratio) + np.sqrt(1 + ratio * ratio)), ratio)
-        cosine[...] = np.where(turns, 1 / np.sqrt(1 + tangent * tangent), 1)
-        sine[...] = np.where(turns, cosine * tangent * (inner / overlap), 0)
+        counts = np.minimum(a, b) > _EPSILON**3
+        is_skew = counts & (overlap > tolerance * tolerance * a * b)
+        has_turned[...] |= is_skew.any()
+        # Rows that are orthogonal already turn by nothing, which still has a slope.
+        turns = is_skew | (counts & (abs(gap) > _LEAST_GAP * (a + b)))
+        tangent = 2 * inner / (gap + np.copysign(np.sqrt(gap * gap + 4 * overlap), gap))
+        cosine[...] = np.where(turns, 1 / np.sqrt(1 + squared(tangent)), 1)
+        sine[...] = np.where(turns, cosine * tangent, 0)
         c, s = cosine[:, None], sine[:, None]
         turned = np.concatenate([c * top - s * bottom, (c * bottom + s.conj() * top)[::-1]])
         rows[...] = turned[next_seats]
@@ -82,7 +89,24 @@ class Decomposition(NamedTuple):
 
     @property
     def singular_values(self) -> Any:
-        return np.sort(self.lengths)[::-1] * self.scale
+        lengths = self.lengths
+
+        def backward(grad: Any) -> Any:
+            ones = self._checked(np.ones_like(lengths), lengths, grad != 0, np.zeros_like)
+            return grad * ones
+
+        return np.sort(with_backward(lengths, lengths, backward))[::-1] * self.scale
+
+    def _checked(self, result: Any, operand: Any, used: Any, backward: Callable[[Any], Any]) -> Any:
+        """`with_backward`, refused if a `used` row is as long as another, as they did not turn."""
+
+        def checking(grad: Any) -> Any:
+            x = self.lengths
+            equals = (abs(x[:, None] - x) <= 2 * _LEAST_GAP * x).sum(1)
+            require(~(used & (equals > 1)), LinAlgError, _REPEATED)
+            return backward(grad)
+
+        return with_backward(result, operand, checking)
 
     def kept(self, cutoff: Any) -> Any:
         """Which singular values are more than `cutoff` times the largest."""
@@ -94,13 +118,16 @@ class Decomposition(NamedTuple):
         height, width = self.matrix.shape
         a, x = self.matrix, _transposed_if(height > width, inverse, (width, height))
 
-        def backward(grad: Any) -> Any:
-            # The rotations' own gradient misses the rows that were orthogonal from the start.
+        def backward(x: Any, grad: Any) -> Any:
             adjoint, other = x.T.conj(), grad.T.conj()
             left, right = other @ x @ adjoint, adjoint @ x @ other
             return left - a @ (x @ left) + right - right @ x @ a - adjoint @ grad @ adjoint
 
-        return with_backward(x, a, backward)
+        # The formula needs no distinct singular values. Each use of it serves one more order.
+        x = self._checked(x, x, self.kept(cutoff), lambda grad: grad)
+        for _ in range(2):
+            x = with_backward(x, a, partial(backward, x))
+        return x
 
 
 def decomposed(matrix: Any, *, with_rotation: bool = False) -> Decomposition:

@@ -51,8 +51,9 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     def eigenvalues(matrix: Any) -> list[Any]:
         below = np.tril(matrix if UPLO.upper() == "L" else matrix.T, -1)
         hermitian = below + below.T.conj() + np.diag(matrix.diagonal().real)
-        # No eigenvalue is below minus this, so the shifted ones are singular values.
-        shift = abs(hermitian).sum(1).max(initial=0)
+        # All eigenvalues are above minus this, so the shifted ones are singular values.
+        bound = abs(hermitian).sum(1).max(initial=0)
+        shift = np.where(bound == 0, 1, 1.125 * bound)
         shifted = hermitian + shift * eye(matrix.shape[0])
         return [decomposed(shifted).singular_values[::-1] - shift]
 

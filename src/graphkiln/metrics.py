@@ -1,0 +1,3 @@
+"""Running metrics, with Keras's names and arguments."""
+
+from graphkiln.training.metrics import *
