@@ -7,6 +7,7 @@ The emitted code still checks each size against its room, so a bound that is too
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -41,6 +42,8 @@ _USELESS = 2**31
 _VIEWS = (views.broadcast, views.reshape, views.transpose, views.slice_)
 
 Bounds = tuple[tuple[str, Size], ...]
+# Products of symbols, each with a bound that may be far below the product of their own bounds.
+Products = tuple[tuple[Size, Size], ...]
 
 
 class Limits(NamedTuple):
@@ -49,14 +52,32 @@ class Limits(NamedTuple):
     derived: Bounds
     stated: Bounds
     capacity: int
+    products: Products = ()
 
     def room(self, size: Size) -> Size | None:
         """The most that `size` may be, or None if that needs a capacity and there is none."""
-        found = _Scope(dict(self.derived)).most(size)
+        scope, shared = _Scope(dict(self.derived)), _with_products(size, self.products)
+        found = scope.most(size)
+        if shared != size:
+            found = _tighter(found, scope.most(shared))
         if found is None and self.capacity:
             stated = dict.fromkeys(symbols_of([size]), self.capacity) | dict(self.stated)
             return _Scope({**stated, **dict(self.derived)}).most(size)
         return found
+
+
+def _with_products(size: Size, products: Products) -> Size:
+    """No less than `size`: its positive terms have the bound of a product in the place of that."""
+    result: Size = 0
+    for factors, scale in terms_of(size):
+        term: Size = scale
+        left = Counter(factors)
+        for known, bound in products if scale > 0 else ():
+            ((wanted, _),) = terms_of(known)
+            if Counter(wanted) <= left:
+                left, term = left - Counter(wanted), term * bound
+        result += term * product(Symbolic((((x,), 1),)) for x in left.elements())
+    return result
 
 
 def find_limits(function: Func, capacity: int) -> Limits:
@@ -72,7 +93,9 @@ def find_limits(function: Func, capacity: int) -> Limits:
             derived.append((name, bound))
         elif capacity:
             stated.append((name, substitute(bound, {str(_CAPACITY): capacity})))
-    return Limits(tuple(derived), tuple(stated), capacity)
+    closed = ((known, analysis.closed(bound)) for known, bound in analysis.products.items())
+    products = tuple(pair for pair in closed if not _needs_capacity(pair[1]))
+    return Limits(tuple(derived), tuple(stated), capacity, products)
 
 
 def _needs_capacity(size: Size) -> bool:
@@ -166,6 +189,7 @@ class _Analysis:
     def __init__(self, given: Sequence[str]) -> None:
         self.scope = _Scope({name: symbol(name) for name in given})
         self.found: dict[str, Size] = {}
+        self.products: dict[Size, Size] = {}
         self._exact: dict[Value, Size] = {}
         self._aliases: dict[str, Size] = {}
         self._solved: dict[str, Size] = {}
@@ -188,6 +212,18 @@ class _Analysis:
                 self._bind(op.attrs["symbol"], self._value(op.operands[0]))
             elif len(op.results) == 1 and _is_integer(op.result):
                 self._exact[op.result] = self._compute(op)
+            elif op.kind is views.reshape:
+                self._share_out(op.operands[0].type.size, op.result.type.size)
+
+    def _share_out(self, before: Size, after: Size) -> None:
+        """A reshape has as many elements as its operand, however its own sizes divide them."""
+        terms = [*terms_of(after)]
+        if before == after or len(terms) != 1 or len(terms[0][0]) < 2:
+            return
+        ((factors, scale),) = terms
+        most = self.scope.most(substitute(before, self._aliases))
+        if most is not None and not all(map(self.scope.is_given, symbols_of([after]))):
+            self.products.setdefault(Symbolic(((factors, 1),)), floordiv(most, scale))
 
     def _variable(self, most: Size | None, *, signed: bool = True) -> Symbolic:
         name = f"?{next(self._numbers)}"

@@ -200,3 +200,22 @@ def test_all_that_a_target_cannot_do_is_refused_at_once(tmp_path):
     assert re.search(r"second .*up to 8 elements\n +return x\[x > 0\] \* 2", message)
     assert "--capacity" in message
     assert not list(tmp_path.iterdir())
+
+
+@needs("cc")
+def test_a_fourier_transform_of_any_size_needs_no_capacity_and_linear_room():
+    gk.export(concrete(lambda x: np.fft.fft(x, axis=0), f32("n", "m")), "libdft.so", name="dft")
+    library = ctypes.CDLL(os.path.abspath("libdft.so"))
+    library.dft_workspace_bytes.restype = ctypes.c_size_t
+
+    def room(*shape):
+        return library.dft_workspace_bytes(*map(ctypes.c_int64, shape))
+
+    assert room(200_000, 20) <= 10 * room(20_000, 20) < 2**31
+    for shape in (1, 1), (2, 3), (127, 17), (131, 2), (254, 1), (360, 40), (1009, 3):
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        y, memory = np.empty(shape, np.complex64), np.empty(room(*shape) + 64, np.uint8)
+        workspace = memory[-memory.ctypes.data % 64 :]
+        arrays = (ctypes.c_void_p(array.ctypes.data) for array in (x, y, workspace))
+        assert library.dft(*map(ctypes.c_int64, shape), *arrays) == 0
+        np.testing.assert_allclose(y, np.fft.fft(x, axis=0), atol=1e-4)

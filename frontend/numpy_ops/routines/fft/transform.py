@@ -82,7 +82,10 @@ def _by_stages(x: Any) -> Any:
     def step(remaining: Term, count: Term, elements: Term) -> Sequence[Term]:
         radix = _radix(remaining)
         remaining //= radix
-        staged = _stage(elements, *map(_as_size, (radix, remaining, count)))
+        # The minima change nothing, and tell an export how much room the stage needs.
+        most = int(_RADICES.max()), length, length * columns
+        sizes = zip((radix, remaining, count), map(Term.of_size, most), strict=True)
+        staged = _stage(elements, *(_as_size(size.min(limit)) for size, limit in sizes))
         return remaining > 1, remaining, count * radix, flat(staged)
 
     if not isinstance(length, int):
@@ -99,7 +102,9 @@ def _by_convolution(x: Any) -> Any:
     _, length, columns = x.dims
     # At least `2 * length - 1`, and a power of two times a factor of at most 16.
     shift = (bit_length(2 * length - 1) - 4).max(0)
-    padded = _as_size(((Term.of_size(2 * length - 2) >> shift) + 1) << shift)
+    rounded = ((Term.of_size(2 * length - 2) >> shift) + 1) << shift
+    # It is never more than that, which an export has to know.
+    padded = _as_size(rounded.min(Term.of_size(3 * length)))
     index = positions((length,), 0)
     squares = Term(spread((index * index % (2 * length)).cast(FLOAT64).value, (2, length)))
     chirp = _array(root_parts(squares, 2 * length, index_grid(2, length)[0], x.dtype))[..., None]
