@@ -25,6 +25,12 @@ from graphkiln.lowering.kernels.contractions import (
     remap_padded,
     with_shape,
 )
+from graphkiln.lowering.kernels.groups import (
+    along_groups,
+    has_small_groups,
+    with_groups_first,
+    with_groups_last,
+)
 from graphkiln.lowering.kernels.phases import by_phases, window_at
 from graphkiln.lowering.kernels.weights import (
     constant_matrices,
@@ -35,6 +41,7 @@ from graphkiln.lowering.kernels.weights import (
 )
 from graphkiln.lowering.kernels.winograd import in_whole_tiles, suits_winograd, transformed_filter
 from graphkiln.lowering.loops.blocking import choose_tile
+from graphkiln.lowering.optimize.fold import constant_of
 from graphkiln.lowering.optimize.prune import prune
 from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
 
@@ -148,7 +155,14 @@ def _by_columns(b: _Decomposer, right: Value, form: Contraction) -> Value:
 
 @_RULES.on(convolution.convolve, convolution.convolve_filter)
 def convolve(b: Rewriter, op: Op) -> Value:
-    return with_shape(b, _evaluate(_decomposer(b), op, contraction_of(op)), op.result.shape)
+    b, form = _decomposer(b), contraction_of(op)
+    lanes = 0 if b.target.bare_metal else b.target.lanes(op.result.dtype.itemsize)
+    if op.kind is convolution.convolve and has_small_groups(form, lanes):
+        left, right = (with_groups_last(b, x, form.shape[-2]) for x in op.operands)
+        sums = with_groups_first(b, _reduced(b, left, right, along_groups(form)))
+    else:
+        sums = _evaluate(b, op, form)
+    return with_shape(b, sums, op.result.shape)
 
 
 @_RULES.on(convolution.convolve_transposed)
@@ -183,8 +197,11 @@ def _tiled(b: _Decomposer, op: Op, form: Contraction) -> Value:
 def _evaluate(b: _Decomposer, op: Op, form: Contraction) -> Value:
     if _suits_a_tile(form, b.target):
         return _tiled(b, op, form)
-    left, right = op.operands
-    if (known := contents(right)) is not None and not known.flags.c_contiguous:
+    return _reduced(b, op.operands[0], op.operands[1], form)
+
+
+def _reduced(b: _Decomposer, left: Value, right: Value, form: Contraction) -> Value:
+    if (known := contents(right)) is not None and constant_of(right) is None:
         right = b.rearrange(known, "dense", contiguous)
     shape = form.shape + form.summed
     left = _windows(b, left, shape, form.left_index, form.padding, 0)
