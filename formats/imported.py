@@ -22,9 +22,11 @@ from graphkiln.frontend.function.parameters import ParameterList
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.structure import map_leaves
 from graphkiln.frontend.tensor.tensor import wrap
-from graphkiln.frontend.trace import current_trace
+from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import TracedArray, as_array
 from graphkiln.frontend.values.convert import as_ndarray, unwrapped
+from graphkiln.ir.core import Value
+from graphkiln.lowering.composites.recognition import recognize
 
 if TYPE_CHECKING:
     from graphkiln.frontend.function.concrete import ConcreteFunction
@@ -94,14 +96,21 @@ class ImportedFunction(Function):
         return self._outputs(given)
 
     def _outputs(self, given: dict[str, Any]) -> dict[str, Any]:
-        outputs = dict(self._model.run({name: as_ndarray(x) for name, x in given.items()}))
+        inputs, block = (
+            {name: as_ndarray(x) for name, x in given.items()},
+            active_trace().builder.block,
+        )
+        start, values = len(block.ops), list[Value]()
+        outputs = dict(self._model.run(inputs))
         gives_tensors = any(unwrapped(x) is not x for x in given.values())
 
         def owned(output: Any) -> Any:
-            array = TracedArray.of(as_array(output).read())
+            values.append(as_array(output).read())
+            array = TracedArray.of(values[-1])
             return wrap(array) if gives_tensors else array
 
         results: dict[str, Any] = map_leaves(owned, outputs)
+        recognize(block, start, values)
         return results
 
     @property

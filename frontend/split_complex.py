@@ -14,6 +14,7 @@ from graphkiln.frontend.complex_parts import PART_DTYPES
 from graphkiln.ir.core import RETURN, Block, Func, Module, Op, Value
 from graphkiln.ir.graph import control, indexing, views
 from graphkiln.ir.graph.builder import GraphBuilder
+from graphkiln.ir.graph.composites import UNDESCRIBED, composite
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.types import DType, TensorType
 
@@ -121,5 +122,7 @@ class _Splitter:
             self.receive_pairs(op.results, builder.add(op.kind, pairs, types, **op.attrs).results)
         else:
             flat = [part for parts in operands for part in parts]
-            new = builder.add(op.kind, flat, _part_types(op.results), regions, **op.attrs)
+            is_split = op.kind is composite and any(map(is_complex, op.operands + op.results))
+            attrs = op.attrs | UNDESCRIBED if is_split else op.attrs
+            new = builder.add(op.kind, flat, _part_types(op.results), regions, **attrs)
             self.receive_parts(op.results, new.results)

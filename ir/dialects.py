@@ -5,12 +5,14 @@ from types import ModuleType
 from graphkiln.ir import kernel
 from graphkiln.ir.core import RETURN, OpKind
 from graphkiln.ir.graph import (
+    composites,
     control,
     convolution,
     elementwise,
     host,
     indexing,
     marks,
+    recurrence,
     reductions,
     sources,
     views,
@@ -29,7 +31,7 @@ def _by_name(*kinds: OpKind) -> dict[str, OpKind]:
 DIALECTS = {
     "graph": _by_name(
         *_kinds(sources, views, elementwise, reductions, indexing, convolution, marks, control),
-        *_kinds(host),
+        *_kinds(host, composites, recurrence),
     ),
     "kernel": _by_name(
         *_kinds(kernel, elementwise),

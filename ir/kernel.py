@@ -68,6 +68,32 @@ def _verify_contract(op: Op) -> None:
     require((len(dtypes) == 1 or are_integers) and not sum_.shape, "the dtypes differ")
 
 
+def _check_fused(op: Op, buffers: int, indices: int, *offsets: str) -> None:
+    for operand in op.operands:
+        _check_buffer(operand)
+    require(len(op.operands) == buffers, f"it takes {buffers} buffers")
+    require([x.dtype.kind for x in op.operands] == ["f"] * buffers, "it takes floats")
+    require(len({x.dtype for x in op.operands}) == 1, "the dtypes differ")
+    _check_sizes(op, *offsets)
+    count = len(set(op.attrs["indices"]))
+    require(count == len(checked_shape(op.attrs["extents"])) >= indices, "too few indices")
+    require(all(x.ops[-1].kind is yield_ for x in op.regions), "a region must end with a yield")
+
+
+def _verify_attend(op: Op) -> None:
+    _check_fused(op, 4, 4, "queries_at", "keys_at", "values_at", "result_at")
+    weigh, probe = op.regions
+    require(weigh.ops[0].kind is alloc and len(probe.yielded) <= 1, "malformed regions")
+
+
+def _verify_recur(op: Op) -> None:
+    _check_fused(op, 2, 3, "left_at", "right_at")
+    _, _, units = op.attrs["extents"]
+    require(isinstance(units, int) and op.attrs["band"] > 0 and units > 0, "bad units or band")
+    sums = {x.type for x in op.regions[0].arguments}
+    require(sums == {scalar_type(op.operands[0].dtype)}, "the body takes a sum for each gate")
+
+
 def _verify_buffer_result(op: Op) -> None:
     _check_buffer(op.result)
 
@@ -142,6 +168,21 @@ reduce = OpKind("kernel.reduce", _verify_reduce, regions=1)
 # `range(length)`, the left element is padding, and is not read. One with a `dot` multiplies bytes,
 # and has the further attributes that `lowering/integer/__init__.py` describes.
 contract = OpKind("kernel.contract", _verify_contract, regions=1)
+
+# Attention: two products, of which the first is never whole in memory. It takes the queries, keys,
+# values and the result. The `indices` are the batch's, the row, the key, the depth that the first
+# product sums over, and the column. The first region turns a row of scores into weights, in the
+# buffer that its first op allocates. If the second yields a number, the keys for which that is
+# `-inf` may be left out of the end of the row.
+attend = OpKind("kernel.attend", _verify_attend, regions=2)
+
+# The steps of a recurrent layer. The `indices` are the row, the step, which goes in order, and the
+# unit. A step multiplies the units from `left_at` on by the weights from `right_at` on, which are
+# laid out as for `graph.lstm_steps`. The body takes each gate's sum, and stores the next state.
+recur = OpKind("kernel.recur", _verify_recur, regions=1)
+
+# Each of these is a kernel by itself, with a schedule of its own.
+SCHEDULED = (contract, attend, recur)
 
 # Calls a kernel on buffers and scalars. `sizes` are the values of the kernel's own `sizes`.
 launch = OpKind("kernel.launch", _verify_launch, effect=True)

@@ -16,13 +16,15 @@ _OFFSETS = {
     kernel.load: ("at",),
     kernel.store: ("at",),
     kernel.contract: ("left_at", "right_at"),
+    kernel.attend: ("queries_at", "keys_at", "values_at", "result_at"),
+    kernel.recur: ("left_at", "right_at"),
     sources.size: ("value",),
 }
 
 
 def indices_of(op: Op) -> tuple[str, ...]:
     """The symbols that a loop of the `kernel` dialect runs through."""
-    if op.kind is kernel.contract:
+    if op.kind in kernel.SCHEDULED:
         return tuple(op.attrs["indices"])
     return (op.attrs["index"],) if op.kind in (kernel.for_, kernel.reduce) else ()
 
@@ -39,9 +41,10 @@ def _check_kernel(function: Func) -> None:
         require(all(name.isidentifier() for name in function.attrs["sizes"]), "bad `sizes`")
         require(all(op.kind is not kernel.alloc for op in body), "scratch belongs in a loop")
     for op in function.body.walk():
-        if op.kind is kernel.contract:
+        if op.kind in kernel.SCHEDULED:
             require(function.private and body == [op], "a contraction is a kernel of its own")
-            require(not any(x.regions for x in op.regions[0].ops), "an epilogue has no loops")
+            has_loops = any(x.regions for x in op.regions[0].ops)
+            require(op.kind is kernel.attend or not has_loops, "an epilogue has no loops")
         elif function.private:
             require(op.kind not in _ENTRY_ONLY, f"{op.kind} belongs in the entry function")
     _check_nests(function.body.ops, frozenset())

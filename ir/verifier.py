@@ -11,6 +11,8 @@ from graphkiln.ir.core import RETURN, TERMINATORS, Block, Func, Module, Op, Valu
 from graphkiln.ir.dialects import DIALECTS
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.graph import control
+from graphkiln.ir.graph.composites import composite
+from graphkiln.ir.graph.copier import symbols_bound_by
 from graphkiln.ir.loops import ops
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.sizes import Symbolic
@@ -121,7 +123,7 @@ class _FunctionVerifier:
         indices = placement.indices_of(op)
         require(symbols.isdisjoint(indices), "an index hides another symbol")
         for region in op.regions:
-            self.block(region, visible, symbols | set(indices))
+            self.block(region, set() if op.kind is composite else visible, symbols | set(indices))
         for name in _LISTS_OF_SIZES.intersection(op.attrs):
             sizes = op.attrs[name]
             require(all(isinstance(n, Integral | Symbolic) for n in sizes), f"`{name}` takes sizes")
@@ -133,6 +135,8 @@ class _FunctionVerifier:
         elif op.kind in (control.if_, control.while_):
             _verify_joined_sizes(op, symbols)
             symbols.update(bare_symbols(op.results))
+        elif op.kind is composite:
+            symbols.update(symbols_bound_by(op))
         unbound = mentioned_symbols(op) - symbols - set(indices)
         require(not unbound, f"the size {', '.join(sorted(unbound))} is not in scope")
         self.define(op.results, visible, symbols)

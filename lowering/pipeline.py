@@ -11,6 +11,8 @@ from graphkiln.ir.errors import IRError
 from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
 from graphkiln.ir.verifier import verify
+from graphkiln.lowering.composites.attention import fuse_attention
+from graphkiln.lowering.composites.expand import expand
 from graphkiln.lowering.integer.products import narrow_products
 from graphkiln.lowering.kernels.decompose import decompose
 from graphkiln.lowering.kernels.form import form_kernels
@@ -21,7 +23,6 @@ from graphkiln.lowering.optimize.layout import choose_layouts
 from graphkiln.lowering.optimize.prune import prune
 from graphkiln.lowering.optimize.rewriter import Rewriter, Rules
 from graphkiln.lowering.optimize.simplify import ALGEBRA
-from graphkiln.lowering.optimize.unmark import unmark
 
 Transform: TypeAlias = Callable[[Module, Target], Module]
 
@@ -37,7 +38,9 @@ class Pass(NamedTuple):
                 f"the pass {self.name} takes the {self.takes} dialect, not {module.dialect}"
             )
         with step(self.name):
-            result = self.transform(unmark(module) if self.takes == "graph" else module, target)
+            result = self.transform(
+                expand(module, target) if self.takes == "graph" else module, target
+            )
         if os.environ.get("GRAPHKILN_VERIFY", "0") != "0":
             verify(result)
         return result
@@ -54,7 +57,8 @@ def _rewriting(*rule_sets: Rules, share: bool = False) -> Transform:
 
 
 def _fuse(module: Module, target: Target) -> Module:
-    return form_kernels(decompose(narrow_products(module, target), target), target)
+    module = narrow_products(fuse_attention(module, target), target)
+    return form_kernels(decompose(module, target), target)
 
 
 PASSES = {

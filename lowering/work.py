@@ -23,6 +23,12 @@ def _work(op: Op) -> Size:
         extents: Shape = op.attrs["extents"]
         outer, summed = extents[: -op.attrs["summed"]], extents[-op.attrs["summed"] :]
         return product(outer) * (product(summed) + work_in(op.regions[0].ops))
+    if op.kind is kernel.attend:
+        *rows, keys, depth, columns = op.attrs["extents"]
+        return product([*rows, keys, depth + columns]) + product(rows) * work_in(op.regions[0].ops)
+    if op.kind is kernel.recur:
+        (body,), units = op.regions, op.attrs["extents"][-1]
+        return product([*op.attrs["extents"], len(body.arguments) * units + work_in(body.ops)])
     if op.kind in (kernel.for_, kernel.reduce):
         extent: Size = op.attrs["extent"]
         first_pass = substitute(work_in(op.regions[0].ops), {op.attrs["index"]: 0})
@@ -40,7 +46,9 @@ def most_tiny_work(target: Target) -> int:
 def is_better_unrolled(ops: Sequence[Op], target: Target) -> bool:
     """Whether loops cost less than a call, or would let a buffer live in registers."""
     inner, work = [op for outer in ops for op in outer.walk()], work_in(ops)
-    if not isinstance(work, int) or any(op.kind in (kernel.alloc, kernel.contract) for op in inner):
+    if not isinstance(work, int) or any(
+        op.kind in (kernel.alloc, *kernel.SCHEDULED) for op in inner
+    ):
         return False
     buffers = (x.type for op in inner for x in op.operands if isinstance(x.type, BufferType))
     return work <= (

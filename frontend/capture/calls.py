@@ -100,7 +100,8 @@ class Calls:
             return self.callee(function.__origin__)
         if issubclass(cls, Wrapper):
             inner = function.python_function
-            return Declared(inner, function) if function.input_signature else self.callee(inner)
+            is_declared = function.input_signature or function.implements
+            return Declared(inner, function) if is_declared else self.callee(inner)
         if is_stand_in(function) or attributes.owner(function) is not function:
             return attributes.special(attributes.subject(function), "__call__")
         return self.library_callee(function)

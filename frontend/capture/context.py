@@ -188,8 +188,9 @@ class Capture:
 
     def _decorated(self, real: Wrapper, source: Source) -> Any:
         function = self.value(real.python_function, source.part("python_function"))
-        if real.input_signature is None:
+        if real.input_signature is None and real.implements is None:
             return function
+        self.guard(guards.EQUALS, source.part("implements"), real.implements)
         self.guard(guards.IS, source.part("input_signature"), real.input_signature)
         return Declared(function, real)
 

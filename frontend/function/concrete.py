@@ -12,7 +12,7 @@ from typing import Any
 
 from graphkiln.codegen.call.dispatcher import Dispatcher
 from graphkiln.frontend import structure
-from graphkiln.frontend.capture import library, runtime
+from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.wrapper import Wrapper
@@ -70,8 +70,14 @@ class ConcreteFunction(Wrapper):
         presets = {name: x for name, x in template.items() if not templates.specs_in(x)}
         presets |= dict(zip(names, bound, strict=False))
         declared = {name: x for name, x in template.items() if name not in names}
+        implements = traces.options.experimental_implements
         self.python_function = functools.partial(
-            _inline, traces.function, _arrange(traces.parameter_list, declared), presets, *bound
+            _inline,
+            traces.function,
+            implements,
+            _arrange(traces.parameter_list, declared),
+            presets,
+            *bound,
         )
         self._dispatcher = Dispatcher(self._miss, self._publish)
         self._caller = Caller(traces, self._dispatcher, template, presets)
@@ -216,6 +222,7 @@ def _has_open_rank(template: Parameters) -> bool:
 
 def _inline(
     function: Callable[..., Any],
+    implements: str | None,
     arrange: Callable[..., tuple[Any, Any]],
     presets: Parameters,
     /,
@@ -223,8 +230,9 @@ def _inline(
     **kwargs: Any,
 ) -> Any:
     """Call the Python function, from inside another trace, with what the call leaves out."""
-    args, kwargs = arrange(args, kwargs, presets)
-    return runtime.callee(function)(*args, **kwargs)
+    from graphkiln.frontend.composites.calls import call_as
+
+    return call_as(implements, function, *arrange(args, kwargs, presets))
 
 
 def _arrange(parameter_list: ParameterList, template: Parameters) -> Callable[..., tuple[Any, Any]]:

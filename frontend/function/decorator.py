@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast, overload
 
 from graphkiln.codegen.call.dispatcher import Dispatcher
 from graphkiln.frontend import structure
-from graphkiln.frontend.autograph.lines import receive_lines, source_lines
+from graphkiln.frontend.autograph.lines import receive_text, source_lines
 from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.function import eager
@@ -60,6 +60,10 @@ class Function(Wrapper):
             source_lines(python_function.__code__, python_function.__globals__)
         self._dispatcher = Dispatcher(self._miss, self._publish)
         eager.FUNCTIONS.add(self)
+
+    @property
+    def implements(self) -> str | None:
+        return self._options.experimental_implements
 
     def _publish(self, call: Callable[..., Any]) -> None:
         call = self.call_compiled if eager.is_any_thread_watched() else call
@@ -159,8 +163,8 @@ class Function(Wrapper):
         from graphkiln.frontend.function import pickling
 
         function, options, texts = pickling.unpacked(*state) if type(state[0]) is bytes else state
-        for code, lines in texts:
-            receive_lines(code, lines)
+        for code, text in texts:
+            receive_text(code, text)
         Function.__init__(self, function, options)
 
     def note_copy(self, program: Hashable, variables: Sequence[object] = ()) -> None:
@@ -183,6 +187,10 @@ class BoundFunction(functools.partial[Any], Wrapper):
     @property
     def input_signature(self) -> tuple[Any, ...] | None:
         return cast(Function, self.func).input_signature
+
+    @property
+    def implements(self) -> str | None:
+        return cast(Function, self.func).implements
 
     def conform(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
         args, kwargs = cast(Function, self.func).conform((self.__self__, *args), kwargs)
@@ -261,6 +269,7 @@ def function(
     With `autograph=False`, `if` and loops are left as Python, and cannot depend on array values.
     `reduce_retracing` says when a size or number that changes becomes a run-time value: at its
     second value if True, after three if None, and never if False.
+    With `experimental_implements`, each call is one op of that name: see `gk.composites`.
     `fastmath` lets floating-point arithmetic be reordered.
     """
     if input_signature is not None and not _is_signature(input_signature):
@@ -268,6 +277,8 @@ def function(
             "input_signature must be a list or tuple of TensorSpecs, which may be nested, "
             f"not {input_signature!r}"
         )
+    if not isinstance(name := experimental_implements, str | None) or name == "":
+        raise TypeError(f"experimental_implements must be the name of an op, not {name!r:.80}")
     options = Options(
         input_signature, bool(autograph), reduce_retracing, experimental_implements, bool(fastmath)
     )

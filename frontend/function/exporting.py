@@ -20,6 +20,7 @@ from graphkiln.ir.sizes import symbols_of
 from graphkiln.ir.symbols import bare_symbols
 from graphkiln.ir.target import Target
 from graphkiln.lowering.bounds import Limits, find_limits
+from graphkiln.lowering.composites.expand import expand
 from graphkiln.lowering.pipeline import lower
 
 if TYPE_CHECKING:
@@ -77,13 +78,14 @@ def lower_library(
         held = tuple(numbers[id(x)] for x in graph.variables if id(x) in state)
         fixed = {k: _contents(x, value) for k, x, value in _variables(graph) if id(x) not in state}
         module = _with_constants(graph.module, fixed)
-        limits, kernels = find_limits(module.entry, capacity), lower(module, target, "kernel")
+        plain = expand(module, target)
+        limits, kernels = find_limits(plain.entry, capacity), lower(plain, target, "kernel")
         kernels.entry.attrs["limits"] = limits
         lowered[name] = Lowered(lower(kernels, target), held)
         obstacles[name] += _string_work(module.entry, functions[name].trace[0].definition)
         if not capacity:
             taken = {x.location for x in obstacles[name]}
-            growth = _growth(module.entry, lowered[name].module.entry, limits)
+            growth = _growth(plain.entry, lowered[name].module.entry, limits)
             obstacles[name] += [x for x in growth if x.location not in taken]
     if listed := [x for name, found in obstacles.items() for x in _in_order(name, found)]:
         raise ExportError(listed, target)

@@ -8,7 +8,7 @@ from typing import Any
 from graphkiln.frontend.trace import Trace, active_trace
 from graphkiln.ir.core import Block, Module, Op, Value
 from graphkiln.ir.errors import IRError
-from graphkiln.ir.graph import control, views
+from graphkiln.ir.graph import brackets, control, views
 from graphkiln.ir.graph.copier import Copier
 from graphkiln.ir.origins import Graft
 from graphkiln.ir.sizes import Size, Symbolic
@@ -67,7 +67,7 @@ class _Splice(Copier):
     """Its copies are verified, raise the trace's errors, and belong to the present call."""
 
     def __init__(self, trace: Trace, sizes: Mapping[str, Size], errors: Errors) -> None:
-        super().__init__(trace.fresh_symbol)
+        super().__init__(trace.fresh_symbol, inlines=True)
         self.sizes.update(sizes)
         self._trace = trace
         self._errors = errors
@@ -83,6 +83,14 @@ class _Splice(Copier):
             if op.kind is control.check and trace.on_check:
                 trace.on_check(op)
         return list(map(self.value, body.yielded))
+
+    def inline(self, op: Op) -> list[Op]:
+        """A composite goes back between brackets, as if its function had been called here."""
+        attrs, ops = dict(op.attrs), super().inline(op)
+        given = map(self.value, op.operands[: attrs.pop("given")])
+        returned = map(self.value, op.results[: attrs.pop("returned")])
+        opening = Op(brackets.opening, given, (), attrs, (), self._located(op.location))
+        return [opening, *ops, Op(brackets.closing, returned)]
 
     def op(self, op: Op) -> Op:
         copy = super().op(op)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
-from graphkiln.ir.core import Block, Module, Value
+from graphkiln.ir.core import Block, Module, Op, Value
+from graphkiln.ir.graph.composites import arguments_of, composite
 from graphkiln.ir.types import DType
 
 # The others are the primitive's name in CamelCase.
@@ -45,9 +46,12 @@ class SymbolicTensor(NamedTuple):
 
 
 class Operation:
-    """One node of a graph. Those inside a branch or a loop have its name as a prefix."""
+    """One node of a graph. Those inside a branch or a loop have its name as a prefix.
 
-    __slots__ = ("_attrs", "inputs", "name", "outputs", "type")
+    A composite has its own name as its type. Its operations are not the graph's, but its `body`.
+    """
+
+    __slots__ = ("_attrs", "body", "inputs", "name", "outputs", "type")
 
     def __init__(
         self, name: str, type_: str, inputs: Iterable[SymbolicTensor], attrs: dict[str, Any]
@@ -56,6 +60,7 @@ class Operation:
         self.type = type_
         self.inputs = tuple(inputs)
         self.outputs: list[SymbolicTensor] = []
+        self.body: list[Operation] = []
         self._attrs = attrs
 
     def get_attr(self, name: str) -> Any:
@@ -99,6 +104,9 @@ class Graph:
 
     def _add_block(self, block: Block, prefix: str) -> None:
         for op in block.ops[:-1]:
+            if op.kind is composite:
+                self._add_composite(op, prefix)
+                continue
             name = op.kind.name.removeprefix("graph.")
             type_ = _TYPES.get(name) or name.title().replace("_", "")
             operation = self._add(prefix + name, type_, op.operands, op.results, op.attrs)
@@ -108,6 +116,19 @@ class Graph:
                 for argument in region.arguments:
                     self._add(f"{inside}carried", "Enter", (), [argument])
                 self._add_block(region, inside)
+
+    def _add_composite(self, op: Op, prefix: str) -> None:
+        (body,), name, inputs = (
+            op.regions,
+            op.attrs["name"],
+            [self._tensors[x] for x in op.operands],
+        )
+        attrs = {"_implements": name, **arguments_of(op, lambda x: inputs[x.position])}
+        operation = self._add(prefix + name, name, op.operands, op.results, attrs)
+        self._tensors.update(zip(body.arguments, inputs, strict=True))
+        outer, self._operations = self._operations, operation.body
+        self._add_block(body, f"{operation.name}/")
+        self._operations = outer
 
     def _add(
         self,

@@ -123,7 +123,7 @@ def _gradient_module(
     entry = module.entry
     effects = (op for op in forward_ops(entry.body.ops) if op.kind.effect and not op.results)
     dropped = {op for op in effects if op.kind not in TERMINATORS and op.kind is not control.bind}
-    body = Copier(dropped=dropped).block(entry.body)
+    body = Copier(dropped=dropped, inlines=True).block(entry.body)
     b = GradientBuilder(body, lambda: symbol(f"grad_{next(_SYMBOL_NUMBERS)}"))
     outputs, inputs = body.ops.pop().operands, list(body.arguments)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphkiln.ir.core import Block, Func, Module, Op, Value
 from graphkiln.ir.graph import control
+from graphkiln.ir.graph.composites import composite
 from graphkiln.ir.sizes import Size, Symbolic
 from graphkiln.ir.symbols import replace_symbols
 
@@ -20,6 +21,8 @@ def symbols_bound_by(op: Op) -> list[str]:
     """The symbols that are in scope after `op`, and not before it."""
     if op.kind is control.bind:
         return [op.attrs["symbol"]]
+    if op.kind is composite:
+        return [name for inner in op.regions[0].ops for name in symbols_bound_by(inner)]
     if op.kind is control.if_:
         return _new_symbols(op.results, op.regions[0].yielded)
     return _new_symbols(op.results, op.operands[1:]) if op.kind is control.while_ else []
@@ -35,16 +38,22 @@ class Copier:
     """What is not in `values` or `sizes` stands for itself.
 
     With `fresh_symbol`, the symbols that the copies bind get new names. An op in `dropped` is left
-    out, and its results are its first operands.
+    out, and its results are its first operands. One that `inlines` puts the body of each composite
+    in its place.
     """
 
     def __init__(
-        self, fresh_symbol: Callable[[], Symbolic] | None = None, dropped: Container[Op] = ()
+        self,
+        fresh_symbol: Callable[[], Symbolic] | None = None,
+        dropped: Container[Op] = (),
+        *,
+        inlines: bool = False,
     ) -> None:
         self.values: dict[Value, Value] = {}
         self.sizes: dict[str, Size] = {}
         self._fresh_symbol = fresh_symbol
         self._dropped = dropped
+        self._inlines = inlines
 
     def value(self, old: Value) -> Value:
         return self.values.get(old, old)
@@ -53,12 +62,21 @@ class Copier:
         return replace_symbols(attr, self.sizes) if self.sizes else attr
 
     def ops(self, old: Iterable[Op]) -> list[Op]:
-        copies = []
+        copies: list[Op] = []
         for op in old:
             if op in self._dropped:
                 self.values.update(zip(op.results, map(self.value, op.operands), strict=False))
+            elif self._inlines and op.kind is composite:
+                copies += self.inline(op)
             else:
                 copies.append(self.op(op))
+        return copies
+
+    def inline(self, op: Op) -> list[Op]:
+        (body,) = op.regions
+        self.values.update(zip(body.arguments, map(self.value, op.operands), strict=True))
+        copies = self.ops(body.ops[:-1])
+        self.values.update(zip(op.results, map(self.value, body.yielded), strict=True))
         return copies
 
     def block(self, old: Block) -> Block:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.ir.core import Array, Block, Module, Op, Value
-from graphkiln.ir.graph import control, host, marks
+from graphkiln.ir.graph import composites, control, host, marks
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.sizes import Symbolic, evaluate
 
@@ -74,6 +74,8 @@ class _Interpreter:
                 while operands[0]:
                     operands = self.run(op.regions[0], operands[1:])
                 return operands[1:]
+            case composites.composite:
+                return self.run(op.regions[0], operands)
             case marks.custom_gradient:
                 return operands[: len(op.results)]
             case control.bind:

@@ -53,6 +53,17 @@ def _contract_type(*_: TensorType, form: Contraction, dtype: DType, **__: Any) -
 # Becomes `kernel.contract`, which gets any attributes beyond `form` and `dtype` as they are.
 contract = Primitive("contract", _contract_type, _never_interpreted, None)
 
+
+def _attend_type(*operands: TensorType, order: tuple[int, ...], **_: Any) -> TensorType:
+    queries, _keys, values, *_others = operands
+    shape = (*queries.shape[:-1], values.shape[-1])
+    return TensorType(tuple(shape[axis] for axis in order), queries.dtype)
+
+
+# `weights @ values` with its axes in `order`, which becomes `kernel.attend`. The block `program`
+# takes `queries @ keys` and the other operands, and yields the weights. It mentions `sizes`.
+attend = Primitive("attend", _attend_type, _never_interpreted, None)
+
 # An array of `shape` whose elements are those of the operand at `index`, which may repeat.
 remap = views.View(
     "remap",

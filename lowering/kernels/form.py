@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import RETURN, Block, Func, Module, Op, Value, free_values
-from graphkiln.ir.graph import control, host, indexing, reductions, sources, views
+from graphkiln.ir.graph import control, host, indexing, recurrence, reductions, sources, views
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.graph.versions import written_versions
 from graphkiln.ir.signature import Input, Signature
@@ -12,6 +12,8 @@ from graphkiln.ir.sizes import Shape, Size, symbols_of
 from graphkiln.ir.symbols import bare_symbols
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BufferType
+from graphkiln.lowering.kernels.contractions import attend
+from graphkiln.lowering.kernels.fused import write_attention, write_lstm
 from graphkiln.lowering.kernels.fusion import addressed_operands, plan_fusion
 from graphkiln.lowering.kernels.ownership import Ownership, is_plain_allocation
 from graphkiln.lowering.kernels.places import Address, Stored
@@ -155,6 +157,10 @@ class _Former:
             self.concatenate(op)
         elif op.kind is reductions.scan:
             self.writer.scan(op)
+        elif op.kind is attend:
+            write_attention(self.writer, op)
+        elif op.kind is recurrence.lstm_steps:
+            write_lstm(self.writer, op)
 
     def update(self, op: Op, live: dict[Value, None]) -> None:
         target, value = op.operands[:2]

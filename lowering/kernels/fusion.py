@@ -11,11 +11,11 @@ import itertools
 from typing import NamedTuple
 
 from graphkiln.ir.core import Block, Op, Value, free_values
-from graphkiln.ir.graph import indexing, sources, views
+from graphkiln.ir.graph import indexing, recurrence, sources, views
 from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.sizes import Shape, product, symbols_of
 from graphkiln.ir.target import Target
-from graphkiln.lowering.kernels.contractions import contract, remap, remap_padded
+from graphkiln.lowering.kernels.contractions import attend, contract, remap, remap_padded
 from graphkiln.lowering.kernels.spaces import (
     REDUCTIONS,
     Loop,
@@ -102,6 +102,8 @@ class _Planner:
             self.dense.add(op.operands[0])
         elif is_fusible(op):
             self.place(op)
+        elif addressed := addressed_operands(op):
+            self.in_memory.update(addressed)
         else:
             for operand in op.operands:
                 self.read(operand, self.whole(operand.shape))
@@ -193,6 +195,8 @@ def addressed_operands(op: Op) -> tuple[Value, ...]:
     """The operands that `op` reads from memory, with any strides."""
     if op.kind in (contract, remap, remap_padded):
         return op.operands
+    if op.kind in (attend, recurrence.lstm_steps):
+        return tuple(x for x in op.operands if x.shape)
     return op.operands[:1] if op.kind is indexing.gather else ()
 
 

@@ -51,6 +51,8 @@ def _free_symbols(body: Block, captured: list[Value]) -> list[str]:
 
 def _family(body: Block) -> str:
     kinds = {op.kind for op in body.walk()}
+    if body.ops[0].kind in (kernel.attend, kernel.recur):
+        return body.ops[0].kind.name.removeprefix("kernel.")
     return "matmul" if kernel.contract in kinds else "reduce" if kernel.reduce in kinds else "map"
 
 

@@ -54,26 +54,26 @@ class Writer:
                 op.kind, operands, [op.result.type], **op.attrs
             ).result
             return
-        nest = self._nest()
+        nest = self.nest()
         element = nest.element(op.result, ())
         if nest.products or not self._fits_in_place(nest.ops):
             buffer = self.allocate(1, op.result.dtype)
             self.write(op.result, (), dense(buffer, ()))
             element = self.load_scalar(buffer)
         else:
-            self._run(nest.ops)
+            self.run(nest.ops)
         scalars[op.result] = element
 
     def load_scalar(self, buffer: Value, at: Size = 0) -> Value:
-        nest = self._nest()
+        nest = self.nest()
         element = nest.load(Address(buffer, at))
-        self._run(nest.ops)
+        self.run(nest.ops)
         return element
 
     def store(self, value: Value) -> Stored:
         """Make `value` contiguous in memory, without a copy if it is so already."""
         if value not in self.places.stored:
-            loops, index = loops_over(value.shape, self._nest().names)
+            loops, index = loops_over(value.shape, self.nest().names)
             if address := self.places.address(value, index):
                 offset = address.at - views.flat_offset(index, value.shape)
                 if symbols_of((offset,)).isdisjoint(loop.name for loop in loops):
@@ -110,7 +110,7 @@ class Writer:
     def write_in_place(self, value: Value, shape: Shape, destination: Destination) -> bool:
         """Write `value`, unless that would change elements that it has yet to read."""
         ops = self._nest_writing(value, shape, destination)
-        self._run(ops or [])
+        self.run(ops or [])
         return ops is not None
 
     def _nest_writing(
@@ -119,7 +119,7 @@ class Writer:
         source = value.producer
         if 0 in shape or (source and source.kind is sources.empty and value.shape):
             return []
-        nest = self._nest()
+        nest = self.nest()
         nest.for_each(shape, lambda at: nest.store(nest.element(value, at), destination(at)))
         ops: list[Op] | None = nest.ops
         at = [position for product in nest.products for position in product.at]
@@ -182,21 +182,21 @@ class Writer:
     ) -> None:
         if 0 in shape:
             return
-        nest = self._nest()
+        nest = self.nest()
         nest.for_each(shape, lambda index: body(nest, index), ordered)
         if nest.products:
             self.move_out(nest.products[0].value)
             self._for_each(shape, body, ordered)
         else:
-            self._run(nest.ops)
+            self.run(nest.ops)
 
-    def _nest(self) -> Nest:
+    def nest(self) -> Nest:
         return Nest(self.places, self.prefix, self.builder.location)
 
     def _fits_in_place(self, ops: list[Op]) -> bool:
         return not any(op.regions for op in ops) or is_better_unrolled(ops, self.target)
 
-    def _run(self, ops: list[Op]) -> None:
+    def run(self, ops: list[Op]) -> None:
         if self._fits_in_place(ops):
             self.builder.block.ops += ops
         else:

@@ -11,9 +11,11 @@ from graphkiln.ir.loops.num import Num
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BYTES, INDEX, BufferType, memory_type, register_type
 from graphkiln.lowering.integer.schedule import emit_integer_product
+from graphkiln.lowering.loops.attention import emit_attention
 from graphkiln.lowering.loops.entry import Kernel, emit_entry
 from graphkiln.lowering.loops.matmul import emit_product
 from graphkiln.lowering.loops.nests import NestEmitter
+from graphkiln.lowering.loops.recurrence import emit_recurrence
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import emit_nest
 from graphkiln.lowering.loops.winograd import emit_winograd
@@ -55,6 +57,10 @@ def _emit_kernel(function: Func, module: Module, target: Target) -> Kernel:
         emit_winograd(emitter, scratch, ops[0])
     elif ops[0].kind is kernel.contract:
         emit_product(emitter, scratch, ops[0])
+    elif ops[0].kind is kernel.attend:
+        emit_attention(emitter, scratch, ops[0])
+    elif ops[0].kind is kernel.recur:
+        emit_recurrence(emitter, scratch, ops[0])
     else:
         emit_nest(emitter, scratch, ops)
     extents = (op.attrs.get("extents", [op.attrs.get("extent", 0)]) for op in function.body.walk())

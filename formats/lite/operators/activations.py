@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,11 @@ from graphkiln.formats.lite.operators.call import (
     activation_limits,
     operator,
 )
+from graphkiln.frontend.composites.calls import standard_call
 from graphkiln.frontend.tensor.backend import apply_primitive, require
 from graphkiln.ir.core import Array
 from graphkiln.ir.graph import elementwise
+from graphkiln.ir.graph.standard_composites import GELU
 
 _RELUS = {"RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}
 
@@ -129,7 +132,13 @@ def hard_swish(call: Call) -> Any:
 
 
 def _gelu(x: Any, call: Call) -> Any:
-    if call.option("Approximate"):
+    arguments = GELU(x, bool(call.option("Approximate")))
+    run = partial(_gelu_of, *arguments)
+    return run() if call.is_quantized else standard_call(arguments, run)
+
+
+def _gelu_of(x: Any, approximate: bool) -> Any:
+    if approximate:
         return x * 0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return x * 0.5 * apply_primitive(elementwise.erfc, x * -math.sqrt(0.5))
 

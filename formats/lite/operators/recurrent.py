@@ -12,8 +12,10 @@ from graphkiln.formats.lite.model import UnsupportedError
 from graphkiln.formats.lite.operators.activations import logistic_of
 from graphkiln.formats.lite.operators.call import FLOAT, QUANTIZED, TANH, Call, activated, operator
 from graphkiln.formats.lite.operators.layers import layer_factor, operand
+from graphkiln.frontend.composites.calls import named_call, standard_call
 from graphkiln.frontend.control.loop import loop
 from graphkiln.frontend.values import from_size
+from graphkiln.ir.graph.standard_composites import LSTM
 
 # Positions among the inputs. Of the four gates, the order is input, forget, cell, output.
 _WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _HIDDEN, _CELL = 1, 5, 12, 18, 19
@@ -30,26 +32,46 @@ def sequence_lstm(call: Call) -> Any:
         raise UnsupportedError("with coupled input and forget gates")
     if call.array().ndim != 3:
         raise ValueError(f"its input has {call.array().ndim} axes, where 3 are needed")
-    cell = _IntegerCell(call) if call.is_quantized else _FloatCell(call)
     time = 0 if call.option("TimeMajor") else 1
     x, units = call.array(), call.tensor(_WEIGHTS).shape[0]
-    outputs = np.empty_like(x, shape=(*x.shape[:2], units))
     zeros = np.zeros_like(x, shape=(x.shape[1 - time], units))
 
-    def step(t: Any, state: Any) -> tuple[bool, Any]:
-        at = (slice(None),) * time + (from_size(t),)
-        state = cell.step(at, *state)
-        outputs[at] = state[0]
-        return True, state
+    def by_batch(sequences: Any) -> Any:
+        return sequences if time else sequences.swapaxes(0, 1)
 
-    first = [
-        call.array(k).reshape(zeros.shape).copy() if call.has_value(k) else reset
-        for k, reset in zip((_HIDDEN, _CELL), cell.start(zeros), strict=True)
-    ]
-    last = loop(True, step, tuple(first), [], count=x.dims[time])
+    def first(resets: Any) -> tuple[Any, ...]:
+        return tuple(
+            call.array(k).reshape(zeros.shape).copy() if call.has_value(k) else reset
+            for k, reset in zip((_HIDDEN, _CELL), resets, strict=True)
+        )
+
+    def run(cell: _FloatCell | _IntegerCell, start: tuple[Any, ...]) -> tuple[Any, ...]:
+        outputs = np.empty_like(x, shape=(*x.shape[:2], units))
+
+        def step(t: Any, state: Any) -> tuple[bool, Any]:
+            at = (slice(None),) * time + (from_size(t),)
+            state = cell.step(at, *state)
+            outputs[at] = state[0]
+            return True, state
+
+        last = loop(True, step, start, [], count=x.dims[time])
+        return by_batch(outputs), *last
+
+    if call.is_quantized:
+        cell = _IntegerCell(call)
+        start = first(cell.start(zeros))
+        outputs, *last = named_call("tflite.lstm", {}, 0, lambda: run(cell, start))
+    else:
+        weights = _matrix(call, _WEIGHTS), _matrix(call, _RECURRENT_WEIGHTS), _bias(call)
+        start, clip = first((zeros, zeros.copy())), max(float(call.option("CellClip")), 0.0)
+        activation = "tanh" if call.activation == TANH else call.activation
+        arguments = LSTM(
+            by_batch(x), *weights, start[0], start[1], activation=activation, clip=clip
+        )
+        outputs, *last = standard_call(arguments, lambda: run(_FloatCell(call, *weights), start))
     for position, state in zip((_HIDDEN, _CELL), last, strict=True):
         call.update(position, state)
-    return outputs
+    return by_batch(outputs)
 
 
 def _matrix(call: Call, first: int) -> Any:
@@ -68,13 +90,10 @@ def _bias(call: Call) -> Any:
 
 
 class _FloatCell:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, kernel: Any, recurrent: Any, bias: Any) -> None:
         self.activation, self.clip = call.activation, call.option("CellClip")
-        self.from_inputs = call.array() @ _matrix(call, _WEIGHTS) + _bias(call)
-        self.recurrent = _matrix(call, _RECURRENT_WEIGHTS)
-
-    def start(self, zeros: Any) -> tuple[Any, Any]:
-        return zeros, zeros.copy()
+        self.from_inputs = call.array() @ kernel + bias
+        self.recurrent = recurrent
 
     def step(self, at: Any, hidden: Any, cell: Any) -> tuple[Any, Any]:
         admit, keep, new, show = np.split(self.from_inputs[at] + hidden @ self.recurrent, 4, 1)

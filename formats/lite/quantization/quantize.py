@@ -117,8 +117,8 @@ def _concrete(function: Any) -> ConcreteFunction:
 
 
 def _frozen(standalone: Standalone) -> Module:
-    """The graph with the variables' present values as constants."""
-    entry, copier = standalone.module.entry, Copier()
+    """The graph with the variables' present values as constants, and each composite as its body."""
+    entry, copier = standalone.module.entry, Copier(inlines=True)
     count = len(entry.body.arguments) - len(standalone.variables)
     if changed := [standalone.variables[k - count] for k in entry.attrs["written"] if k >= count]:
         raise ValueError(

@@ -12,9 +12,11 @@ from graphkiln.formats.onnx.ops.elementwise import erf
 from graphkiln.formats.onnx.ops.reductions import log_of_total
 from graphkiln.formats.onnx.ops.registry import Tensor, op
 from graphkiln.formats.onnx.ops.shapes import flatten
+from graphkiln.frontend.composites.calls import standard_call
 from graphkiln.frontend.numpy_ops.arguments import as_axis
 from graphkiln.frontend.tensor import math as tensor_math
 from graphkiln.frontend.tensor.tensor import unwrap
+from graphkiln.ir.graph.standard_composites import GELU
 
 
 @op("Relu")
@@ -69,8 +71,13 @@ def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
 
 @op("Gelu")
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
+    call = GELU(x, one_of(("none", "tanh"), approximate, "approximate") == "tanh")
+    return standard_call(call, lambda: _gelu(*call))
+
+
+def _gelu(x: Tensor, approximate: bool) -> Tensor:
     wide = widened(x)
-    if one_of(("none", "tanh"), approximate, "approximate") == "tanh":
+    if approximate:
         curve = np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * (wide * wide * wide)))
     else:
         curve = erf(wide / math.sqrt(2))

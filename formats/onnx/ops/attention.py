@@ -10,13 +10,26 @@ from graphkiln.formats.onnx.ops.activations import softmax
 from graphkiln.formats.onnx.ops.common import most, on_axis, widened
 from graphkiln.formats.onnx.ops.registry import Tensor, op
 from graphkiln.formats.onnx.schemas import dtype_of
+from graphkiln.frontend.composites.calls import named_call, standard_call
 from graphkiln.frontend.tensor.backend import require, xp
+from graphkiln.ir.graph.standard_composites import Attention
+
+_FEW_QUERIES = 32
 
 
 def _split_heads(x: Tensor, heads: int) -> Tensor:
     require(heads > 0, "inputs of rank 3 need q_num_heads and kv_num_heads")
     batch, length, width = x.shape
     return x.reshape(batch, length, heads, width // heads).transpose(0, 2, 1, 3)
+
+
+def _for_each_head(x: Tensor, queries: Tensor) -> Tensor:
+    """Keys or values, with each head repeated for the run of heads that it serves."""
+    (batch, groups, *matrix), heads = x.shape, queries.shape[1]
+    if (heads == groups) is True:
+        return x
+    repeated = np.broadcast_to(x[:, :, None], (batch, groups, heads // groups, *matrix))
+    return repeated.reshape(batch, heads, *matrix)
 
 
 def _grouped_product(x: Tensor, y: Tensor) -> Tensor:
@@ -29,10 +42,15 @@ def _grouped_product(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _bias(
-    mask: Tensor | None, scores: Tensor, past: Any, lengths: Tensor | None, window: tuple[int, int]
+    mask: Tensor | None,
+    sizes: tuple[Any, Any],
+    dtype: Any,
+    past: Any,
+    lengths: Tensor | None,
+    window: tuple[int, int],
 ) -> Tensor | None:
     """What is added to the scores. A side of the window that is negative has no limit."""
-    queries, keys = scores.shape[2:]
+    queries, keys = sizes
     bias, allowed, places = None, [], xp.arange(keys)
     if mask is not None:
         is_bool = mask.dtype.kind == "b"
@@ -40,7 +58,7 @@ def _bias(
         if is_bool:
             allowed.append(np.pad(mask, widths))
         else:
-            bias = np.pad(mask.astype(scores.dtype), widths, constant_values=-np.inf)
+            bias = np.pad(mask.astype(dtype), widths, constant_values=-np.inf)
     if lengths is not None:
         past = on_axis(lengths, 0, 4) - queries
         allowed.append(places < on_axis(lengths, 0, 4))
@@ -49,7 +67,7 @@ def _bias(
         side * ahead <= limit for side, limit in zip((-1, 1), window, strict=True) if limit >= 0
     ]
     for condition in allowed:
-        bias = np.where(condition, scores.dtype.type(0) if bias is None else bias, -np.inf)
+        bias = np.where(condition, dtype.type(0) if bias is None else bias, -np.inf)
     return bias
 
 
@@ -66,6 +84,7 @@ def attention(
     is_causal: int,
     qk_matmul_output_mode: int,
     softcap: float,
+    outputs: int,
     scale: float | None = None,
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
@@ -83,19 +102,33 @@ def attention(
     if past_key is not None:
         past = past_key.shape[2]
         k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
-    scaled = widened(q) * (q.shape[3] ** -0.5 if scale is None else scale)
-    raw = _grouped_product(scaled, widened(k).mT)
-    capped = softcap * np.tanh(raw / softcap) if softcap > 0 else raw
-    window = left_window_size, 0 if is_causal else right_window_size
-    bias = _bias(mask, raw, past, lengths, window)
-    scores = capped if bias is None else capped + np.broadcast_to(bias, raw.shape)
-    precision = dtype_of(softmax_precision) if softmax_precision else scores.dtype
-    weights = softmax(scores.astype(precision), axis=-1).astype(raw.dtype)
-    if bias is not None:
-        # A query that may see no key gives zeros.
-        weights = np.where(bias.max(-1, keepdims=True, initial=-np.inf) == -np.inf, 0, weights)
-    result = _grouped_product(weights, widened(v)).astype(q.dtype)
+    window, wide = (left_window_size, 0 if is_causal else right_window_size), widened(q)
+    bias = _bias(mask, (q.shape[2], k.shape[2]), wide.dtype, past, lengths, window)
+    scale, stages = q.shape[3] ** -0.5 if scale is None else scale, list[Tensor]()
+    call = Attention(q, _for_each_head(k, q), _for_each_head(v, q), bias, False, scale)
+    # A few queries are better stacked by group, so that each key is read once.
+    is_short = type(q.shape[2]) is int and q.shape[2] < _FEW_QUERIES
+    keys, values = (k, v) if is_short else (call.key, call.value)
+
+    def attend() -> Tensor:
+        raw = _grouped_product(wide * scale, widened(keys).mT)
+        capped = softcap * np.tanh(raw / softcap) if softcap > 0 else raw
+        scores = capped if bias is None else capped + np.broadcast_to(bias, raw.shape)
+        precision = dtype_of(softmax_precision) if softmax_precision else scores.dtype
+        weights = softmax(scores.astype(precision), axis=-1).astype(raw.dtype)
+        if bias is not None:
+            # A query that may see no key gives zeros.
+            weights = np.where(bias.max(-1, keepdims=True, initial=-np.inf) == -np.inf, 0, weights)
+        if outputs > 3:
+            stages.append((raw, capped, scores, weights)[qk_matmul_output_mode])
+        return _grouped_product(weights, widened(values)).astype(q.dtype)
+
+    if softcap > 0:
+        arguments = {**call._asdict(), "softcap": softcap}
+        result = named_call("onnx.attention", arguments, len(arguments), attend)
+    else:
+        result = standard_call(call, attend)
     if has_joined_heads:
         batch, heads, length, width = result.shape
         result = result.transpose(0, 2, 1, 3).reshape(batch, length, heads * width)
-    return result, k, v, (raw, capped, scores, weights)[qk_matmul_output_mode].astype(q.dtype)
+    return result, k, v, *(x.astype(q.dtype) for x in stages)

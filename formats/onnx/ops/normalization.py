@@ -8,10 +8,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from graphkiln.formats.onnx.ops.common import on_axis, widened, with_shape
 from graphkiln.formats.onnx.ops.registry import Tensor, op
 from graphkiln.formats.onnx.schemas import dtype_of
+from graphkiln.frontend.composites.calls import standard_call
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.numpy_ops.arguments import as_axis
 from graphkiln.frontend.tensor.backend import require
-from graphkiln.ir.types import FLOAT32
+from graphkiln.ir.graph.standard_composites import LayerNorm
 
 
 def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -88,14 +89,20 @@ def layer_normalization(
     stash_type: int,
     outputs: int,
 ) -> tuple[Tensor, ...]:
-    x = widened(data)
-    mean, variance = _moments(x, _last_axes(x, axis))
-    factor = 1 / np.sqrt(variance + epsilon)
-    result = (x - mean) * factor * np.broadcast_to(widened(scale), x.shape)
-    if bias is not None:
-        result = result + np.broadcast_to(widened(bias), x.shape)
-    stash = dtype_of(stash_type) if outputs > 1 else FLOAT32
-    return result.astype(data.dtype), *(z.astype(stash) for z in (mean, factor)[: outputs - 1])
+    axes, statistics = _last_axes(data, axis), list[Tensor]()
+
+    def normalized() -> Tensor:
+        x = widened(data)
+        mean, variance = _moments(x, axes)
+        factor = 1 / np.sqrt(variance + epsilon)
+        statistics.extend([mean, factor][: outputs - 1])
+        result = (x - mean) * factor * np.broadcast_to(widened(scale), x.shape)
+        if bias is not None:
+            result = result + np.broadcast_to(widened(bias), x.shape)
+        return result.astype(data.dtype)
+
+    result = standard_call(LayerNorm(data, scale, bias, axes, epsilon), normalized)
+    return result, *(z.astype(dtype_of(stash_type)) for z in statistics)
 
 
 @op("RMSNormalization", ignores=("stash_type",))

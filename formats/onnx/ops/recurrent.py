@@ -12,8 +12,10 @@ from graphkiln.formats.onnx.ops import activations as known
 from graphkiln.formats.onnx.ops.common import option, widened, with_shape
 from graphkiln.formats.onnx.ops.loops import Pass, repeat
 from graphkiln.formats.onnx.ops.registry import Tensor, op
+from graphkiln.frontend.composites.calls import named_call, standard_call
 from graphkiln.frontend.tensor.backend import require, xp
 from graphkiln.frontend.values import as_size
+from graphkiln.ir.graph.standard_composites import LSTM
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -31,6 +33,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     "thresholdedrelu": (known.thresholded_relu, {"alpha": 1}),
     "elu": (known.elu, {"alpha": 1}),
 }
+_USUAL_CURVES = ["sigmoid", "tanh", "tanh"]
 _IS_BACKWARD = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
@@ -66,6 +69,7 @@ def _layer(
     default_activations: Sequence[str],
     inputs: Sequence[Tensor | None],
     initial: Sequence[Tensor | None],
+    is_plain_lstm: bool | None = None,
     *,
     direction: str,
     hidden_size: int = 0,
@@ -75,6 +79,7 @@ def _layer(
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
 ) -> tuple[Tensor, ...]:
+    """`is_plain_lstm` is None for other layers, and False for an LSTM with a special cell."""
     data: Tensor
     data, weights, recurrent, bias, lengths = inputs
     sides = option(_IS_BACKWARD, direction, "direction")
@@ -87,7 +92,7 @@ def _layer(
         return widened(tensor.swapaxes(0, 1) if layout else tensor)
 
     x = time_major(data)
-    steps, batch, width = x.shape
+    _, batch, width = x.shape
     hidden = hidden_size or recurrent.shape[-1]  # type: ignore[union-attr]
 
     def given(tensor: Tensor | None, name: str, *shape: Any) -> Tensor:
@@ -112,13 +117,36 @@ def _layer(
             functions[number * each :][:each],
             lambda z: z if clip is None else np.clip(z, -clip, clip),
         )
-        projected = x @ weights[number].T + input_bias
-        step = partial(_step, partial(cell, side), projected, lengths, is_backward)
-        *last, outputs = repeat(as_size(steps), step, [state[number] for state in states])
+        kernel, first = weights[number].T, [state[number] for state in states]
+        arguments = x, kernel, input_bias, first, lengths, is_backward
+        run = partial(_sequence, partial(cell, side), *arguments)
+        curves = [name.lower() for name in names[number * each :][:each]]
+        if is_plain_lstm and lengths is None and clip is None and curves == _USUAL_CURVES:
+            matrices = x.swapaxes(0, 1), kernel, side.recurrent, input_bias + recurrent_bias
+            call = LSTM(*matrices, first[0], first[1], go_backwards=is_backward, gates="iofc")
+            outputs, *last = standard_call(call, run)
+        else:
+            outputs, *last = run() if is_plain_lstm is None else named_call("onnx.lstm", {}, 0, run)
+        outputs = outputs.swapaxes(0, 1)
         results.append((outputs[::-1] if is_backward else outputs, *last))
     outputs, *last = (np.stack(parts).astype(data.dtype) for parts in zip(*results, strict=True))
     if layout:
         return outputs.transpose(2, 1, 0, 3), *(state.swapaxes(0, 1) for state in last)
+    return outputs.swapaxes(0, 1), *last
+
+
+def _sequence(
+    cell: Cell,
+    x: Tensor,
+    kernel: Tensor,
+    bias: Tensor,
+    states: Sequence[Tensor],
+    lengths: Tensor | None,
+    is_backward: bool,
+) -> tuple[Tensor, ...]:
+    """The outputs [batch, step, units] and the last states."""
+    step = partial(_step, cell, x @ kernel + bias, lengths, is_backward)
+    *last, outputs = repeat(as_size(x.shape[0]), step, states)
     return outputs.swapaxes(0, 1), *last
 
 
@@ -210,5 +238,5 @@ def lstm(
         c = kept * c + entering * g(side.limit(sums[3]))
         return gate(1, c) * squash(c), c
 
-    defaults = ["Sigmoid", "Tanh", "Tanh"]
-    return _layer(cell, 4, defaults, (x, w, r, b, lengths), [initial_h, initial_c], **layer)
+    inputs, is_plain = (x, w, r, b, lengths), peepholes is None and not input_forget
+    return _layer(cell, 4, _USUAL_CURVES, inputs, [initial_h, initial_c], is_plain, **layer)

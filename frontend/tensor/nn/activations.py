@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.composites.calls import standard_call
 from graphkiln.frontend.state import distributions, random
 from graphkiln.frontend.tensor import recording
 from graphkiln.frontend.tensor.backend import (
@@ -25,6 +26,7 @@ from graphkiln.frontend.tensor.operands import (
     same_dtype,
 )
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
+from graphkiln.ir.graph.standard_composites import GELU
 
 # fmt: off
 __all__ = [
@@ -69,7 +71,11 @@ def selu(features: Any, name: str | None = None) -> Tensor:
 
 
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:
-    x = wrap(xp.copy(as_floats(features)))
+    call = GELU(as_floats(features), bool(approximate))
+    return standard_call(call, lambda: _gelu(wrap(xp.copy(call.x)), call.approximate))
+
+
+def _gelu(x: Tensor, approximate: bool) -> Tensor:
     if approximate:
         return 0.5 * x * (1 + tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * (x * x * x))))
     return 0.5 * x * erfc(x * -(0.5**0.5))

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.capture.stand_ins import real_of
+from graphkiln.frontend.composites.calls import standard_call
 from graphkiln.frontend.tensor.backend import require, without_gradient, xp
 from graphkiln.frontend.tensor.math import sigmoid, tanh
 from graphkiln.frontend.tensor.norms import clip_by_norm
 from graphkiln.frontend.tensor.operands import as_array, as_floats, is_tensor
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
+from graphkiln.ir.graph.standard_composites import LSTM, Attention
 
 __all__ = ["embedding_lookup", "lstm", "lstm_cell", "scaled_dot_product_attention"]
 
 Activation = Callable[[Any], Any]
+
+_CURVES = {"tanh": tanh, "sigmoid": sigmoid}
 
 
 def embedding_lookup(
@@ -86,21 +92,37 @@ def lstm(
     `mask` [batch, time] is False the state stays as it is. With `go_backwards` the outputs are in
     the order in which they were computed.
     """
-    from graphkiln.frontend.control.mapping import over_rows
-
     x = as_floats(inputs)
     require(x.ndim == 3, f"an LSTM takes [batch, time, features], not a tensor of rank {x.ndim}")
-    forward, recurrent, offsets = _weights(x, kernel, recurrent_kernel, bias)
+    weights = _weights(x, kernel, recurrent_kernel, bias)
+    start, shape = (
+        (0, 0) if initial_state is None else initial_state,
+        (x.shape[0], weights[1].shape[0]),
+    )
+    hidden, cell = (xp.copy(xp.broadcast_to(as_array(part, x.dtype), shape)) for part in start)
+    mask, curves = (
+        None if mask is None else as_array(mask, np.bool_),
+        (activation, recurrent_activation),
+    )
+    names = (next((k for k, f in _CURVES.items() if f is real_of(each)), each) for each in curves)
+    call = LSTM(x, *weights, hidden, cell, mask, bool(go_backwards), *names)
+    return standard_call(call, partial(_steps, call, *curves))
+
+
+def _steps(
+    call: LSTM, activation: Activation, recurrent_activation: Activation
+) -> tuple[Tensor, Tensor, Tensor]:
+    from graphkiln.frontend.control.mapping import over_rows
+
+    x, forward, recurrent, offsets, *first, mask = call[:7]
     (batch, time, features), units = x.shape, recurrent.shape[0]
-    order = slice(None, None, -1 if go_backwards else 1)
+    order = slice(None, None, -1 if call.go_backwards else 1)
     # All of the inputs go through one product, which leaves the loop only the recurrent one.
     projected = xp.reshape(xp.swapaxes(x, 0, 1)[order], (time * batch, features)) @ forward
     projected = projected if offsets is None else projected + offsets
     rows = [wrap(xp.reshape(projected, (time, batch, 4 * units)))]
     if mask is not None:
-        rows.append(wrap(xp.copy(xp.swapaxes(as_array(mask, np.bool_), 0, 1)[order])))
-    start = (0, 0) if initial_state is None else initial_state
-    first = [xp.copy(xp.broadcast_to(as_array(part, x.dtype), (batch, units))) for part in start]
+        rows.append(wrap(xp.copy(xp.swapaxes(mask, 0, 1)[order])))
 
     def step(state: tuple[Tensor, ...], row: list[Tensor]) -> tuple[Any, Tensor]:
         gates = as_array(row[0]) + as_array(state[0]) @ recurrent
@@ -130,8 +152,15 @@ def scaled_dot_product_attention(
     q = as_floats(query)
     k, v = as_array(key, q.dtype), as_array(value, q.dtype)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
+    scale = scale if type(scale) is float else as_array(scale, q.dtype)
+    mask = None if attn_mask is None else as_array(attn_mask)
+    call = Attention(q, k, v, mask, bool(is_causal), scale)
+    return wrap(standard_call(call, partial(_attend, *call)))
+
+
+def _attend(q: Any, k: Any, v: Any, attn_mask: Any, is_causal: bool, scale: Any) -> Any:
     scores = (q * as_array(scale, q.dtype)) @ xp.swapaxes(k, -1, -2)
-    masks = [] if attn_mask is None else [as_array(attn_mask)]
+    masks = [] if attn_mask is None else [attn_mask]
     if is_causal:
         masks.append(xp.arange(scores.shape[-1]) <= xp.arange(scores.shape[-2])[:, None])
     for mask in masks:
@@ -140,4 +169,4 @@ def scaled_dot_product_attention(
     peak = xp.max(scores, axis=-1, keepdims=True, initial=np.finfo(q.dtype).min)
     weights = xp.exp(scores - without_gradient(peak))
     total = xp.sum(weights, axis=-1, keepdims=True)
-    return wrap(weights / (total + (total == 0)) @ v)
+    return weights / (total + (total == 0)) @ v

@@ -1,0 +1,1 @@
+"""Composite ops in a trace, and the lowerings that users write for them."""

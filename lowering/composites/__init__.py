@@ -1,0 +1,1 @@
+"""Composite ops: their fused lowerings, and finding the standard ones in a graph."""
