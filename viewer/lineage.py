@@ -134,7 +134,8 @@ class Lineage:
         launches = [*dict.fromkeys(filter(None, map(_launch_around, fate.nodes)))]
         shown = launches if fate.note == _ABSORBED and launches else [*launches, *fate.nodes]
         self.fates[node]["kernel"] = fate._replace(nodes=list(dict.fromkeys(shown)))
-        if launches and node.kind == "op" and not (node.op and node.op.regions):
+        has_a_home = launches and (len(launches) == 1 or fate.note != _ABSORBED)
+        if has_a_home and node.kind == "op" and not (node.op and node.op.regions):
             node.kernel = launches[0].kernel
 
 

@@ -106,6 +106,19 @@ def test_ops_that_disappear_say_why():
     assert note.startswith("No op of its own") and reader["kind"] == "kernel"
 
 
+def test_a_composite_is_a_group_with_its_name():
+    @gk.function(experimental_implements="my.layer")
+    def layer(x, w):
+        return np.tanh(x @ w)
+
+    outer = gk.function(lambda x, w: layer(x, w) + 1)
+    concrete = outer.get_concrete_function(spec(32, 64), spec(64, 64))
+    expected = [("add(·, 1.0)", "output"), ("my.layer", "add(·, 1.0)")]
+    assert arrows(gk.view(concrete, depth=0).dot()) == [*expected, *((x, "my.layer") for x in "wx")]
+    page = Page(concrete)
+    assert page.fate(*page.nodes("my.layer"), "kernel")[1][0]["kind"] == "kernel"
+
+
 def test_a_long_straight_program_is_cut_into_groups():
     def long(x):
         for _ in range(80):
