@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.codegen import platforms
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.object_file import undefined_symbols
+from graphkiln.ir.collector import importing
 from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
 
@@ -37,7 +37,8 @@ class Source(NamedTuple):
 def _binding() -> Any:
     if os.name != "posix" or sys.maxsize < 1 << 32:
         raise CodegenError("graphkiln compiles only on 64-bit Linux and macOS")
-    import llvmlite.binding as binding
+    with importing():
+        import llvmlite.binding as binding
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
@@ -75,6 +76,8 @@ def _machine(target: Target, level: int) -> Any:
 @contextmanager
 def _optimized(source: Source, target: Target) -> Iterator[tuple[Any, Any]]:
     """The machine and the module. A context of its own takes the module's constants with it."""
+    from graphkiln.codegen import platforms  # Like LLVM, it is of no use to cached code.
+
     binding = _binding()
     machine = _machine(target, 2 if source.optimize else 0)
     header = f'target datalayout = "{machine.target_data}"\n'
@@ -152,6 +155,8 @@ def to_assembly(source: Source, target: Target) -> str:
 @step("LLVM")
 def to_object(source: Source, target: Target) -> bytes:
     """Object code that needs nothing but our runtime: LLVM likes to invent calls of libraries."""
+    from graphkiln.codegen import platforms
+
     with _optimized(source, target) as (machine, module):
         code: bytes = machine.emit_object(module)
     foreign = [

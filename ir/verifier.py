@@ -92,13 +92,14 @@ class _FunctionVerifier:
         require(_types(body.yielded) == list(function.result_types), "wrong values returned")
 
     def block(self, block: Block, visible: set[Value], symbols: set[str]) -> None:
-        visible, symbols = set(visible), symbols | set(bare_symbols(block.arguments))
+        symbols = symbols.union(bare_symbols(block.arguments))
         self.define(block.arguments, visible, symbols)
         require(block.ops and block.ops[-1].kind in TERMINATORS, "a block has no terminator")
         for op in block.ops:
             with _blame(op.kind.name + (f" from {op.location}" if op.location else "")):
                 require(op.kind not in TERMINATORS or op is block.ops[-1], "it must come last")
                 self.op(op, visible, symbols)
+        visible.difference_update(block.arguments, *(op.results for op in block.ops))
 
     def define(self, values: Sequence[Value], visible: set[Value], symbols: set[str]) -> None:
         for value in values:

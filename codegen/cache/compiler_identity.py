@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sys
 import time
@@ -12,6 +11,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from graphkiln import ir
+from graphkiln.codegen.cache.digests import digest
 
 _STAGES = ("ir", "lowering", "codegen")
 # The first two say where entries are, and the others are part of the target.
@@ -47,19 +47,19 @@ def _versions() -> bytes | None:
     """An editable install changes under one version number, so the source itself is read."""
     import llvmlite
 
-    digest = hashlib.sha256(ascii((sys.version, np.__version__, llvmlite.__version__)).encode())
+    parts = [ascii((sys.version, np.__version__, llvmlite.__version__)).encode()]
     try:
         for file in _source_files():
             with open(file, "rb", buffering=0) as source:
                 text = source.readall()
-            digest.update(f"{file.name!a} {len(text)} ".encode() + text)
+            parts += [f"{file.name!a} {len(text)} ".encode(), text]
         # One version of llvmlite is built with several of LLVM, and asking it would load it.
         for file in _files_in(os.path.join(llvmlite.__path__[0], "binding")):
             if file.name.startswith("libllvmlite"):
-                digest.update(f"{file.stat().st_size} ".encode())
+                parts.append(f"{file.stat().st_size} ".encode())
     except OSError:
         return None
-    return digest.digest() if is_source_unchanged() else None
+    return digest(*parts) if is_source_unchanged() else None
 
 
 def _source_files() -> Iterator[os.DirEntry[str]]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 from graphkiln.codegen.cache.compiler_identity import compiler_identity, is_source_unchanged
+from graphkiln.codegen.cache.digests import digest
 from graphkiln.codegen.cache.store import Store, open_store
 
 
@@ -26,9 +26,7 @@ def find_entry(kind: str, describe: Callable[[], bytes]) -> Entry | None:
     """None if the cache is off. `describe` tells the entry from all others of its kind."""
     if (store := open_store()) is None or (compiler := compiler_identity()) is None:
         return None
-    digest = hashlib.sha256(f"{kind} {len(compiler)} ".encode() + compiler)
-    digest.update(describe())
-    return Entry(store, digest.hexdigest())
+    return Entry(store, digest(f"{kind} {len(compiler)} ".encode(), compiler, describe()).hex())
 
 
 def cached(kind: str, describe: Callable[[], bytes], make: Callable[[], bytes]) -> bytes:

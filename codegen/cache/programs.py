@@ -7,7 +7,6 @@ Locations are numbered in both, so errors name the lines that the source has now
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import accumulate, pairwise
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.codegen.cache.digests import digest_of_memory
 from graphkiln.codegen.cache.encoding import UnknownValueError, decode, encode, from_line, to_line
 from graphkiln.codegen.cache.entries import find_entry
 from graphkiln.codegen.executable import MachineCode
@@ -90,7 +90,7 @@ class _Outline:
             if array.nbytes <= TINY_BYTES:
                 digest = array.tobytes()
             else:
-                digest = hashlib.sha256(np.ascontiguousarray(array).data).digest()
+                digest = digest_of_memory(np.ascontiguousarray(array).data)
                 self.constants.append(array)
             layout = (array.dtype.str, array.shape, array.flags.c_contiguous)
             self._contents.append((*layout, digest.hex()))

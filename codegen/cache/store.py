@@ -6,7 +6,6 @@ so the worst that a crash, a full disk or a race can do is to cause a miss.
 
 from __future__ import annotations
 
-import hashlib
 import os
 import stat
 import sys
@@ -15,9 +14,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from time import time_ns
 from typing import NamedTuple
 
+from graphkiln.codegen.cache.digests import DIGEST_BYTES, digest
+
 _DEFAULT_MEGABYTES = 256
 _SUFFIX = ".gkcache"
-_KEY_LENGTH, _CHECKSUM_BYTES = 64, 32
 # This file grows by a byte for each block that is written. Its length therefore tells how full the
 # folder is, without a listing.
 _TALLY = "graphkiln.tally"
@@ -28,7 +28,7 @@ _SHARE_KEPT = 0.8
 
 def open_store() -> Store | None:
     """The store that the environment asks for now, or None if the cache is off."""
-    folder = os.environ.get("GRAPHKILN_CACHE") or "0"
+    folder = os.environ.get("GRAPHKILN_CACHE") or _default_folder()
     if folder == "0" or os.name != "posix":
         return None
     setting = os.environ.get("GRAPHKILN_CACHE_MB", "").strip() or str(_DEFAULT_MEGABYTES)
@@ -46,7 +46,7 @@ def _default_folder() -> str:
 
 
 class Store(NamedTuple):
-    """A key is a SHA-256 digest in hexadecimal. No error of the file system gets out."""
+    """A key is a digest in hexadecimal. No error of the file system gets out."""
 
     folder: str
     limit: int
@@ -58,7 +58,7 @@ class Store(NamedTuple):
                 if not stat.S_ISREG(status.st_mode) or status.st_size > self.limit:
                     return None
                 with open(descriptor, "rb", buffering=0, closefd=False) as file:
-                    checksum, contents = file.read(_CHECKSUM_BYTES), file.readall()
+                    checksum, contents = file.read(DIGEST_BYTES), file.readall()
                 with suppress(OSError):
                     # Most mounts do not keep the time of the last use by themselves.
                     os.utime(descriptor, ns=(time_ns(), status.st_mtime_ns))
@@ -67,7 +67,7 @@ class Store(NamedTuple):
         return None
 
     def write(self, key: str, contents: bytes) -> None:
-        blocks = _blocks(_CHECKSUM_BYTES + len(contents))
+        blocks = _blocks(DIGEST_BYTES + len(contents))
         if blocks * _BLOCK > self.limit * _SHARE_KEPT:
             return
         with suppress(OSError):
@@ -93,9 +93,7 @@ class Store(NamedTuple):
 
 def _checksum(key: str, contents: bytes) -> bytes:
     """It covers the key, so that an entry under another's name is damaged too."""
-    digest = hashlib.sha256(key.encode())
-    digest.update(contents)
-    return digest.digest()
+    return digest(key.encode(), contents)
 
 
 def _blocks(size: int) -> int:
@@ -153,7 +151,8 @@ def _write_whole(folder: int, key: str, contents: bytes) -> None:
 def _is_ours(name: str) -> bool:
     """Whether it names an entry, or a draft that a killed process has left."""
     key = name.partition(".")[0]
-    return name.endswith(_SUFFIX) and len(key) == _KEY_LENGTH and not key.strip("0123456789abcdef")
+    is_digest = len(key) == 2 * DIGEST_BYTES and not key.strip("0123456789abcdef")
+    return name.endswith(_SUFFIX) and is_digest
 
 
 def _evict(folder: int, room: int) -> int:

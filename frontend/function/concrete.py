@@ -17,7 +17,7 @@ from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.capture.sources import Parameters
 from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.function import display, eager, reports, stages, templates
+from graphkiln.frontend.function import display, eager, reports, templates
 from graphkiln.frontend.function.decorator import Function
 from graphkiln.frontend.function.operations import FunctionDef, Graph
 from graphkiln.frontend.function.options import Options
@@ -173,6 +173,8 @@ class ConcreteFunction(Wrapper):
 
     def dump(self, stage: str, target: Target | str | None = None) -> str:
         """The text of one stage, compiled for `target` or else for this machine."""
+        from graphkiln.frontend.function import stages  # A call of cached code needs no passes.
+
         if stages.is_only_exported(stage, target):
             return stages.exported_text(self, stage, stages.chosen_target(target))
         return stages.dump(self._specialization, stage, target)

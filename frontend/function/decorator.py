@@ -16,6 +16,7 @@ from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.function import eager
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.ir.collector import importing
 
 if TYPE_CHECKING:
     import inspect
@@ -79,7 +80,8 @@ class Function(Wrapper):
     @property
     def _concretes(self) -> Concretes:
         if not self._state:
-            from graphkiln.frontend.function.concrete import Concretes
+            with importing():
+                from graphkiln.frontend.function.concrete import Concretes
 
             # Of several threads that come here at once, `setdefault` picks one.
             self._state.setdefault(None, Concretes(self, self._options, self._dispatcher))

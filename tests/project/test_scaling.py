@@ -1,0 +1,54 @@
+"""The work of a first call grows in step with the graph. It is counted in calls, and not timed."""
+
+import cProfile
+import gc
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from graphkiln.ir.collector import collector_paused
+
+SHAPES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/startup.py"))["SHAPES"]
+
+
+def python_calls(shape, steps):
+    program, arguments = SHAPES[shape](steps)
+    profile = cProfile.Profile()
+    profile.runcall(gk.function(program, autograph=False), *arguments)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+# Tracing links the result of a loop to that of every earlier loop that it may still be.
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [name for name in SHAPES if name != "loops"])
+def test_ten_times_the_steps_take_at_most_eleven_times_the_calls(shape, monkeypatch):
+    monkeypatch.setenv("GRAPHKILN_VERIFY", "0")
+    python_calls(shape, 2)
+    assert python_calls(shape, 200) <= 11 * python_calls(shape, 20)
+
+
+def test_long_runs_of_kernels_on_many_arrays_are_right():
+    def program(arrays):
+        return [np.cumsum(x) for x in arrays]
+
+    arrays, function = [np.arange(100) * k for k in range(70)], gk.function(program)
+    for _ in range(3):
+        np.testing.assert_array_equal(function(arrays), program(arrays))
+    assert "callbr" in function.get_concrete_function(arrays).dump("llvm")
+    assert "\tbl\t" in function.get_concrete_function(arrays).dump("asm", "aarch64")
+
+
+def test_the_collector_is_left_as_it_was_found():
+    with pytest.raises(KeyError), collector_paused():
+        assert not gc.isenabled()
+        raise KeyError
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        gk.function(lambda x: x + 1)(np.ones(2))
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
