@@ -15,7 +15,7 @@ from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.frontend.tensor.recording import is_followed, paused, plain, record
 from graphkiln.frontend.tensor.string_arrays import as_strings
-from graphkiln.frontend.tensor.tensor import unwrap, wrap
+from graphkiln.frontend.tensor.tensor import convert_to_tensor, unwrap, wrap
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, as_size
 from graphkiln.frontend.values.strings import TracedStrings
@@ -74,6 +74,26 @@ def numpy_function(
         ]
     tensors = list(map(wrap, results))
     return tensors if several else next(iter(tensors), None)
+
+
+def py_function(
+    func: Callable[..., Any] | None = None,
+    inp: Sequence[Any] | None = None,
+    Tout: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Like `numpy_function`, but `func` gets Tensors. With `Tout` alone, it is a decorator."""
+    if func is None:
+        return partial(py_function, Tout=Tout, name=name)
+    if inp is None:
+        return lambda *args: py_function(func, args, Tout, name)
+    label = name or str(getattr(func, "__name__", "function"))
+    tensors = list(map(convert_to_tensor, inp))
+    return numpy_function(partial(_on_tensors, func), tensors, Tout, name=label)
+
+
+def _on_tensors(function: Callable[..., Any], *arrays: Any) -> Any:
+    return function(*map(convert_to_tensor, arrays))
 
 
 def _copy(array: Array) -> Any:

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from graphkiln.frontend.errors import TraceError
 from graphkiln.ir.core import Array
 
@@ -44,11 +46,10 @@ def prepared(variable: Variable, writing: bool = False) -> Array:
         from graphkiln.frontend.state.deferred import deliver_overdue
 
         deliver_overdue()
-    hold: Hold
     for hold in reversed(waiting.holds):
         for position in [k for k, x in enumerate(hold.objects) if x is variable]:
             if position in hold.passed and not writing:
-                return hold.passed[position]
+                return np.asarray(hold.passed[position])
             if position in (hold.used if writing else hold.changed):
                 ours, theirs = ("updated", "uses") if writing else ("read", "updates")
                 raise TraceError(

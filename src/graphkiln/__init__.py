@@ -16,6 +16,7 @@ with _importing():
     from graphkiln.frontend.function.decorator import function as function
     from graphkiln.frontend.function.eager import executing_eagerly as executing_eagerly
     from graphkiln.frontend.function.numpy_function import numpy_function as numpy_function
+    from graphkiln.frontend.function.numpy_function import py_function as py_function
     from graphkiln.frontend.function.operations import Graph as Graph
     from graphkiln.frontend.function.operations import Operation as Operation
     from graphkiln.frontend.specs import TensorSpec as TensorSpec

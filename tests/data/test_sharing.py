@@ -137,3 +137,16 @@ def test_a_store_that_a_helper_would_miss(change):
     else:
         with pytest.raises(gk.TraceError, match="would not see"):
             f()
+
+
+def test_py_function_gets_tensors_on_each_call():
+    seen = []
+
+    @gk.py_function(Tout=gk.int32)
+    def double(x):
+        seen.append(x.numpy())
+        return 2 * x
+
+    f = gk.function(lambda x: double(x) + 1)
+    assert [f(gk.constant(n)) for n in (1, 2)] == [3, 5]
+    assert seen == [1, 2]
