@@ -9,16 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.ir.attributes import Number
 from graphkiln.ir.core import OpKind
 from graphkiln.ir.recipes import Part, Recipes, Step
 from graphkiln.ir.signature import Callback, Failure, Input, Signature
 from graphkiln.ir.sizes import Call, Symbolic
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import RegisterType, TensorType
 
 _AS_THEY_ARE = (int, str, bool, type(None))
 _RECORDS = {
     record.__name__: record
-    for record in (TensorType, Signature, Input, Failure, Callback, Recipes, Step, Part)
+    for record in (
+        *(TensorType, RegisterType, Number),
+        *(Signature, Input, Failure, Callback),
+        *(Recipes, Step, Part),
+    )
 }
 
 

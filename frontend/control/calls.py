@@ -6,7 +6,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import BuiltinMethodType
+from types import BuiltinMethodType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,6 @@ from graphkiln.frontend.control.forms import as_dtype
 from graphkiln.frontend.control.loop import both
 from graphkiln.frontend.control.snapshot import forget_unused_originals
 from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
-from graphkiln.frontend.tensor import shapes
-from graphkiln.frontend.tensor.math import add_n
 from graphkiln.frontend.tensor.tensor import convert_to_tensor, unwrap, wrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
@@ -115,6 +113,15 @@ def _makes_arrays(function: Any) -> bool:
     return type(owner) is np.ufunc or module.startswith(("numpy", "graphkiln"))
 
 
+def _tensor_joiner(function: Any) -> str | None:
+    """Its name, if it is one. A program of plain NumPy never loads their modules."""
+    if type(function) is not FunctionType or not str(function.__module__).startswith("graphkiln."):
+        return None
+    from graphkiln.frontend.tensor import math, shapes
+
+    return function.__name__ if function in (shapes.stack, shapes.concat, math.add_n) else None
+
+
 def _join_tensors(function: Any, items: list[Any], axis: Any = 0, name: Any = None) -> Any:
     """`gk.stack` or one of its kind, on a growing list. None of them takes an empty one."""
     problem = f"{function.__name__} needs at least one tensor"
@@ -122,9 +129,10 @@ def _join_tensors(function: Any, items: list[Any], axis: Any = 0, name: Any = No
 
     def join(rows: Any) -> Any:
         stack = unwrap(convert_to_tensor(rows))
-        if function is add_n:
+        if function.__name__ == "add_n":
             return wrap(stack.sum(0, dtype=stack.dtype))
-        return wrap(_joined(np.stack if function is shapes.stack else np.concatenate, stack, axis))
+        joiner = np.stack if function.__name__ == "stack" else np.concatenate
+        return wrap(_joined(joiner, stack, axis))
 
     return growing.with_array(items, join, may_be_empty=False)
 
@@ -161,7 +169,6 @@ def _join_arrays(
 
 _LEAST_RANKS: dict[Any, int] = {np.vstack: 2, np.hstack: 1}
 _JOINERS = (np.stack, np.concatenate, *_LEAST_RANKS)
-_TENSOR_JOINERS = (shapes.stack, shapes.concat, add_n)
 
 
 def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -187,8 +194,8 @@ def guarded_call(function: Any, routed: Any, /, *args: Any, **kwargs: Any) -> An
         return _call_on_container(function, *args, **kwargs)
     if not is_undecided() or any(function is each for each in _INDIFFERENT):
         return routed(*args, **kwargs)
-    if any(function is each for each in _TENSOR_JOINERS):
-        first = "inputs" if function is add_n else "values"
+    if joiner := _tensor_joiner(function):
+        first = "inputs" if joiner == "add_n" else "values"
         args = (kwargs.pop(first), *args) if first in kwargs else args
         if args and is_growing(args[0]):
             return _join_tensors(function, *args, **kwargs)

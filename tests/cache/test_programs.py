@@ -16,11 +16,12 @@ import graphkiln as gk
 from graphkiln.codegen.cache import encoding
 from graphkiln.codegen.targets import jit_target
 from graphkiln.frontend.function import compilation
+from graphkiln.ir.attributes import Number
 from graphkiln.ir.graph import sources
 from graphkiln.ir.recipes import Recorder, contiguous, follow
 from graphkiln.ir.sizes import floordiv, maximum, symbol
 from graphkiln.ir.steps import watching
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import F64, TensorType
 from graphkiln.lowering.pipeline import PASSES
 
 normal = np.random.default_rng(0).standard_normal
@@ -147,7 +148,7 @@ def test_only_small_arrays_are_kept_without_a_recipe():
 def test_attributes_come_back_exactly():
     size = maximum(floordiv(symbol("n") * 3 + 1, 2), symbol("m")) * symbol("n") - 4
     values = (size, -0.0, True, 1, "1", None, 2**70, np.int8(3), "\ud83d\ude00\n", "\U0001f600")
-    values += (TensorType((size, 2), np.dtype("u2")), ((), (1,)))
+    values += (TensorType((size, 2), np.dtype("u2")), ((), (1,)), Number(1 << 62, F64))
     again = encoding.decode(
         encoding.from_line(encoding.to_line(encoding.encode(values, None))), None
     )
@@ -194,6 +195,7 @@ def program(x):
 x = np.ones((300, 300))
 assert [program(x) for _ in range(3)] == [3 * x.size] * 3
 heavy = "graphkiln.lowering graphkiln.codegen.compiler graphkiln.ir.text llvmlite.binding".split()
+heavy.append("graphkiln.frontend.tensor.math")
 print(*[name for name in heavy if name in sys.modules])
 """
 
