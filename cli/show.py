@@ -22,7 +22,8 @@ from graphkiln.formats.saved_model.trees import slots_in, spec_text
 from graphkiln.frontend.function.standalone import standalones
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.state.variable import Variable
-from graphkiln.ir.core import TERMINATORS, Module
+from graphkiln.ir.core import Block, Module
+from graphkiln.ir.graph.composites import composite
 
 
 @click.command()
@@ -96,9 +97,19 @@ def _signature(
     yield from _op_counts(module, "  ")
 
 
+def _op_names(block: Block) -> Iterator[str]:
+    """A composite counts as one op. A name from a file may hold anything, so it is escaped."""
+    for op in block.ops[:-1]:
+        if op.kind is composite:
+            yield repr(op.attrs["name"])[1:-1]
+        else:
+            yield op.kind.name.removeprefix("graph.")
+            for region in op.regions:
+                yield from _op_names(region)
+
+
 def _op_counts(module: Module, indent: str) -> Iterator[str]:
-    kinds = (op.kind for op in module.entry.body.walk() if op.kind not in TERMINATORS)
-    counts = Counter(kind.name.removeprefix("graph.") for kind in kinds)
+    counts = Counter(_op_names(module.entry.body))
     listed = ", ".join(f"{name}\0{count}" for name, count in counts.most_common())
     text = f"{counts.total()} ops{': ' * bool(counts)}{listed}"
     yield fill(text, 100, initial_indent=indent, subsequent_indent=indent + "  ").replace("\0", " ")

@@ -81,8 +81,10 @@ def named_call(name: str, arguments: Mapping[str, Any], positional: int, run: Ca
         return run()
     operands: list[Value] = []
     described = tuple((key, as_attribute(_described(x, operands))) for key, x in arguments.items())
-    ops, attrs = trace.builder.block.ops, {"arguments": described, "positional": positional}
-    opening = trace.add(brackets.opening, operands, name=name, **attrs)
+    ops = trace.builder.block.ops
+    opening = trace.add(
+        brackets.opening, operands, name=name, arguments=described, positional=positional
+    )
     try:
         result = run()
         leaves = returned_leaves(result)

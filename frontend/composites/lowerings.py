@@ -21,7 +21,7 @@ from graphkiln.ir.graph import control
 from graphkiln.ir.graph.composites import Operand, arguments_of
 from graphkiln.ir.graph.copier import Copier
 from graphkiln.ir.graph.registry import REGISTERED, Site
-from graphkiln.ir.sizes import Size
+from graphkiln.ir.sizes import Symbolic
 from graphkiln.ir.target import Target
 
 __all__ = ["CompositeOp", "LoweringError", "register", "registered", "unregister"]
@@ -73,8 +73,9 @@ def registered() -> dict[str, Callable[..., Any]]:
     return {name: x.lowering for name, x in [*REGISTERED.items()] if isinstance(x, _Traced)}
 
 
-class _Traced(NamedTuple):
-    lowering: Callable[..., Any]
+class _Traced:
+    def __init__(self, lowering: Callable[..., Any]) -> None:
+        self.lowering = lowering
 
     def __call__(self, site: Site) -> list[Value] | None:
         sizes = (n for x in site.operands for n in x.shape if not isinstance(n, int))
@@ -90,7 +91,7 @@ class _Traced(NamedTuple):
         site.b.block.ops += copier.ops(body.ops[:-1])
         return self._checked(site, [*map(copier.value, body.yielded)])
 
-    def _trace(self, site: Site, names: dict[Size, str]) -> ConcreteFunction:
+    def _trace(self, site: Site, names: dict[Symbolic, str]) -> ConcreteFunction:
         op, given, positional = site.op, site.op.attrs["given"], site.op.attrs["positional"]
         described: list[Operand] = []
         arguments_of(op, described.append)

@@ -31,8 +31,8 @@ from graphkiln.lowering.kernels.spaces import is_linear_view
 from graphkiln.lowering.loops.overlap import is_long_chain
 from graphkiln.lowering.optimize.prune import prune
 
-# Below these the scores are few, and separate kernels fill their vectors better.
-_FEWEST_QUERIES, _FEWEST_KEYS, _SHORTEST_SUM = 12, 32, 4
+# Below these the scores take little memory, and separate kernels are faster.
+_FEWEST_QUERIES, _FEWEST_KEYS, _SHORTEST_SUM = 48, 64, 4
 # Beyond this depth a product needs cache blocks of its own.
 _DEEPEST = 256
 # With fewer, looking for keys that are masked out costs more than leaving them out saves.

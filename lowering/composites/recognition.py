@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.ir.core import Block, Op, Value
+from graphkiln.ir.core import Block, Op, OpKind, Value
 from graphkiln.ir.graph import brackets, reductions, views
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph.builder import GraphBuilder
@@ -193,32 +193,34 @@ def _attention(graph: _Graph, product_: Op) -> _Match | None:
     rows = find_rows(product_, graph.order, graph.uses)
     if rows is None or (softmax := find_softmax(rows)) is None:
         return None
-    scale, mask = 1.0, None
+    scale, mask, b = 1.0, None, GraphBuilder()
+    b.location = product_.location
     for op in softmax.steps:
         others = [x for x in op.operands if x not in rows.indices]
-        number, is_first = others and number_in(others[-1]), op.operands[0] in rows.indices
         if mask is not None or not others or rows.indices[op.result] != index_of(op.result.shape):
             return None
+        number, is_first = number_in(others[-1]), op.operands[0] in rows.indices
         if number and (op.kind is ew.multiply or (op.kind is ew.divide and is_first)):
             scale = scale * number if op.kind is ew.multiply else scale / number
         elif op.kind is ew.add:
             (mask,) = others
-        elif op.kind is ew.select and op.operands[1] in rows.indices and number == -math.inf:
-            mask = others[0]
+        elif op.kind is ew.select and len(others) == 2 and not is_first and number == -math.inf:
+            mask = others[0] if op.operands[1] in rows.indices else b.emit(ew.invert, others[0])
         else:
             return None
     if softmax.emptied is not None and softmax.emptied not in rows.indices:
         return None
-    (query, turned), b = rows.scores.operands, GraphBuilder()
+    query, turned = rows.scores.operands
     *batch, depth, keys = range(turned.type.rank)
-    b.location = product_.location
     key = b.emit(views.transpose, turned, order=(*batch, keys, depth))
     call = Attention(query, key, product_.operands[1], mask, False, scale)
     return _Match(call, [rows.scores, *rows.ops, product_], b.block.ops)
 
 
-_FINDERS = {
-    **dict.fromkeys((ew.erf, ew.erfc, ew.tanh), _gelu),
+_FINDERS: dict[OpKind, Callable[[_Graph, Op], _Match | None]] = {
+    ew.erf: _gelu,
+    ew.erfc: _gelu,
+    ew.tanh: _gelu,
     ew.sqrt: _layer_norm,
     reductions.matmul: _attention,
 }

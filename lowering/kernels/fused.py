@@ -37,7 +37,7 @@ def write_attention(writer: Writer, op: Op) -> None:
 
     # To the program, every row of the scores is the one buffer that holds the current row.
     line = Value(TensorType(shape[-1:], queries.dtype))
-    room = Op(kernel.alloc, (), [BufferType(*line.shape, line.dtype)], location=op.location)
+    room = Op(kernel.alloc, (), [BufferType(shape[-1], line.dtype)], location=op.location)
     places.stored[line] = Stored(room.result)
     attrs = {"shape": shape, "axes": (len(shape) - 1,)}
     scores = Op(views.broadcast, [line], [program.arguments[0].type], attrs).result

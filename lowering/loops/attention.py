@@ -19,7 +19,7 @@ from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size, ceildiv, coefficient, maximum, minimum, product, round_up
 from graphkiln.ir.types import I1, I64, INDEX, BufferType, memory_type, register_type
 from graphkiln.lowering.kernels.spaces import Loop
-from graphkiln.lowering.loops.blocking import choose_tile
+from graphkiln.lowering.loops.blocking import choose_tile, suits_reading_in_place
 from graphkiln.lowering.loops.contraction import Counter
 from graphkiln.lowering.loops.lanes import Lanes
 from graphkiln.lowering.loops.nests import NestEmitter, Span
@@ -60,6 +60,12 @@ class _Attention:
             round_up(loop.extent, tile.columns)
             for loop, tile in zip((self.key, self.column), self.tiles, strict=True)
         ]
+        steps = [coefficient(op.attrs["values_at"], x.name) for x in (self.key, self.column)]
+        extents = self.row.extent, self.column.extent, self.key.extent
+        in_place = steps[1] == 1 and suits_reading_in_place(
+            extents, steps[0], self.tiles[1], target
+        )
+        self.packs_values = not in_place
         # One vector more keeps the rows of a strip from falling into the same sets of the cache.
         self.pitch = self.widths[0] + self.tiles[0].lanes
 
@@ -90,7 +96,7 @@ class _Attention:
         tasks = Counter(emitter, [*self.batch, Loop("#part", parts)])
         sizes = (
             self.depth.extent * self.widths[0],
-            self.key.extent * self.widths[1],
+            self.key.extent * self.widths[1] * self.packs_values,
             self.rows * self.widths[1],
         )
         types = [BufferType(size, self.dtype) for size in sizes]
@@ -112,7 +118,8 @@ class _Attention:
             b.store(b.constant(0, I64), self.offsets, 0)
             Counter(emitter, [self.row, self.key, self.depth, self.column]).reset()
             self.pack(1, "keys_at", self.depth, self.key, self.keys)
-            self.pack(2, "values_at", self.key, self.column, self.values)
+            if self.packs_values:
+                self.pack(2, "values_at", self.key, self.column, self.values)
             # The parts take turns, which evens out the work under a causal mask.
             first, step = emitter.symbols["#part"] * self.rows, emitter.size(parts * self.rows)
             b.loop(first, emitter.size(self.row.extent), step, self.one_block)
@@ -230,8 +237,12 @@ class _Attention:
 
     def mix(self, key: Num, count: Num) -> None:
         size, tile = self.emitter.size, self.tiles[1]
-        memories, width = (self.scores, self.values, self.sums), size(self.widths[1])
-        right = key * tile.columns, tile.columns, size(self.key.extent) * tile.columns
+        values, width = self.values, size(self.widths[1])
+        at, step, panel_step = size(0), size(tile.columns), size(self.key.extent * tile.columns)
+        if not self.packs_values:
+            values, place = self.emitter.memory(self.op.operands[2]), self.op.attrs["values_at"]
+            at, step, panel_step = size(place), size(coefficient(place, self.key.name)), step
+        memories, right = (self.scores, values, self.sums), (at + key * step, step, panel_step)
 
         def strip(row: Num) -> Strip:
             results = width, row * width, width, key

@@ -18,7 +18,7 @@ from graphkiln.lowering.loops.lanes import Lanes
 from graphkiln.lowering.loops.nests import NestEmitter, Span
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import run_tasks
-from graphkiln.lowering.loops.tiles import Strip, multiply_strip
+from graphkiln.lowering.loops.tiles import Strip, fetching, lookahead, multiply_strip
 
 # Vector multiplications that make a task worth handing to another thread.
 _TASK_WORK = 16_000
@@ -46,6 +46,11 @@ class _Recurrence:
             tile = tile._replace(vectors=self.width // self.band, lanes=self.band)
         # A batch of unknown size is often a single sequence.
         self.tile = tile if isinstance(self.rows, int) else tile._replace(last_rows=1)
+        self.panel = self.units * self.width
+        # The weights of so many bands stay in L2 while the strips run past them.
+        self.group = max(target.l2_bytes // 4 // (self.panel * self.dtype.itemsize), 1)
+        if not self.is_cached and self.rows not in range(1, tile.rows + 1):
+            self.tile = fetching(self.tile, self.rows)
 
     def share_out(self) -> None:
         """Choose the `rows` and `own_bands` of a task, and the `steps` between meetings."""
@@ -57,8 +62,8 @@ class _Recurrence:
         )
         weight_bytes = weights * self.dtype.itemsize
         band_parts = min(target.threads, weight_bytes // _BYTES_WORTH_A_MEETING, self.bands)
-        is_cached = weight_bytes <= target.l2_bytes * 3 // 4
-        enough_rows = band_parts * (1 if is_cached else _ROWS_THAT_HIDE_A_MISS)
+        self.is_cached = weight_bytes <= target.l2_bytes * 3 // 4
+        enough_rows = band_parts * (1 if self.is_cached else _ROWS_THAT_HIDE_A_MISS)
         # One or zero.
         by_bands = name(minimum(maximum(enough_rows - batch, 0), 1)) if band_parts > 1 else 0
         worth = name(batch * time * weights // (self.band * _TASK_WORK))
@@ -94,8 +99,9 @@ class _Recurrence:
     def one_step(self, step: Num, rows: Span, bands: Span) -> None:
         b, emitter, tile = self.b, self.emitter, self.tile
         emitter.symbols[self.step.name] = step
-        # The weights of so many bands stay in L2 while the strips run past them.
-        group = max(b.target.l2_bytes // 4 // (self.units * self.width * self.dtype.itemsize), 1)
+        # Going back and forth, a step starts with the weights that are still in the cache.
+        group, is_forward = self.group, (step & 1).equals(0)
+        onwards = is_forward.where(b.index(group * self.panel), -group * self.panel)
 
         def strip(numbers: Span, first: Num) -> None:
             count = (rows.stop - first).min(tile.rows)
@@ -103,10 +109,15 @@ class _Recurrence:
                 emitter.symbols[self.row.name] = first + (count - 1).min(k)
                 b.store(emitter.size(self.op.attrs["left_at"]), self.starts, k)
 
+            ahead = (
+                lookahead(tile, onwards, self.units, first - rows.start)
+                if tile.lines_ahead
+                else onwards
+            )
+
             def one_band(number: Num) -> None:
-                # Going back and forth, a step starts with the weights that are still in the cache.
-                band = (step & 1).equals(0).where(number, bands.start + bands.stop - 1 - number)
-                self.multiply(band, first, count)
+                band = is_forward.where(number, bands.start + bands.stop - 1 - number)
+                self.multiply(band, first, count, ahead)
 
             b.loop(*numbers, 1, one_band)
 
@@ -116,15 +127,15 @@ class _Recurrence:
 
         b.loop(*bands, group, some_bands)
 
-    def multiply(self, band: Num, first: Num, count: Num) -> None:
+    def multiply(self, band: Num, first: Num, count: Num, ahead: Num) -> None:
         b, emitter, tile = self.b, self.emitter, self.tile
         b.loop(first, first + count, 1, lambda row: self.prefetch(row, band * self.band))
         left, right = map(emitter.memory, self.op.operands)
-        panel = emitter.size(self.op.attrs["right_at"]) + band * (self.units * self.width)
+        panel = emitter.size(self.op.attrs["right_at"]) + band * self.panel
         summed = 1, self.units, 1, panel, self.width, tile.columns
         results = self.width, 0, self.width, 0
         memories = left, right, self.sums, self.starts, self.offsets
-        multiply_strip(b, tile, count, Strip(*memories, *summed, *results, 0))
+        multiply_strip(b, tile, count, Strip(*memories, *summed, *results, ahead))
 
         def finish(row: Num) -> None:
             emitter.symbols[self.row.name] = first + row

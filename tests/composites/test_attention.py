@@ -71,15 +71,16 @@ def assert_agrees(function, *arrays, compiled=None, kernels=1):
     ("function", "arrays"),
     [
         (plain, heads(48, 64)),
-        (plain, heads(13, 33, 5, 7, batch=())),
+        (plain, heads(48, 80, 8, 128)),
+        (plain, heads(49, 65, 5, 7, batch=())),
         (plain, heads(50, 2200, 64, 70, batch=(1,))),
         (causal, heads(300, 300, batch=(1, 3))),
         (causal, heads(100, 256, 8, 24, dtype=np.float64)),
         (causal_by_adding, heads(259, 201)),
-        (capped, heads(30, 200)),
-        (joined_heads, heads(25, 40, batch=(3,))),
+        (capped, heads(50, 200)),
+        (joined_heads, heads(55, 70, batch=(3,))),
         (library, heads(200, 200)),
-        (library, heads(40, 40, dtype=np.float16)),
+        (library, heads(64, 64, dtype=np.float16)),
     ],
     ids=lambda x: getattr(x, "__name__", None) or "x".join(map(str, x[1].shape)),
 )
@@ -172,7 +173,7 @@ def one_query(q, k, v):
     "function", [weights_too, down_the_columns, total_of_another_row, symmetric, one_query]
 )
 def test_what_is_not_row_by_row_stays_apart(function):
-    assert_agrees(function, *heads(40, 40), kernels=0)
+    assert_agrees(function, *heads(64, 64), kernels=0)
 
 
 def test_it_works_in_a_loop_on_an_array_that_is_overwritten():
@@ -181,7 +182,7 @@ def test_it_works_in_a_loop_on_an_array_that_is_overwritten():
             x[:] = x + causal(x, x, x) / 2
         return x
 
-    compiled_layers, x = gk.function(layers), normal(2, 40, 8)
+    compiled_layers, x = gk.function(layers), normal(2, 64, 8)
     assert_same(compiled_layers(x.copy(), np.int64(3)), layers(x.copy(), 3), atol=1e-4)
     assert fused_kernels(compiled_layers.get_concrete_function(x, np.int64(3))) == 1
 

@@ -78,7 +78,9 @@ def plain(result):
     return gk.nest.map_structure(lambda x: x.numpy() if gk.is_tensor(x) else x, result)
 
 
-@pytest.mark.parametrize("shape", [[3, 4], [None, 4]], ids=["static", "dynamic"])
+@pytest.mark.parametrize(
+    "shape", [pytest.param([3, 4], marks=pytest.mark.slow), [None, 4]], ids=["static", "dynamic"]
+)
 @pytest.mark.parametrize("name", BODIES)
 def test_the_one_law_holds_whatever_the_body_does(name, shape):
     body, inner, spec = BODIES[name], named(BODIES[name]), gk.TensorSpec(shape, X.dtype)

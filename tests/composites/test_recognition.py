@@ -27,12 +27,12 @@ NUMBERS = {
 }
 CONSTANTS = {
     **{name: np.float32(number) for name, number in NUMBERS.items()},
-    "gamma": normal(40),
-    "beta": normal(40, seed=1),
-    "column": normal(40, 1),
-    "seen": np.tri(40, dtype=bool),
+    "gamma": normal(64),
+    "beta": normal(64, seed=1),
+    "column": normal(64, 1),
+    "seen": np.tri(64, dtype=bool),
 }
-X = normal(2, 40, 40)
+X = normal(2, 64, 64)
 
 
 def named_ops(function):
@@ -50,8 +50,8 @@ def assert_like_the_reference(model, **inputs):
 
 
 def imported(nodes, opset=13, outputs="y"):
-    results = ", ".join(f"float[n,40,40] {name}" for name in outputs)
-    model = parse(f"model (float[n,40,40] x) => ({results}) {{ {nodes} }}", opset, **CONSTANTS)
+    results = ", ".join(f"float[n,64,64] {name}" for name in outputs)
+    model = parse(f"model (float[n,64,64] x) => ({results}) {{ {nodes} }}", opset, **CONSTANTS)
     return assert_like_the_reference(model, x=X)
 
 
@@ -69,6 +69,7 @@ KERAS_NORM = (
 ATTENTION = """k = Transpose<perm=[0,2,1]>(x) s = MatMul(x, k) a = Div(s, eight) b = Add(a, gamma)
     e = Softmax<axis=-1>(b) v = Neg(x) y = MatMul(e, v)"""
 CAUSAL = ATTENTION.replace("Add(a, gamma)", "Where(seen, a, lowest)")
+FILLED = CAUSAL.replace("b = Where(seen, a, lowest)", "h = Not(seen) b = Where(h, lowest, a)")
 
 
 @pytest.mark.parametrize(
@@ -138,7 +139,7 @@ def test_the_arguments_of_what_is_found_mean_what_the_docs_say():
             gk.nn.scaled_dot_product_attention(query, key, value, attn_mask, is_causal, scale) + 1
         )
 
-    for nodes in NORM, KERAS_NORM, ATTENTION, CAUSAL:
+    for nodes in NORM, KERAS_NORM, ATTENTION, CAUSAL, FILLED:
         function = imported(nodes)
         expected, (op,) = function(X)["y"] + 1, named_ops(function)
         gk.composites.register(op.type, attention if op.type == "gk.attention" else layer_norm)
@@ -185,7 +186,7 @@ def test_tflite_s_lstm(dtype, name, tmp_path):
 
 
 def test_a_transformer_block_as_tflite_spells_it(tmp_path):
-    m, shape, row = ModelBuilder(), (2, 40, 40), (2, 40, 1)
+    m, shape, row = ModelBuilder(), (2, 64, 64), (2, 64, 1)
 
     def node(name, *inputs, shape=shape, options=None, **fields):
         m.operator(name, list(inputs), result := m.tensor(shape, np.float32), options, **fields)

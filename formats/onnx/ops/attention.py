@@ -14,7 +14,7 @@ from graphkiln.frontend.composites.calls import named_call, standard_call
 from graphkiln.frontend.tensor.backend import require, xp
 from graphkiln.ir.graph.standard_composites import Attention
 
-_FEW_QUERIES = 32
+_FEW_QUERIES = 48
 
 
 def _split_heads(x: Tensor, heads: int) -> Tensor:

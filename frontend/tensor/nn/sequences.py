@@ -104,8 +104,8 @@ def lstm(
         None if mask is None else as_array(mask, np.bool_),
         (activation, recurrent_activation),
     )
-    names = (next((k for k, f in _CURVES.items() if f is real_of(each)), each) for each in curves)
-    call = LSTM(x, *weights, hidden, cell, mask, bool(go_backwards), *names)
+    inner, outer = (next((k for k, f in _CURVES.items() if f is real_of(g)), g) for g in curves)
+    call = LSTM(x, *weights, hidden, cell, mask, bool(go_backwards), inner, outer)
     return standard_call(call, partial(_steps, call, *curves))
 
 
