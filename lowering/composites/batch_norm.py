@@ -12,7 +12,7 @@ from graphkiln.ir.graph.registry import Site
 from graphkiln.ir.graph.standard_composites import BatchNorm
 from graphkiln.ir.recipes import repeatable
 from graphkiln.ir.types import FLOAT32, FLOAT64
-from graphkiln.lowering.composites.constants import known
+from graphkiln.lowering.constants import known
 
 
 def fold_into_weights(site: Site) -> list[Value] | None:

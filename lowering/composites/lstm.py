@@ -9,7 +9,7 @@ from graphkiln.ir.graph.rule_builder import RuleBuilder
 from graphkiln.ir.graph.standard_composites import LSTM
 from graphkiln.ir.recipes import contiguous
 from graphkiln.ir.types import BOOL, FLOAT32, FLOAT64, TensorType
-from graphkiln.lowering.composites.constants import known
+from graphkiln.lowering.constants import known
 from graphkiln.lowering.kernels.weights import in_panels
 
 # With fewer, packing weights that may change costs more than it saves.

@@ -13,7 +13,7 @@ from graphkiln.ir.core import Op, Value
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph import marks, reductions, views
 from graphkiln.ir.sizes import Shape, symbols_of
-from graphkiln.lowering.composites.constants import known
+from graphkiln.lowering.constants import known
 from graphkiln.lowering.kernels.contractions import axes
 from graphkiln.lowering.kernels.spaces import interleave, is_linear_view, source_index
 

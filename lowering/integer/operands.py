@@ -8,16 +8,12 @@ import numpy as np
 
 from graphkiln.ir.core import Array, Op, Value
 from graphkiln.ir.graph import elementwise as ew
-from graphkiln.ir.graph import indexing, sources, views
+from graphkiln.ir.graph import views
 from graphkiln.ir.graph.builder import GraphBuilder
-from graphkiln.ir.graph.primitive import Primitive
-from graphkiln.ir.recipes import evaluated, repeatable
-from graphkiln.ir.symbols import mentioned_symbols
+from graphkiln.ir.recipes import repeatable
+from graphkiln.lowering.constants import known
 
 INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
-
-_DEEPEST_CONSTANT = 12
-_GATHERING = (sources.constant, indexing.concatenate)
 
 
 class Narrow(NamedTuple):
@@ -25,21 +21,6 @@ class Narrow(NamedTuple):
 
     bytes: Value
     zero: Value
-
-
-def known(value: Value, depth: int = _DEEPEST_CONSTANT) -> Array | None:
-    """The contents of a constant, even behind the views and broadcasts that folding leaves."""
-    op = value.producer
-    if op is None or not isinstance(op.kind, Primitive) or mentioned_symbols(op) or not depth:
-        return None
-    if not isinstance(op.kind, views.View | ew.Elementwise) and op.kind not in _GATHERING:
-        return None
-    arrays = []
-    for operand in op.operands:
-        if (array := known(operand, depth - 1)) is None:
-            return None
-        arrays.append(array)
-    return evaluated(op, arrays)
 
 
 def is_zero(value: Value) -> bool:

@@ -19,6 +19,7 @@ from graphkiln.ir.graph.convolution import Geometry
 from graphkiln.ir.recipes import converted
 from graphkiln.ir.sizes import Shape, Size, is_nonnegative, product, symbols_of
 from graphkiln.ir.target import Target
+from graphkiln.lowering.constants import known
 from graphkiln.lowering.integer.operands import (
     INT8,
     INT32,
@@ -27,7 +28,6 @@ from graphkiln.lowering.integer.operands import (
     along_last_axis,
     as_signed,
     is_zero,
-    known,
     narrowed,
     one_matrix,
     spread,

@@ -12,7 +12,8 @@ from graphkiln.ir.core import Array, Attrs, Block, Op, Value, free_values
 from graphkiln.ir.graph import convolution, reductions, views
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.sizes import product
-from graphkiln.lowering.integer.operands import known, one_matrix
+from graphkiln.lowering.constants import known
+from graphkiln.lowering.integer.operands import one_matrix
 
 PRODUCTS = (reductions.matmul, convolution.convolve, convolution.convolve_transposed)
 

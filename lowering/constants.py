@@ -1,4 +1,4 @@
-"""Computes a value while compiling, for lowerings that rearrange weights."""
+"""Computes a value while compiling, for passes that rearrange weights."""
 
 from __future__ import annotations
 
