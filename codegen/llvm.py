@@ -13,7 +13,6 @@ import numpy as np
 
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.object_file import undefined_symbols
-from graphkiln.ir.collector import importing
 from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
 
@@ -37,8 +36,7 @@ class Source(NamedTuple):
 def _binding() -> Any:
     if os.name != "posix" or sys.maxsize < 1 << 32:
         raise CodegenError("graphkiln compiles only on 64-bit Linux and macOS")
-    with importing():
-        import llvmlite.binding as binding
+    import llvmlite.binding as binding
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

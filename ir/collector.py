@@ -29,18 +29,6 @@ def collector_paused() -> Iterator[None]:
         _resume()
 
 
-@contextmanager
-def importing() -> Iterator[None]:
-    """For loading many modules. They last, so no pass over young objects need see them."""
-    is_outermost = gc.isenabled()
-    with collector_paused():
-        yield
-        if is_outermost and not gc.get_freeze_count():
-            # Together these move all objects to the oldest generation, without a look at any.
-            gc.freeze()
-            gc.unfreeze()
-
-
 def _resume() -> None:
     global _is_paused
     _is_paused = False

@@ -35,31 +35,41 @@ def is_source_unchanged() -> bool:
 def _is_unchanged(_modules: int) -> bool:
     """Only an import can bring an edit into this process, so only then is there a new answer."""
     try:
-        times = [file.stat().st_mtime_ns for file in _source_files()]
+        return _predate_import([file.stat() for file in _source_files()])
     except OSError:
         return False
+
+
+def _predate_import(files: list[os.stat_result]) -> bool:
     now = time.time_ns()
-    return bool(times) and not any(ir.IMPORTED_AT <= edited <= now for edited in times)
+    return bool(files) and not any(ir.IMPORTED_AT <= x.st_mtime_ns <= now for x in files)
 
 
 @cache
 def _versions() -> bytes | None:
-    """An editable install changes under one version number, so the source itself is read."""
+    """An editable install changes under one version number, so each source file counts."""
     import llvmlite
 
-    parts = [ascii((sys.version, np.__version__, llvmlite.__version__)).encode()]
+    # One version of llvmlite is built with several of LLVM, and asking it would load it.
+    bindings = _files_in(os.path.join(llvmlite.__path__[0], "binding"))
     try:
-        for file in _source_files():
-            with open(file, "rb", buffering=0) as source:
-                text = source.readall()
-            parts += [f"{file.name!a} {len(text)} ".encode(), text]
-        # One version of llvmlite is built with several of LLVM, and asking it would load it.
-        for file in _files_in(os.path.join(llvmlite.__path__[0], "binding")):
-            if file.name.startswith("libllvmlite"):
-                parts.append(f"{file.stat().st_size} ".encode())
+        sources = list(_source_files())
+        files = [*sources, *(x for x in bindings if x.name.startswith("libllvmlite"))]
+        stamps = [(x.path, x.stat().st_size, x.stat().st_mtime_ns) for x in files]
+        # A reproducible build gives all files one time, which then tells nothing.
+        is_undated = len({x.stat().st_mtime_ns for x in sources}) == 1
+        texts = [_contents(file) for file in sources if is_undated]
     except OSError:
         return None
-    return digest(*parts) if is_source_unchanged() else None
+    if not _predate_import([file.stat() for file in sources]):
+        return None
+    versions = sys.version, np.__version__, llvmlite.__version__
+    return digest(ascii((versions, stamps)).encode(), *texts)
+
+
+def _contents(file: os.DirEntry[str]) -> bytes:
+    with open(file, "rb") as opened:
+        return opened.read()
 
 
 def _source_files() -> Iterator[os.DirEntry[str]]:

@@ -16,7 +16,7 @@ from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.function import eager
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.specs import TensorSpec
-from graphkiln.ir.collector import importing
+from graphkiln.ir.collector import collector_paused
 
 if TYPE_CHECKING:
     import inspect
@@ -80,7 +80,7 @@ class Function(Wrapper):
     @property
     def _concretes(self) -> Concretes:
         if not self._state:
-            with importing():
+            with collector_paused():
                 from graphkiln.frontend.function.concrete import Concretes
 
             # Of several threads that come here at once, `setdefault` picks one.

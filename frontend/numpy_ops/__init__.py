@@ -1,25 +1,17 @@
 """NumPy's functions, Python's builtins and `math` on traced values, over the graph's primitives."""
 
-# Importing a module enters its functions in the registry.
+# Importing a module enters its functions in the registry, which loads the rest on demand.
 from graphkiln.frontend.numpy_ops import (  # noqa: F401
     complex_rules,
     constructors,
-    einsum,
     gamma,
     inspection,
-    joining,
     math_functions,
     memory,
-    nan_statistics,
-    padding,
-    pointwise,
     products,
     python_functions,
-    ranges,
     reductions,
-    selection,
     statistics,
-    ufunc_methods,
     ufuncs,
 )
 from graphkiln.frontend.numpy_ops.python_numbers import python_arithmetic

@@ -23,6 +23,13 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[[Any], Any]] = {}
 
+# Most of the op set, which the first call of most programs need not wait for. They may add only
+# methods, and NumPy's functions other than ufuncs.
+LATE_MODULES = (
+    *("joining", "pointwise", "ranges", "selection", "einsum", "ufunc_methods", "padding"),
+    *("nan_statistics", "routines"),
+)
+
 
 def implements(*functions: Any, method: str = "", attribute: str = "") -> Callable[[F], F]:
     """Register a function for `functions`, and as a method or an attribute of traced values."""
@@ -44,9 +51,14 @@ def in_numpy(*names: str) -> list[Any]:
 
 
 @cache
-def _load_routines() -> None:
-    """They are half of the op set, and the first call of most programs need not wait for them."""
-    import_module("graphkiln.frontend.numpy_ops.routines")
+def _load(name: str) -> None:
+    import_module(f"graphkiln.frontend.numpy_ops.{name}")
+
+
+def _load_until(is_found: Callable[[], bool]) -> None:
+    for name in LATE_MODULES:
+        if not is_found():
+            _load(name)
 
 
 def public_name(function: Any) -> str:
@@ -69,7 +81,7 @@ def public_name(function: Any) -> str:
 
 def covered() -> list[str]:
     """The names of all that can be traced. A method is ".name()", and an attribute ".name"."""
-    _load_routines()
+    _load_until(lambda: False)
     functions = [public_name(function) for function in FUNCTIONS if not isinstance(function, str)]
     methods = [f".{name.removeprefix('number.')}()" for name in METHODS]
     return sorted({*functions, *methods, *(f".{name}" for name in PROPERTIES)})
@@ -91,7 +103,7 @@ def _lookup(function: Any) -> Callable[..., Any] | None:
         # SciPy's ufuncs are known by name, which spares importing it.
         return FUNCTIONS.get(f"scipy.special.{function.__name__}")
     if found is None and _may_be_routine(function):
-        _load_routines()
+        _load_until(lambda: function in FUNCTIONS)
         return FUNCTIONS.get(function)
     return found
 
@@ -212,7 +224,7 @@ def attribute(value: Traced, name: str) -> Any:
         raise unsupported(f"the attribute .{name} of a traced {value.describe()}")
     key = f"number.{name}" if isinstance(value, TracedNumber) else name
     if key not in METHODS:
-        _load_routines()
+        _load_until(lambda: key in METHODS)
     ours = METHODS.get(key)
     run = partial(_attempt, ours) if ours else call_unsupported
     return lambda *args, **kwargs: run(real, (value, *args), kwargs)

@@ -222,15 +222,39 @@ def test_a_new_process_loads_neither_the_passes_nor_llvm(tmp_path, folder):
     assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == before
 
 
+LATE_OPS = """
+from graphkiln.frontend.numpy_ops import registry as r
+tables = r.FUNCTIONS, r.METHODS, r.PROPERTIES
+early = [dict(table) for table in tables]
+r.covered()
+assert all(table[key] is old[key] for table, old in zip(tables, early) for key in old)
+assert r.PROPERTIES == early[2] and len(r.FUNCTIONS) > len(early[0])
+print(*(key for key in r.FUNCTIONS if key not in early[0] and not r._may_be_routine(key)), end="")
+"""
+
+
+def test_every_op_that_is_loaded_late_is_one_that_a_lookup_loads():
+    assert subprocess.check_output([sys.executable, "-c", LATE_OPS], cwd="/") == b""
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("is_undated", [False, True])
 def test_an_edit_to_the_compiler_is_a_miss_and_a_process_that_met_one_writes_nothing(
-    tmp_path, folder
+    tmp_path, folder, is_undated
 ):
     shutil.copytree(Path(gk.__file__).parent, tmp_path / "graphkiln")
     edit = f"open({str(tmp_path / 'graphkiln/lowering/work.py')!r}, 'a').write('# edited')"
     assert "graphkiln.lowering" in loaded(start(tmp_path, edit))
     assert not folder.exists()
+
+    def install():
+        for path in (tmp_path / "graphkiln").rglob("*.py") if is_undated else ():
+            os.utime(path, (1, 1))
+
+    install()
     assert "graphkiln.lowering" in loaded(start(tmp_path))
     assert "graphkiln.lowering" not in loaded(start(tmp_path))
-    subprocess.run([sys.executable, "-c", edit], check=True)
+    edited = tmp_path / "graphkiln/lowering/work.py"
+    edited.write_text(edited.read_text().replace("# edited", "# EDITED"))
+    install()
     assert "graphkiln.lowering" in loaded(start(tmp_path))
