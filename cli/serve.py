@@ -26,6 +26,9 @@ _IGNORED = """
     per_process_gpu_memory_fraction num_request_iterations_for_warmup prefer_tflite_model
     remove_unused_fields_from_bundle_metagraph num_tflite_pools num_tflite_interpreters_per_pool
     enable_signature_method_name_check xla_cpu_compilation_enabled enable_profiler
+    xla_gpu_compilation_enabled use_tflite_model platform_config_file skip_initialize_tpu
+    thread_pool_factory_config_file enable_grpc_healthcheck_service
+    enable_serialization_as_tensor_content
 """.split()  # noqa: SIM905
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -51,7 +54,9 @@ def _ignored_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-_SECONDS, _COUNT = click.FloatRange(0, 10**6), click.IntRange(1)
+# Launch scripts say "never" with a negative number, or with the largest of 32 bits.
+_SECONDS, _MILLISECONDS = click.FloatRange(0, 2**31, clamp=True), click.IntRange(0, 2**63)
+_COUNT = click.IntRange(1)
 
 
 @click.command()
@@ -67,11 +72,12 @@ _SECONDS, _COUNT = click.FloatRange(0, 10**6), click.IntRange(1)
 @_flag("monitoring_config_file", str, "", "The path of the Prometheus page.", metavar="FILE")
 @_flag("max_request_bytes", _COUNT, Limits().body_bytes, "A larger body gets a 413.")
 @_flag("max_queued_requests", _COUNT, Limits().waiting_requests, "One more gets a 503.")
-@_flag("rest_api_timeout_in_ms", click.IntRange(0, 10**9), 30000, "Then a 504; 0 is never.")
+@_flag("rest_api_timeout_in_ms", _MILLISECONDS, 30000, "Then a 504; 0 is never.")
 @_flag("rest_api_num_threads", _COUNT, Limits().threads, "Calls of one signature at a time.")
 @_flag("tensorflow_intra_op_parallelism", click.IntRange(0), 0, "Threads in a call; 0 is all.")
 @_switch("enable_model_warmup", True, "Call a version on zeros before it is served.")
 @_switch("rest_api_enable_cors_support", False, "Let pages from any origin call the server.")
+@click.option("--ssl_config_file", hidden=True)
 @_ignored_flags
 def serve(**flags: Any) -> None:
     """Serve models over TensorFlow Serving's REST protocol."""
@@ -95,6 +101,10 @@ def serve(**flags: Any) -> None:
 
 def _settings(flags: dict[str, Any]) -> Settings:
     # Launch scripts pass an empty string for a file that they do not have.
+    if flags["ssl_config_file"]:
+        raise SetupError(
+            "there is no TLS, so --ssl_config_file cannot be used: put a proxy in front"
+        )
     config, batching_file, monitoring, base_path = (
         Path(flags[name]) if flags[name] else None
         for name in (

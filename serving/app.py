@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gzip
+import io
 import re
 import time
+import zlib
 from http import HTTPStatus
 from typing import Any
 
@@ -17,6 +20,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from graphkiln.serving import json_text, protocol
+from graphkiln.serving.connections import BODY_HAS_BEGUN
 from graphkiln.serving.errors import RequestError, cause_of
 from graphkiln.serving.lanes import Scheduler
 from graphkiln.serving.metrics import CONTENT_TYPE, Metrics
@@ -92,34 +96,46 @@ class App:
             await send({"type": "http.response.body"})
 
     async def _read(self, scope: Scope, upload: _Upload) -> bytes:
+        is_zipped, chunks = False, []
         for name, value in scope["headers"]:
             if name == b"content-length":
                 self._check_size(int(value))
-        chunks = [self._hold(upload, await upload.receive())]
+            elif name == b"content-encoding":
+                is_zipped = value.lower() == b"gzip"
+        # A body that came with its head needs no timer.
+        if BODY_HAS_BEGUN in scope:
+            chunks.append(self._received(upload, await upload.receive()))
         if upload.goes_on:
             async with asyncio.timeout(self._limits.timeout):
                 while upload.goes_on:
-                    chunks.append(self._hold(upload, await upload.receive()))
-        return b"".join(chunks)
+                    chunks.append(self._received(upload, await upload.receive()))
+        body = b"".join(chunks)
+        if is_zipped:
+            body = await asyncio.to_thread(_unzipped, body, self._limits.body_bytes + 1)
+            self._hold(upload, len(body) - upload.held_bytes)
+        return body
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._limits.body_bytes):
             message = f"the body is larger than the limit of {limit} bytes: send fewer rows at once"
             raise RequestError(message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
-    def _hold(self, upload: _Upload, message: Message) -> bytes:
+    def _received(self, upload: _Upload, message: Message) -> bytes:
         chunk: bytes = message.get("body", b"")
         upload.goes_on = message.get("more_body", False)
-        upload.held_bytes += len(chunk)
-        self._held_bytes += len(chunk)
         if message["type"] == "http.disconnect":
             raise RequestError("the connection was closed before the body had come")
+        self._hold(upload, len(chunk))
+        return chunk
+
+    def _hold(self, upload: _Upload, more_bytes: int) -> None:
+        upload.held_bytes += more_bytes
+        self._held_bytes += more_bytes
         self._check_size(upload.held_bytes)
         is_full = self._held_bytes > _LARGEST_BODIES_AT_ONCE * self._limits.body_bytes
         if is_full and upload.held_bytes > _LONG_BODY:
             reason = "too many large requests are under way: try again later"
             raise RequestError(reason, HTTPStatus.SERVICE_UNAVAILABLE)
-        return chunk
 
     async def _predict(self, version: Version, body: bytes) -> bytes:
         if len(body) > _LONG_BODY:
@@ -177,6 +193,13 @@ class _Upload:
             async with asyncio.timeout(_SECONDS_TO_DISCARD):
                 while (await self.receive()).get("more_body"):
                     pass
+
+
+def _unzipped(body: bytes, most_bytes: int) -> bytes:
+    try:
+        return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most_bytes)
+    except (OSError, EOFError, zlib.error) as error:
+        raise RequestError(f"the body is not gzip, as its Content-Encoding says: {error}") from None
 
 
 def _number(digits: str | None) -> int | None:

@@ -1,4 +1,7 @@
-"""Uvicorn's fast HTTP protocol, with a limit on a request's head, and a reply in one packet."""
+"""Uvicorn's fast HTTP protocol, with a limit on a request's head, and a reply in one packet.
+
+This overrides methods that Uvicorn does not document, so the extra `serve` bounds its version.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,8 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+# A key of a request's scope.
+BODY_HAS_BEGUN = "graphkiln.body_has_begun"
 _LARGEST_HEAD = 2**16
 
 
@@ -60,4 +65,5 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._pending_bytes = 0
+        cast(dict[str, Any], self.scope)[BODY_HAS_BEGUN] = True
         super().on_body(body)

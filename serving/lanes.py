@@ -50,6 +50,7 @@ class Scheduler:
 
 class _Call(NamedTuple):
     arrays: Sequence[Array]
+    rows: int
     result: asyncio.Future[Outputs]
 
 
@@ -57,7 +58,8 @@ class _Batch:
     def __init__(self, endpoint: Endpoint, key: Hashable) -> None:
         self.endpoint = endpoint
         self.key = key
-        self.calls: list[_Call] = []
+        # Those that wait, by their results.
+        self.calls: dict[asyncio.Future[Outputs], _Call] = {}
         self.rows = 0
         # Set until the batch is due.
         self.timer: asyncio.Handle | None = None
@@ -89,32 +91,55 @@ class Lane:
             most_rows and self._waiting_rows >= most_rows
         ):
             raise RequestError("the queue is full: try again later", HTTPStatus.SERVICE_UNAVAILABLE)
-        call = _Call(arrays, asyncio.get_running_loop().create_future())
+        result = asyncio.get_running_loop().create_future()
         if batching is None or endpoint.outlook(arrays).alone:
-            self._add(batch := _Batch(endpoint, None), call, 1)
+            self._add(batch := _Batch(endpoint, None), _Call(arrays, 1, result))
             self._due.append(batch)
         else:
-            self._merge(endpoint, call, batching)
+            batch = self._merge(endpoint, _Call(arrays, len(arrays[0]), result), batching)
         self._start_due()
-        return await call.result
+        try:
+            outputs: Outputs = await result
+        finally:
+            if result in batch.calls:
+                # It has timed out, and must not keep its place behind a call that never ends.
+                self._take(batch, result)
+                if not batch.calls:
+                    self._close(batch)
+        return outputs
 
-    def _add(self, batch: _Batch, call: _Call, rows: int) -> None:
-        batch.calls.append(call)
-        batch.rows += rows
-        self._waiting_rows += rows
+    def _add(self, batch: _Batch, call: _Call) -> None:
+        batch.calls[call.result] = call
+        batch.rows += call.rows
+        self._waiting_rows += call.rows
         self._scheduler.waiting += 1
 
-    def _merge(self, endpoint: Endpoint, call: _Call, batching: Batching) -> None:
-        key, rows = endpoint.merge_key(call.arrays), len(call.arrays[0])
-        if key in self._open and self._open[key].rows + rows > batching.largest:
+    def _take(self, batch: _Batch, result: asyncio.Future[Outputs]) -> _Call:
+        call = batch.calls.pop(result)
+        batch.rows -= call.rows
+        self._waiting_rows -= call.rows
+        self._scheduler.waiting -= 1
+        return call
+
+    def _close(self, batch: _Batch) -> None:
+        """It takes no more calls, and leaves the queue."""
+        self._make_due(batch)
+        self._due.remove(batch)
+        if self._open.get(batch.key) is batch:
+            del self._open[batch.key]
+
+    def _merge(self, endpoint: Endpoint, call: _Call, batching: Batching) -> _Batch:
+        key = endpoint.merge_key(call.arrays)
+        if key in self._open and self._open[key].rows + call.rows > batching.largest:
             self._make_due(self._open.pop(key))
         if (batch := self._open.get(key)) is None:
             batch = self._open[key] = _Batch(endpoint, key)
             # Even with no delay, the requests that have already arrived get their turn first.
             batch.timer = asyncio.get_running_loop().call_later(batching.delay, self._expire, batch)
-        self._add(batch, call, rows)
+        self._add(batch, call)
         if batch.rows >= batching.largest:
             self._make_due(self._open.pop(key))
+        return batch
 
     def _make_due(self, batch: _Batch) -> None:
         if batch.timer is not None:
@@ -128,16 +153,13 @@ class Lane:
 
     def _start_due(self) -> None:
         while self._due and self._free_threads:
-            batch = self._due.popleft()
-            if self._open.get(batch.key) is batch:
-                del self._open[batch.key]
-            self._waiting_rows -= batch.rows
-            self._scheduler.waiting -= len(batch.calls)
-            # A request that has timed out is not run.
-            if calls := [call for call in batch.calls if not call.result.done()]:
+            self._close(batch := self._due[0])
+            taken = [self._take(batch, result) for result in list(batch.calls)]
+            # A request that has just timed out is not run.
+            if calls := [call for call in taken if not call.result.done()]:
                 self._start(batch.endpoint, calls)
                 if batch.key is not None:
-                    self._metrics.count_batch(len(calls), batch.rows)
+                    self._metrics.count_batch(len(calls), sum(call.rows for call in calls))
 
     def _start(self, endpoint: Endpoint, calls: list[_Call]) -> None:
         arrays = [call.arrays for call in calls]

@@ -133,11 +133,20 @@ class Model:
         if not chosen:
             goes_on = ", so the one that is loaded stays" * bool(before)
             return self._warn(f"there is no version to serve in {settings.base_path}{goes_on}")
+        latest, labels = chosen[max(chosen)], dict(settings.labels)
+        # A label that is moved to a broken or absent version keeps the one that it has.
+        staying = {
+            label: old
+            for label, old in self._served.labels.items()
+            if old in before and labels.get(label, old) not in (old, *chosen)
+        }
+        labels |= staying
+        chosen = {number: before[number] for number in staying.values()} | chosen
         self._last_warning = ""
         for number in before.keys() - chosen.keys():
             self._note(number, "END")
-        self._served = _Served(chosen, settings.labels, chosen[max(chosen)])
-        self.metrics.version.set(max(chosen))
+        self._served = _Served(chosen, labels, latest)
+        self.metrics.version.set(latest.number)
         if chosen != before:
             log.info("%s: serving version %s", self.name, ", ".join(map(str, chosen)))
 

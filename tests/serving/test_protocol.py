@@ -1,6 +1,7 @@
 """The REST protocol, as TensorFlow Serving's guide to it has it, and the limits."""
 
 import base64
+import gzip
 import http.client
 import json
 import math
@@ -214,6 +215,17 @@ def test_a_large_body_gets_a_413_however_it_is_sent(server):
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
+def test_a_body_may_be_zipped(server):
+    def post(body):
+        return server.request("POST", "/v1/models/m:predict", body, {"Content-Encoding": "gzip"})
+
+    zipped = gzip.compress(b'{"inputs": [2]}')
+    assert post(zipped) == (200, '{"outputs":[4.0]}')
+    assert post(gzip.compress(b" " * 300_001))[0] == 413
+    for status, text in map(post, (zipped[:-9], b"plain", zipped[:10] + b"\xff" * 9)):
+        assert status == 400 and "not gzip" in text
+
+
 def test_a_connection_serves_many_requests_with_and_without_bodies(server):
     connection = http.client.HTTPConnection(server.host, server.port, timeout=60)
     for method, expected in [("HEAD", b""), ("GET", b'{"status":"ok"}')] * 2:
@@ -277,3 +289,15 @@ def test_an_endless_call_times_out_and_does_not_hold_up_the_exit(base_path):
         assert time.monotonic() - start >= 0.19
         server.terminate()
         assert server.process.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_requests_that_time_out_give_up_their_places(base_path):
+    flags = "--rest_api_timeout_in_ms=200", "--rest_api_num_threads=1", "--max_queued_requests=1"
+    with Server("--model_name=m", f"--model_base_path={base_path}", *flags) as server:
+        with socket.create_connection((server.host, server.port), timeout=20) as connection:
+            head = "POST /v1/models/m:predict HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n"
+            connection.sendall(head.encode())
+            assert connection.recv(12) == b"HTTP/1.1 504"
+        assert [spin(server, steps)[0] for steps in (2**60, 1, 1)] == [504] * 3
+        assert server.metric("graphkiln_waiting_requests") == 0

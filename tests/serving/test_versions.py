@@ -14,6 +14,7 @@ from click.testing import CliRunner
 import graphkiln as gk
 from graphkiln.cli.main import main
 from support.lite_cases import built
+from support.lite_models import ModelBuilder
 from support.servers import Server, wait_until
 
 QUICKLY = "--file_system_poll_wait_seconds=0.05"
@@ -131,6 +132,41 @@ def test_a_config_file_with_policies_labels_and_other_formats(tmp_path):
         wait_until(lambda: server.predict("a/labels/stable", inputs=[5]) == {"outputs": [2005]})
         wait_until(lambda: server.get("/v1/models/lite")[0] == 404)
 
+        (tmp_path / "a/4").mkdir()
+        configure(4, [])
+        wait_until(lambda: server.get("/v1/models/onnx")[0] == 404)
+        assert server.predict("a/labels/stable", inputs=[5]) == {"outputs": [2005]}
+        save(tmp_path / "a", 4)
+        wait_until(lambda: server.predict("a/labels/stable", inputs=[5]) == {"outputs": [4005]})
+        assert server.versions("a") == [4, 3]
+
+
+@pytest.mark.slow
+def test_a_tflite_model_takes_any_batch_if_its_converter_left_that_open(tmp_path):
+    weights = np.arange(12, dtype=np.float32).reshape(2, 6)
+    model = ModelBuilder()
+
+    def rows(make, *shape):
+        return make((1, *shape), np.float32, ShapeSignature=np.array((-1, *shape), np.int32))
+
+    x, flat, y = rows(model.input, 2, 3), rows(model.tensor, 6), rows(model.tensor, 2)
+    model.operator("RESHAPE", [x, model.constant([-1, 6])], flat)
+    model.operator("FULLY_CONNECTED", [flat, model.constant(weights), None], y, "FullyConnected")
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1/model.tflite").write_bytes(model.finish())
+    (batching := tmp_path / "batching").write_text(
+        "max_batch_size { value: 6 } batch_timeout_micros { value: 20000000 }"
+    )
+    flags = "--enable_batching", f"--batching_parameters_file={batching}", "--ssl_config_file="
+    never = "--file_system_poll_wait_seconds=2147483647", "--rest_api_timeout_in_ms=2147483647"
+    parts = np.split(np.arange(36).reshape(6, 2, 3), [1, 3])
+    server = Server(f"--model_base_path={tmp_path}", *flags, *never)
+    with server, ThreadPoolExecutor(3) as pool:
+        replies = pool.map(lambda x: server.predict("default", instances=x.tolist()), parts)
+        expected = [{"predictions": (x.reshape(-1, 6) @ weights.T).tolist()} for x in parts]
+        assert list(replies) == expected
+        assert server.metric("graphkiln_batch_requests_count") == 1
+
 
 def refusal(*flags):
     result = CliRunner().invoke(main, ["serve", *map(str, flags)])
@@ -141,6 +177,7 @@ def refusal(*flags):
 def test_mistakes_in_flags(tmp_path):
     assert "give --model_base_path" in refusal()
     assert "does not exist" in refusal("--model_base_path", tmp_path / "absent")
+    assert "no TLS" in refusal("--ssl_config_file=ssl.config")
     assert "not a valid boolean" in refusal("--enable_batching=maybe")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

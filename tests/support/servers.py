@@ -50,11 +50,11 @@ class Server:
     def terminate(self):
         self.process.send_signal(signal.SIGTERM)
 
-    def request(self, method, path, body=None):
+    def request(self, method, path, body=None, headers=()):
         """The status and the text of the reply."""
         connection = http.client.HTTPConnection(self.host, self.port, timeout=90)
         try:
-            connection.request(method, path, body, {"Connection": "close"})
+            connection.request(method, path, body, {"Connection": "close", **dict(headers)})
             reply = connection.getresponse()
             return reply.status, reply.read().decode()
         finally:
