@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import cast
 
@@ -22,6 +23,7 @@ from graphkiln.ir.steps import watching
 from graphkiln.lowering.instrument import MOST_EVENTS
 
 _CODE: weakref.WeakKeyDictionary[Specialization, TimedCode] = weakref.WeakKeyDictionary()
+_OPEN: ContextVar[tuple[Profile, ...]] = ContextVar("open_profiles", default=())
 
 
 @contextmanager
@@ -30,8 +32,23 @@ def profile() -> Iterator[Profile]:
     if not eager.executing_eagerly():
         raise TraceError("gk.profile cannot be compiled", "Put it around the function's call.")
     taken = Profile()
-    with watching(taken._step), eager.running_instead(taken._code_for):
-        yield taken
+    token = _OPEN.set((*_OPEN.get(), taken))
+    try:
+        with watching(taken._step), eager.running_instead(_code_for):
+            yield taken
+    finally:
+        _OPEN.reset(token)
+
+
+def _code_for(traced: Specialization) -> Executable:
+    if traced not in _CODE:
+        _CODE[traced] = TimedCode(traced.module)
+    return cast(Executable, Recording(_CODE[traced], _count))
+
+
+def _count(run: Run) -> None:
+    for taken in _OPEN.get():
+        taken._add(run)
 
 
 class Profile:
@@ -79,11 +96,6 @@ class Profile:
             self._spans.append(Span("compile", name, start, end))
             if not self._depth:
                 self.compile_seconds[name] = self.compile_seconds.get(name, 0) + (end - start) / 1e9
-
-    def _code_for(self, traced: Specialization) -> Executable:
-        if traced not in _CODE:
-            _CODE[traced] = TimedCode(traced.module)
-        return cast(Executable, Recording(_CODE[traced], self._add))
 
     def _add(self, run: Run) -> None:
         self.calls += 1

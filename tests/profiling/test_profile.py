@@ -210,3 +210,22 @@ def test_packed_weights_and_fused_attention_are_counted():
     # Two products, and an exp, a sum and a division for each score.
     assert sum(x.operations for x in kernels) == pytest.approx(256 * 256 * (4 * 32 + 3), rel=0.02)
     assert sum(x.bytes for x in kernels) >= 4 * q.nbytes
+
+
+def test_a_profile_counts_the_calls_of_one_inside_it():
+    function = gk.function(layer)
+    with gk.profile() as outer:
+        _, inner = profiled(function, X, W)
+        function(X, W)
+    assert (outer.calls, inner.calls) == (2, 1)
+
+
+@pytest.mark.parametrize("part", [lambda x: x[::-3, ::2], np.transpose])
+def test_the_repeated_run_leaves_a_written_view_alone(part):
+    def double(x):
+        x *= 2
+
+    actual, expected = W.copy(), W.copy()
+    double(part(expected))
+    profiled(gk.function(double), part(actual))
+    np.testing.assert_array_equal(actual, expected)
