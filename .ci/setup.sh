@@ -4,6 +4,7 @@ export CI=true PIP_DISABLE_PIP_VERSION_CHECK=1
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+export GRAPHKILN_CACHE=$scratch/cache
 cd "$checkout"
 
 # The MLPerf Tiny models are not in the repository. Without them their tests are left out.

@@ -125,7 +125,7 @@ class _Line:
         if not rows:
             shapes = (x.shape for x in map(TensorSpec.with_rank, specs, ranks or self.ranks))
             pairs = zip(shapes, specs, strict=True)
-            return [np.empty((0, *(n or 0 for n in shape)), x.dtype) for shape, x in pairs]  # type: ignore[arg-type]
+            return [np.empty((0, *(n or 0 for n in shape)), x.dtype) for shape, x in pairs]
         if ranks is not None and _ranks(rows[0]) != ranks:
             raise InvalidArgumentError(
                 f"the function was compiled for tensors of the ranks {ranks}, but the queue's "

@@ -49,7 +49,7 @@ class Tapes:
     @staticmethod
     def of(trace: Trace) -> Tapes:
         trace.tapes = tapes = trace.tapes or Tapes(trace)
-        return tapes  # type: ignore[no-any-return]
+        return tapes
 
     def named(self, value: Value) -> Value:
         result = self.trace.emit(marks.identity, value)

@@ -130,7 +130,7 @@ def average_pool(
         ones = xp.ones((1, *map(from_size, inputs), 1), x.dtype)
         counts = _apply(convolution.pool, [ones], x.dtype, geometry, **attrs)
     else:
-        ones = np.ones((1, *inputs, 1), x.dtype)  # type: ignore[arg-type]
+        ones = np.ones((1, *inputs, 1), x.dtype)
         counts = convolution.pool.eager(ones, **attrs, **geometry._asdict())
     return xp.asarray(sum_pool(x, window, strides, padding, dilation) / counts, dtype=dtype)
 

@@ -208,7 +208,7 @@ def _dense(
         return sums
     # The sum of each window, for all columns at once unless they see different channels.
     width = 1 if groups == 1 else weights.shape[-1]
-    ones = b.constant(np.ones((*weights.shape[batch_axes:-1], width), weights.dtype))  # type: ignore[arg-type]
+    ones = b.constant(np.ones((*weights.shape[batch_axes:-1], width), weights.dtype))
     totals = _dense(
         b, left, ones, form._replace(shape=(*form.shape[:-1], width)), rows, groups, attrs
     )

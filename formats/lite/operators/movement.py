@@ -125,7 +125,7 @@ def pack(call: Call) -> Any:
 @operator("UNPACK")
 def unpack(call: Call) -> Any:
     parts = np.moveaxis(call.array(), call.option("Axis"), 0)
-    if parts.dims[0] != len(call.outputs):  # type: ignore[attr-defined]
+    if parts.dims[0] != len(call.outputs):
         raise ValueError(f"it has {len(call.outputs)} outputs for an axis of {parts.shape[0]}")
     return list(parts)
 
