@@ -25,6 +25,7 @@ from graphkiln.frontend.state.variable import Variable
 from graphkiln.ir.core import Array
 from graphkiln.ir.graph import control
 from graphkiln.ir.text.printer import print_module
+from graphkiln.ir.verifier import verify
 
 
 def save(obj: Any, export_dir: str | os.PathLike[str], signatures: Any = None) -> None:
@@ -101,6 +102,8 @@ class _Writer:
 
     def _graph(self, trace: SavedTrace) -> dict[str, Any]:
         module, weights = without_weights(trace.standalone.module)
+        # Loading verifies it too, and by then the source may be gone.
+        verify(module)
         for array in weights:
             if id(array) not in self._keys:
                 self._keys[id(array)] = self._store(f"constants/{len(self._keys)}", array)

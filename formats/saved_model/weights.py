@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
-from graphkiln.ir.core import Array, Func, Location, Module, Value
+from graphkiln.ir.core import Array, Func, Location, Module, Op, Value, free_values
 from graphkiln.ir.graph import sources
+from graphkiln.ir.graph.composites import composite
 from graphkiln.ir.graph.copier import Copier
 
 _MOST_ELEMENTS_IN_TEXT = 16
@@ -25,9 +26,20 @@ def without_weights(module: Module) -> tuple[Module, list[Array]]:
         array = op.attrs["value"]
         _, copier.values[op.result] = weights.setdefault(id(array), (array, Value(op.result.type)))
     body = copier.block(entry.body)
+    for op in reversed([op for op in body.walk() if op.kind is composite]):
+        _pass_in_what_it_reads(op)
     for op in body.walk():
         op.location = op.location and Location(os.path.basename(op.location.file), op.location.line)
     body.arguments += [value for _, value in weights.values()]
     names = (*entry.attrs["inputs"], *(f"weight.{k}" for k in range(len(weights))))
     function = Func(entry.name, body, entry.result_types, {**entry.attrs, "inputs": names})
     return Module("graph", [function]), [array for array, _ in weights.values()]
+
+
+def _pass_in_what_it_reads(op: Op) -> None:
+    """The body of a composite sees nothing but its own arguments."""
+    (body,), copier = op.regions, Copier()
+    copier.values = {x: Value(x.type) for x in free_values(Op(composite, regions=[body]))}
+    op.operands += tuple(copier.values)
+    body.arguments += copier.values.values()
+    body.ops = copier.ops(body.ops)

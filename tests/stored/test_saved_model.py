@@ -200,6 +200,19 @@ def test_records_come_back_as_named_tuples(reload):
     assert (type(result).__name__, result.start, result.stop) == ("Range", X.min(), W.max())
 
 
+def test_large_constants_inside_nested_composites(reload):
+    def inner(x):
+        return x @ np.array(W.tolist(), np.float32)
+
+    named = gk.function(inner, experimental_implements="inner")
+    outer = gk.function(
+        lambda x: named(x) + np.float32([*range(40)]),
+        [gk.TensorSpec([None, 3])],
+        experimental_implements="outer",
+    )
+    assert_same(reload(outer)(X), X @ W + np.arange(40, dtype=np.float32))
+
+
 def test_tensors_give_tensors(reload):
     loaded = reload(gk.function(lambda x: x + 1, [gk.TensorSpec([None, 3])]))
     assert type(loaded(X)) is np.ndarray
