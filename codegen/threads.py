@@ -18,18 +18,46 @@ def thread_count() -> int:
         return int(setting)
     affinity = getattr(os, "sched_getaffinity", None)
     cores = min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
+    if not _is_child():
+        return cores
     # This is how Dask and joblib give each worker its share. It may list one for each level.
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if share.isdecimal() and int(share):
         return min(int(share), cores)
-    return 1 if _is_worker() else cores
+    return max(cores // (_count_workers() or cores), 1) if _is_in_a_pool() else cores
 
 
-def _is_worker() -> bool:
-    """Whether `multiprocessing` started this process. It does not tell how many others it did."""
+def _is_child() -> bool:
+    """Whether `multiprocessing` started this process."""
     module = sys.modules.get("multiprocessing.process")
     # A spawned child imports the main module before it knows its parent.
     return bool(module and module.parent_process()) or "--multiprocessing-fork" in sys.orig_argv
+
+
+def _is_in_a_pool() -> bool:
+    """A child that is still importing the main module may be, and does not know its task yet."""
+    process = sys.modules["multiprocessing.process"].current_process()
+    task = getattr(getattr(process, "_target", None), "__module__", None)
+    is_importing = hasattr(process, "_inheriting")
+    return is_importing or task in ("multiprocessing.pool", "concurrent.futures.process")
+
+
+def _count_workers() -> int:
+    """The children of our parent that were started as we were. 0 if the system does not tell."""
+
+    def origin(process: str) -> tuple[bytes, bytes] | None:
+        try:
+            with open(f"/proc/{process}/stat", "rb") as stat:
+                parent = stat.read().rpartition(b")")[2].split()[1]
+            with open(f"/proc/{process}/cmdline", "rb") as command:
+                # Spawned workers differ in the numbers of their pipes.
+                return parent, command.read().translate(None, b"0123456789")
+        except (OSError, IndexError):
+            return None
+
+    if (own := origin("self")) is None:
+        return 0
+    return sum(origin(name) == own for name in os.listdir("/proc") if name.isdecimal())
 
 
 def in_forked_workers(action: Callable[[], object]) -> None:

@@ -79,6 +79,7 @@ def test_dask_traces_once_in_each_worker_and_survives_the_loss_of_one(tmp_path, 
 
 
 POOLS = """
+from concurrent.futures import ProcessPoolExecutor
 import multiprocessing, os, sys, joblib, numpy as np, graphkiln as gk
 from graphkiln.codegen.targets import host_target
 
@@ -91,6 +92,9 @@ def new_threads(_):
     before = len(os.listdir("/proc/self/task"))
     assert np.isclose(heavy(x), np.e * len(x))
     return len(os.listdir("/proc/self/task")) - before, host_target().threads
+
+def has_all_cores():
+    assert new_threads(None)[1] == len(os.sched_getaffinity(0))
 
 def scaler(weights):
     def scale(x):
@@ -110,8 +114,18 @@ if __name__ == "__main__":
         found = check(lambda f, xs: parallel(map(joblib.delayed(f), xs)))
         assert {n for _, n in found} == {max(1, joblib.cpu_count() // parallel.n_jobs)}, found
     else:
-        with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
-            assert check(lambda f, xs: pool.map(f, xs, 1)) == {(0, 1)}
+        context, cores = multiprocessing.get_context(sys.argv[1]), len(os.sched_getaffinity(0))
+        with context.Pool(2) as pool:
+            found = check(lambda f, xs: pool.map(f, xs, 1))
+        assert all(new < n == max(cores // 2, 1) for new, n in found), found
+        for size in 1, 2:
+            with ProcessPoolExecutor(size, context) as pool:
+                found = {n for _, n in pool.map(new_threads, range(2))}
+            assert found == {max(cores // size, 1)}, found
+        alone = context.Process(target=has_all_cores)
+        alone.start()
+        alone.join()
+        assert alone.exitcode == 0
 """
 
 

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 
 import pytest
@@ -36,6 +37,9 @@ def test_threads_come_from_the_environment_or_the_affinity_mask(monkeypatch):
     assert uncached_host_target().threads == 5
     monkeypatch.delenv("GRAPHKILN_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 4, 9}, raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert uncached_host_target().threads == 3
+    monkeypatch.setattr(multiprocessing.process, "parent_process", lambda: "the parent")
     for share, threads in {"": 3, "2": 2, "1,4": 1, "8": 3, "0": 3, "many": 3}.items():
         monkeypatch.setenv("OMP_NUM_THREADS", share)
         assert uncached_host_target().threads == threads
