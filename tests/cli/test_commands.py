@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
-from graphkiln.cli.main import main
+from support import commands
 from support.tools import needs
 
 MODEL = """\
@@ -59,10 +58,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def invoke(*arguments, **options):
-    # click 8.1 mixes the two streams unless it is told otherwise.
-    old = "mix_stderr" in CliRunner.__init__.__code__.co_varnames
-    runner = CliRunner(**{"mix_stderr": False} if old else {})
-    return runner.invoke(main, arguments, catch_exceptions=False, **options)
+    return commands.invoke(arguments, catch_exceptions=False, **options)
 
 
 def output_of(*arguments, **options):

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import graphkiln as gk
-from graphkiln.cli.main import main
 from graphkiln.codegen import llvm
 from graphkiln.lowering.instrument import MOST_EVENTS
 from support import onnx_text
+from support.commands import invoke
 
 X, W = onnx_text.normal(48, 64), onnx_text.normal(64, 128, seed=1)
 
@@ -181,9 +180,7 @@ def test_the_command_reports_on_standard_error(tmp_path, monkeypatch):
     )
     np.save("x.npy", X[:, :48])
     run = ["run", "m.py:f", "--arg", "x.npy"]
-    plain, done = (
-        CliRunner().invoke(main, run + x) for x in ([], ["--profile", "--trace", "t.json"])
-    )
+    plain, done = (invoke(run + x) for x in ([], ["--profile", "--trace", "t.json"]))
     assert (done.exit_code, done.stdout) == (0, plain.stdout), done.stderr
     shown = line.replace("\x1b", "\\x1b")
     for text in ("GFLOP/s", "BYTES MOVED", "m.py:3", shown, "trace", "fuse", "LLVM", "48x48x48"):

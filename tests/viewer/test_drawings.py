@@ -10,11 +10,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import graphkiln as gk
-from graphkiln.cli.main import main
 from support import onnx_text
+from support.commands import invoke
 from support.drawn import HOSTILE, concrete_network, dense, shown, spec, with_hostile_names
 from support.lite_cases import built
 
@@ -157,7 +156,7 @@ def test_a_notebook_gets_the_page_or_else_text(monkeypatch):
 def view(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])
-    return lambda *arguments: CliRunner().invoke(main, ["view", *map(str, arguments)])
+    return lambda *arguments: invoke(["view", *map(str, arguments)])
 
 
 NETWORK = (f"{ROOT}/examples/two_layers.py:network", "--arg", "f32[32,64]")
