@@ -8,8 +8,23 @@ from collections.abc import Callable
 
 MAX_THREADS = 1024
 
+_followers: list[Callable[[int], object]] = []
 
-def thread_count() -> int:
+
+def thread_count(pool_is_complete: bool = True) -> int:
+    """The workers of a pool can be counted only once they have all been started."""
+    threads = _share(pool_is_complete)
+    for follower in _followers:
+        follower(threads)
+    return threads
+
+
+def follow_share(follower: Callable[[int], object]) -> None:
+    """Have it told the number of threads whenever that is worked out, as it is after a fork."""
+    _followers.append(follower)
+
+
+def _share(pool_is_complete: bool) -> int:
     if setting := os.environ.get("GRAPHKILN_THREADS", "").strip():
         if not (setting.isdecimal() and 1 <= int(setting) <= MAX_THREADS):
             raise ValueError(
@@ -24,7 +39,9 @@ def thread_count() -> int:
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if share.isdecimal() and int(share):
         return min(int(share), cores)
-    return max(cores // (_count_workers() or cores), 1) if _is_in_a_pool() else cores
+    if not _is_in_a_pool():
+        return cores
+    return max(cores // (_count_workers() or cores), 1) if pool_is_complete else 1
 
 
 def _is_child() -> bool:
@@ -69,3 +86,6 @@ def in_forked_workers(action: Callable[[], object]) -> None:
 
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=after_any_fork)
+
+
+in_forked_workers(lambda: thread_count(pool_is_complete=False))

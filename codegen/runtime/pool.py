@@ -15,11 +15,11 @@ from functools import cache
 
 from graphkiln.codegen.runtime.builder import Program, Routine, Word
 from graphkiln.codegen.runtime.process import c_address
-from graphkiln.codegen.threads import MAX_THREADS, in_forked_workers, thread_count
+from graphkiln.codegen.threads import MAX_THREADS, follow_share
 
 # The words of the pool's state. Those that different threads write lie on different cache lines.
 _LINE = 16
-_TAKEN, _STARTED = 0, 1
+_TAKEN, _STARTED, _MOST_THREADS = range(3)
 _JOB_NUMBER, _TASK, _CLOSURE, _THREADS, _CALLER_CORE, _STOPPING = range(_LINE, _LINE + 6)
 _UNFINISHED = 2 * _LINE
 _SLEEPERS = 3 * _LINE
@@ -135,7 +135,7 @@ def share_out(
     """Without a pool, or if another caller has it, the tasks run on this thread."""
     spins = r.variable(0)
     with r.when((tasks > 1) & state.differs(0)), r.when(state.atomic_replace(_TAKEN, 0, 1)):
-        threads = threads.min(tasks).min(MAX_THREADS)
+        threads = threads.min(tasks).min(state[_MOST_THREADS])
         _post_job(r, state, task, closure, tasks, threads)
         _start_workers(r, state, threads - 1)
         r.call(run_tasks, state, 0)
@@ -158,6 +158,7 @@ def start_pool(r: Routine, threads: Word) -> Word:
     state = place[0]
     with r.count(words) as number:
         state[number] = 0
+    state[_MOST_THREADS] = threads
     r.call("pthread_mutex_init", state.at(_MUTEX), 0)
     r.call("pthread_cond_init", state.at(_WAKE_UP), 0)
     _start_workers(r, state, threads - 1)
@@ -186,13 +187,13 @@ def parallel(r: Routine, task: Word, closure: Word, tasks: Word, threads: Word) 
 def _reset(state: int) -> None:
     """Forget all workers. A forked child has none, and may have inherited a locked mutex."""
     ctypes.memset(state, 0, 8 * _STATE_WORDS)
+    _limit_threads(state, MAX_THREADS)
     ctypes.pythonapi.pthread_mutex_init(ctypes.c_void_p(state + 8 * _MUTEX), None)
     ctypes.pythonapi.pthread_cond_init(ctypes.c_void_p(state + 8 * _WAKE_UP), None)
 
 
-def _close_if_alone(state: int) -> None:
-    """Inherited code asks for the parent's threads, but runs its own tasks if the pool is taken."""
-    ctypes.c_int64.from_address(state + 8 * _TAKEN).value = thread_count() == 1
+def _limit_threads(state: int, most: int) -> None:
+    ctypes.c_int64.from_address(state + 8 * _MOST_THREADS).value = most
 
 
 @cache
@@ -201,5 +202,6 @@ def parallel_address() -> int:
     state = library.address("state")
     _reset(state)
     os.register_at_fork(after_in_child=lambda: _reset(state))
-    in_forked_workers(lambda: _close_if_alone(state))
+    # Code that a worker inherits asks for its parent's threads.
+    follow_share(lambda threads: _limit_threads(state, threads))
     return library.address("parallel")

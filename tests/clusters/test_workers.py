@@ -80,7 +80,7 @@ def test_dask_traces_once_in_each_worker_and_survives_the_loss_of_one(tmp_path, 
 
 POOLS = """
 from concurrent.futures import ProcessPoolExecutor
-import multiprocessing, os, sys, joblib, numpy as np, graphkiln as gk
+import multiprocessing, os, sys, time, joblib, numpy as np, graphkiln as gk
 from graphkiln.codegen.targets import host_target
 
 @gk.function
@@ -115,6 +115,8 @@ if __name__ == "__main__":
         assert {n for _, n in found} == {max(1, joblib.cpu_count() // parallel.n_jobs)}, found
     else:
         context, cores = multiprocessing.get_context(sys.argv[1]), len(os.sched_getaffinity(0))
+        # So the first worker starts well before it has a sibling.
+        os.register_at_fork(after_in_parent=lambda: time.sleep(0.2))
         with context.Pool(2) as pool:
             found = check(lambda f, xs: pool.map(f, xs, 1))
         assert all(new < n == max(cores // 2, 1) for new, n in found), found
