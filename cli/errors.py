@@ -7,7 +7,7 @@ import traceback
 
 from graphkiln.formats.errors import FormatError
 from graphkiln.frontend.errors import TraceError, is_users, user_location
-from graphkiln.frontend.extras import MissingExtraError
+from graphkiln.ir.extras import MissingExtraError
 
 _FRAMES_SHOWN = 3
 

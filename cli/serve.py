@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from graphkiln.cli.errors import InputError
-from graphkiln.frontend.extras import optional
+from graphkiln.ir.extras import optional
 from graphkiln.serving import config_files
 from graphkiln.serving.errors import SetupError
 from graphkiln.serving.settings import METRICS_PATHS, Batching, Limits, ModelSettings, Settings

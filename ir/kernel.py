@@ -7,6 +7,7 @@ input and output, and keeps the graph's `if`, `while`, `bind` and `check`, now o
 
 from graphkiln.ir.attributes import Reference
 from graphkiln.ir.core import Op, OpKind, Value, require, terminator
+from graphkiln.ir.floats import working_dtype
 from graphkiln.ir.graph.primitive import checked_shape
 from graphkiln.ir.graph.reductions import check_combiner
 from graphkiln.ir.sizes import Symbolic
@@ -63,7 +64,7 @@ def _verify_contract(op: Op) -> None:
     count = len(set(op.attrs["indices"]))
     require(count == len(extents) >= op.attrs["summed"] >= 1, "too few indices")
     (sum_,) = op.regions[0].arguments
-    dtypes = {left.dtype, right.dtype, sum_.dtype}
+    dtypes = {working_dtype(left.dtype), working_dtype(right.dtype), sum_.dtype}
     are_integers = all(dtype.kind in "iu" for dtype in dtypes)
     require((len(dtypes) == 1 or are_integers) and not sum_.shape, "the dtypes differ")
 
@@ -165,8 +166,8 @@ reduce = OpKind("kernel.reduce", _verify_reduce, regions=1)
 # A matrix product or a convolution: the elements at `left_at` and `right_at` are multiplied, and
 # added up over the last `summed` of the `indices`. The body is the epilogue: it takes each finished
 # sum. `bounds`, if there are any, are pairs of a position and a length. Where a position is not in
-# `range(length)`, the left element is padding, and is not read. One with a `dot` multiplies bytes,
-# and has the further attributes that `lowering/integer/__init__.py` describes.
+# `range(length)`, the left element is padding, and is not read. Halves are widened to float32.
+# One with a `dot` multiplies bytes, and has the attributes in `lowering/integer/__init__.py`.
 contract = OpKind("kernel.contract", _verify_contract, regions=1)
 
 # Attention: two products, of which the first is never whole in memory. It takes the queries, keys,

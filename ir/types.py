@@ -62,11 +62,15 @@ class RegisterType(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.element[0] == "f"
+        return self.element[0] in "fb"
+
+    @property
+    def is_half(self) -> bool:
+        return self.element in ("f16", "bf16")
 
     @property
     def bits(self) -> int:
-        return 64 if self.element == "index" else int(self.element[1:])
+        return 64 if self.element == "index" else int(self.element.lstrip("bfi"))
 
     @property
     def scalar(self) -> RegisterType:
@@ -97,6 +101,7 @@ Type: TypeAlias = TensorType | BufferType | RegisterType | MemRefType
 INDEX = RegisterType("index")
 I1, I8, I16, I32, I64 = (RegisterType(f"i{bits}") for bits in (1, 8, 16, 32, 64))
 F16, F32, F64 = (RegisterType(f"f{bits}") for bits in (16, 32, 64))
+BF16 = RegisterType("bf16")
 BYTES = MemRefType(I8)
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from graphkiln.frontend.extras import optional
+from graphkiln.ir.extras import optional
 from graphkiln.serving.errors import SetupError
 from graphkiln.serving.settings import METRICS_PATHS, Batching, ModelSettings
 

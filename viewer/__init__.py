@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphkiln.frontend.errors import TraceError
-from graphkiln.frontend.extras import MissingExtraError
+from graphkiln.ir.extras import MissingExtraError
 
 
 def notebook_html(function: Any) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import subprocess
 
-from graphkiln.frontend.extras import MissingExtraError, optional
+from graphkiln.ir.extras import MissingExtraError, optional
 
 
 def run_dot(source: str, format_: str) -> str:

@@ -12,8 +12,8 @@ import numpy as np
 
 from graphkiln.formats.errors import FormatError
 from graphkiln.formats.lite.model import Graph, Model, Operator, Quantization, Tensor
-from graphkiln.frontend.extras import optional
 from graphkiln.ir.core import Array
+from graphkiln.ir.extras import optional
 from graphkiln.ir.sizes import SYMBOL_LIMIT
 from graphkiln.ir.types import DTYPE_NAMES
 

@@ -10,8 +10,8 @@ import numpy as np
 from graphkiln.formats.onnx.model import load
 from graphkiln.formats.onnx.reader import UnsupportedModelError
 from graphkiln.formats.onnx.schemas import newest_opset, onnx
-from graphkiln.frontend.extras import optional
 from graphkiln.frontend.function.decorator import Function
+from graphkiln.ir.extras import optional
 
 _base = optional("onnx.backend.base", "onnx", "Running an ONNX model")
 

@@ -19,10 +19,10 @@ from graphkiln.formats.onnx.schemas import ElementTypeError, dtype_of, onnx
 from graphkiln.formats.onnx.values import traced
 from graphkiln.frontend.control.undecided import is_growing
 from graphkiln.frontend.errors import MirroredError, TraceError, located_at
-from graphkiln.frontend.extras import optional
 from graphkiln.frontend.function.decorator import Function
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.ir.core import Location
+from graphkiln.ir.extras import optional
 
 _DecodeError = optional("google.protobuf.message", "onnx", "Reading an ONNX model").DecodeError
 # Before this version of the format, every initializer had to be listed among the inputs.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.frontend.extras import optional
+from graphkiln.ir.extras import optional
 from graphkiln.ir.types import DTYPE_NAMES, DType
 
 onnx = optional("onnx", "onnx", "Reading an ONNX model")

@@ -16,8 +16,8 @@ import numpy as np
 from graphkiln.frontend.autograph.lines import source_lines
 from graphkiln.frontend.capture.trackable import Trackable
 from graphkiln.frontend.capture.wrapper import Wrapper
-from graphkiln.frontend.extras import optional
 from graphkiln.frontend.state.variable import Variable
+from graphkiln.ir.extras import optional
 
 _STATE = (np.ndarray, Variable, Trackable)
 

@@ -15,15 +15,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphkiln.ir.core import Array, Value, require
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import scalar_rules as rules
 from graphkiln.ir.graph import slopes
 from graphkiln.ir.graph.formula import Formula
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.graph.slopes import Slope, Slopes
 from graphkiln.ir.loops import ops
+from graphkiln.ir.loops.halves import narrowed, widened
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Shape
-from graphkiln.ir.types import BOOL, F16, F32, DType, TensorType, register_type
+from graphkiln.ir.types import BOOL, DType, TensorType, register_type
 
 if TYPE_CHECKING:
     from graphkiln.ir.graph.rule_builder import RuleBuilder
@@ -81,15 +83,15 @@ def _common_shape(*types: TensorType) -> Shape:
 
 
 def _in_float32(lower: Callable[..., Num]) -> Callable[..., Num]:
-    """Like NumPy, compute on float16 in float32 and round the result."""
+    """Like NumPy, compute on halves in float32 and round the result."""
 
-    def widened(*operands: Num) -> Num:
-        if operands[0].type.scalar != F16:
+    def computed(*operands: Num) -> Num:
+        if not operands[0].type.is_half:
             return lower(*operands)
-        result = lower(*(x.convert(F32) for x in operands))
-        return result.convert(F16) if result.type.is_float else result
+        result = lower(*map(widened, operands))
+        return narrowed(result, operands[0].type.scalar) if result.type.is_float else result
 
-    return widened
+    return computed
 
 
 def _ufunc(
@@ -107,7 +109,7 @@ def _ufunc(
     def infer(*types: TensorType) -> TensorType:
         require(len(types) == arity, f"{name} has the wrong number of operands")
         dtype = types[0].dtype
-        if dtype.kind not in kinds or types[-1].dtype != dtype:
+        if kind_of(dtype) not in kinds or types[-1].dtype != dtype:
             require(False, f"{name} does not take {', '.join(str(x.dtype) for x in types)}")
         return TensorType(_common_shape(*types), dtype if result is None else result)
 

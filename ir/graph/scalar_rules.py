@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from graphkiln.ir.loops import ops
+from graphkiln.ir.loops.halves import narrowed, widened
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.types import BOOL, F32, F64, FLOAT16, I32, I64, DType, register_type
+from graphkiln.ir.types import BF16, BOOL, F32, F64, I32, I64, DType, RegisterType, register_type
 
 
 def maximum(x: Num, y: Num) -> Num:
@@ -139,16 +140,33 @@ def right_shift(x: Num, y: Num) -> Num:
 
 
 def cast(x: Num, *, dtype: DType) -> Num:
-    if x.type.element == "f16":
-        x = x.convert(F32)
+    source, element = x.type.scalar, register_type(dtype)
+    x = widened(x)
     if dtype == BOOL:
         return x.differs(0)
-    if dtype == FLOAT16 and not x.type.is_float:
-        # Integers that float32 rounds are beyond float16's range, so nothing is rounded twice.
-        x = x.convert(F32)
-    if x.type.is_float and dtype.kind != "f":
-        x = _truncate(x, dtype)
-    return x.convert(register_type(dtype), unsigned=dtype.kind == "u")
+    if element.is_half:
+        return narrowed(x if source.is_float else _before_rounding(x, element), element)
+    if source.is_float and not element.is_float:
+        x = _truncate(_zero_beyond(x, dtype) if source == BF16 else x, dtype)
+    return x.convert(element, unsigned=dtype.kind == "u")
+
+
+def _before_rounding(x: Num, half: RegisterType) -> Num:
+    """A float that has the same nearest `half` as the integer `x`."""
+    # Integers that float32 rounds are beyond float16's range.
+    if half != BF16 or x.type.bits < 32:
+        return x.convert(F32)
+    wide, digits = (F32, 24) if x.type.bits == 32 else (F64, 53)
+    # In a large one, the bits that the float may lack count only as being there or not.
+    lost = (1 << x.type.bits - digits) - 1
+    is_large = abs(x).as_unsigned() >= 1 << digits
+    return is_large.where((x | (x & lost) + lost) & ~lost, x).convert(wide)
+
+
+def _zero_beyond(x: Num, dtype: DType) -> Num:
+    """`ml_dtypes` gives 0 for a number that an integer dtype cannot hold."""
+    whole, limits = x.apply(ops.trunc), np.iinfo(dtype)
+    return ((whole >= float(limits.min)) & (whole < float(limits.max + 1))).where(x, 0)
 
 
 def _truncate(x: Num, dtype: DType) -> Num:

@@ -8,11 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from graphkiln.ir.core import Array, Module, Op, Value, free_values
+from graphkiln.ir.floats import is_half, working_dtype
 from graphkiln.ir.graph import convolution, elementwise, indexing, reductions, views
 from graphkiln.ir.graph.convolution import Geometry
-from graphkiln.ir.recipes import contiguous
+from graphkiln.ir.loops.halves import widens_quickly
+from graphkiln.ir.recipes import contiguous, converted
 from graphkiln.ir.sizes import Shape, Size, product, symbols_of
 from graphkiln.ir.target import Target
+from graphkiln.ir.types import FLOAT32, register_type
 from graphkiln.lowering.kernels.contractions import (
     Contraction,
     Padding,
@@ -31,6 +34,7 @@ from graphkiln.lowering.kernels.groups import (
     with_groups_first,
     with_groups_last,
 )
+from graphkiln.lowering.kernels.halves import as_computed, as_stored
 from graphkiln.lowering.kernels.phases import by_phases, window_at
 from graphkiln.lowering.kernels.weights import (
     constant_matrices,
@@ -78,14 +82,30 @@ class _Decomposer(Rewriter):
             self.rearranged[key] = array, make(array)
         return self.constant(self.rearranged[key][1])
 
+    def factor(self, x: Value) -> Value:
+        """An operand as a product reads it. Constant halves are widened now if that is slow."""
+        x = as_stored(self, x)
+        if not is_half(x.dtype) or widens_quickly(register_type(x.dtype), self.target):
+            return x
+        return self.in_float32(x)
+
+    def in_float32(self, x: Value) -> Value:
+        """Only a constant is changed."""
+        op = x.producer
+        if op and isinstance(op.kind, views.View):
+            inner = self.in_float32(op.operands[0])
+            return x if inner is op.operands[0] else self.emit(op.kind, inner, **op.attrs)
+        known = constant_of(x)
+        return x if known is None else self.rearrange(known, "wide", _widened)
+
     def panel_width(self, matrix: Value, columns: Size) -> int:
-        return choose_tile(matrix.dtype, 1, columns, self.target).columns
+        return choose_tile(working_dtype(matrix.dtype), 1, columns, self.target).columns
 
     def _loop(self, op: Op, operands: list[Value]) -> list[Value]:
         outer, from_outside = set(self.packed_before_a_loop), set(free_values(op))
         for inner in op.regions[0].ops:
             if inner.kind is reductions.matmul and inner.operands[1] in from_outside:
-                matrix = self._new[inner.operands[1]]
+                matrix = self.factor(self._new[inner.operands[1]])
                 if _suits_a_tile(contraction_of(inner), self.target) and self._packs_early(matrix):
                     # The product asks for these panels again, and so shares them.
                     emit_panels(self, matrix, self.panel_width(matrix, matrix.shape[1]))
@@ -100,6 +120,10 @@ class _Decomposer(Rewriter):
             return False
         is_small = size * matrix.dtype.itemsize <= _LARGEST_EARLY_COPY * self.target.l2_bytes
         return is_small and columns % self.panel_width(matrix, columns) == 0
+
+
+def _widened(array: Array) -> Array:
+    return converted(array, FLOAT32)
 
 
 def _decomposer(b: Rewriter) -> _Decomposer:
@@ -127,15 +151,19 @@ def _suits_a_tile(form: Contraction, target: Target) -> bool:
 
 @_RULES.on(reductions.matmul)
 def multiply_matrices(b: Rewriter, op: Op) -> Value:
-    left, right = op.operands
+    left, right = map(_decomposer(b).factor, op.operands)
     if _suits_a_tile(form := contraction_of(op), _decomposer(b).target):
         return _tiled(_decomposer(b), op, form)
     rank, shape = left.type.rank, (*left.shape, right.shape[-1])
     right = _by_columns(_decomposer(b), right, form)
     left = b.emit(views.broadcast, left, shape=shape, axes=tuple(range(rank)))
     right = b.emit(views.broadcast, right, shape=shape, axes=(*range(rank - 2), rank - 1, rank))
-    products = b.emit(elementwise.multiply, left, right)
+    products = _products(b, left, right)
     return b.emit(reductions.reduce, products, combine="add", axes=(rank - 1,))
+
+
+def _products(b: Rewriter, left: Value, right: Value) -> Value:
+    return b.emit(elementwise.multiply, as_computed(b, left), as_computed(b, right))
 
 
 def _by_columns(b: _Decomposer, right: Value, form: Contraction) -> Value:
@@ -144,7 +172,7 @@ def _by_columns(b: _Decomposer, right: Value, form: Contraction) -> Value:
     if (
         known is None
         or known[1]
-        or len(known[0]) < _LONG_COLUMN * b.target.lanes(right.dtype.itemsize)
+        or len(known[0]) < _LONG_COLUMN * b.target.lanes(working_dtype(right.dtype).itemsize)
     ):
         return right
     matrix, rank = known[0], right.type.rank
@@ -158,7 +186,7 @@ def convolve(b: Rewriter, op: Op) -> Value:
     b, form = _decomposer(b), contraction_of(op)
     lanes = 0 if b.target.bare_metal else b.target.lanes(op.result.dtype.itemsize)
     if op.kind is convolution.convolve and has_small_groups(form, lanes):
-        left, right = (with_groups_last(b, x, form.shape[-2]) for x in op.operands)
+        left, right = (with_groups_last(b, b.factor(x), form.shape[-2]) for x in op.operands)
         sums = with_groups_first(b, _reduced(b, left, right, along_groups(form)))
     else:
         sums = _evaluate(b, op, form)
@@ -171,7 +199,8 @@ def convolve_transposed(b: Rewriter, op: Op) -> Value:
 
 
 def _tiled(b: _Decomposer, op: Op, form: Contraction) -> Value:
-    (left, right), width = op.operands, b.panel_width(op.operands[1], form.shape[-1])
+    (left, right), dtype = map(b.factor, op.operands), op.result.dtype
+    width = b.panel_width(right, form.shape[-1])
     attrs = {"panels": width}
     if (known := constant_matrices(right, form)) is not None:
         matrices, batch = known
@@ -179,10 +208,8 @@ def _tiled(b: _Decomposer, op: Op, form: Contraction) -> Value:
             right = b.rearrange(
                 matrices, "winograd", lambda x: in_panels(transformed_filter(x), 0, width)
             )
-            form = in_whole_tiles(form)
-            return b.emit(
-                contract, left, right, form=form, dtype=left.dtype, winograd=True, **attrs
-            )
+            left, form = op.operands[0], in_whole_tiles(form)
+            return b.emit(contract, left, right, form=form, dtype=dtype, winograd=True, **attrs)
         right = b.rearrange(matrices, len(batch), lambda x: in_panels(x, len(batch), width))
         form = reading_panels(form, batch, width)
     elif right in b.packed_before_a_loop and op.kind is reductions.matmul:
@@ -191,13 +218,13 @@ def _tiled(b: _Decomposer, op: Op, form: Contraction) -> Value:
         attrs = {}
     left, index = _padded(b, left, form.left_index, form.padding, 0)
     form = form._replace(left_index=index, padding=())
-    return b.emit(contract, left, right, form=form, dtype=left.dtype, **attrs)
+    return b.emit(contract, left, right, form=form, dtype=dtype, **attrs)
 
 
 def _evaluate(b: _Decomposer, op: Op, form: Contraction) -> Value:
     if _suits_a_tile(form, b.target):
         return _tiled(b, op, form)
-    return _reduced(b, op.operands[0], op.operands[1], form)
+    return _reduced(b, b.factor(op.operands[0]), b.factor(op.operands[1]), form)
 
 
 def _reduced(b: _Decomposer, left: Value, right: Value, form: Contraction) -> Value:
@@ -206,7 +233,7 @@ def _reduced(b: _Decomposer, left: Value, right: Value, form: Contraction) -> Va
     shape = form.shape + form.summed
     left = _windows(b, left, shape, form.left_index, form.padding, 0)
     right = b.emit(remap, right, shape=shape, index=form.right_index)
-    products, summed = b.emit(elementwise.multiply, left, right), range(len(form.shape), len(shape))
+    products, summed = _products(b, left, right), range(len(form.shape), len(shape))
     return b.emit(reductions.reduce, products, combine="add", axes=tuple(summed))
 
 

@@ -25,10 +25,10 @@ _SIGN_PLACES = 4 ** np.arange(9, dtype=FLOAT32)
 
 
 def suits_winograd(op: Op, filter_: Array, target: Target) -> bool:
-    if op.kind is not convolution.convolve or op.attrs["groups"] != 1 or filter_.dtype != FLOAT32:
+    if op.kind is not convolution.convolve or op.attrs["groups"] != 1 or op.result.dtype != FLOAT32:
         return False
     *window, inputs, outputs = filter_.shape
-    lanes = target.lanes(filter_.itemsize)
+    lanes = target.lanes(FLOAT32.itemsize)
     return (
         (*window, *op.attrs["strides"], *op.attrs["dilation"]) == (3, 3, 1, 1, 1, 1)
         and all(n >= _FEWEST_CHANNELS and n % lanes == 0 for n in (inputs, outputs))
@@ -45,11 +45,11 @@ def transformed_filter(filter_: Array) -> Array:
     Each sign is raised by one, and takes two bits of a whole number.
     """
     both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)
-    matrices = np.empty((17, *filter_.shape[2:]), filter_.dtype)
+    matrices = np.empty((17, *filter_.shape[2:]), FLOAT32)
     # A few channels at a time stay in the cache.
     for first in range(0, filter_.shape[2], _FEWEST_CHANNELS):
         part = slice(first, first + _FEWEST_CHANNELS)
-        taps = filter_[:, :, part].reshape(9, -1, filter_.shape[3])
+        taps = np.asarray(filter_[:, :, part], FLOAT32).reshape(9, -1, filter_.shape[3])
         matrices[:-1, part] = np.tensordot(both_axes, taps, 1)
         matrices[-1, part] = np.tensordot(_SIGN_PLACES, np.sign(taps) + 1, 1)
     return matrices

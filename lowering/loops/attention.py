@@ -134,9 +134,9 @@ class _Attention:
     def pack(self, operand: int, place: str, down: Loop, across: Loop, packed: Value) -> None:
         at, tile = self.op.attrs[place], self.tiles[operand - 1]
         strides = coefficient(at, down.name), coefficient(at, across.name)
-        function = pack(self.b, Panels(tile.element, tile.columns, tile.lanes), *strides)
-        sizes = at, *strides, down.extent, across.extent, 0, down.extent * tile.columns
         source = self.emitter.memory(self.op.operands[operand])
+        function = pack(self.b, source, Panels(tile.element, tile.columns, tile.lanes), *strides)
+        sizes = at, *strides, down.extent, across.extent, 0, down.extent * tile.columns
         self.b.call(function, source, packed, *map(self.emitter.size, sizes))
 
     def one_block(self, first: Num) -> None:

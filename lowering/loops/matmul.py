@@ -12,10 +12,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from graphkiln.ir.core import Op, Value, require
+from graphkiln.ir.floats import is_half, working_dtype
 from graphkiln.ir.loops.builder import Index
+from graphkiln.ir.loops.halves import widens_quickly
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import ceildiv, coefficient, maximum, product, symbol, total
-from graphkiln.ir.types import I64, INDEX, INT64, BufferType
+from graphkiln.ir.types import I64, INDEX, INT64, BufferType, register_type
 from graphkiln.lowering.kernels.spaces import Loop
 from graphkiln.lowering.loops.blocking import (
     PACKED_STRIPS,
@@ -35,14 +37,14 @@ from graphkiln.lowering.loops.contraction import (
     run_epilogue,
 )
 from graphkiln.lowering.loops.nests import NestEmitter
-from graphkiln.lowering.loops.panels import Panels, pack
+from graphkiln.lowering.loops.panels import Panels, pack, with_left_widened
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import run_tasks
 from graphkiln.lowering.loops.tiles import Strip, fetching, lookahead, multiply_strip
 
 
 def emit_product(emitter: NestEmitter, scratch: Scratch, op: Op) -> None:
-    dtypes = {x.dtype for x in (*op.operands, *op.regions[0].arguments)}
+    dtypes = {working_dtype(x.dtype) for x in (*op.operands, *op.regions[0].arguments)}
     require(len(dtypes) == 1 and "bounds" not in op.attrs, "no schedule suits this contraction")
     _Product(emitter, op).emit(scratch)
 
@@ -71,7 +73,7 @@ class _Right(NamedTuple):
 class _Product:
     def __init__(self, emitter: NestEmitter, op: Op) -> None:
         self.emitter, self.b, self.op = emitter, emitter.b, op
-        self.dtype, target = op.operands[0].dtype, emitter.b.target
+        self.dtype, target = working_dtype(op.operands[0].dtype), emitter.b.target
         self.left_at, self.right_at = left_at, right_at = op.attrs["left_at"], op.attrs["right_at"]
         (*others, self.column), summed = loops_of(op)
         rows = [loop for loop in others if coefficient(right_at, loop.name) == 0]
@@ -104,8 +106,10 @@ class _Product:
         has_rows = len(merged(summed, [self.right_at])) == 1
         has_rows = has_rows and coefficient(self.right_at, self.column.name) == 1
         in_place = has_rows and suits_reading_in_place(extents, step, tile, self.b.target)
+        left, right = (register_type(x.dtype) for x in self.op.operands)
+        in_place = in_place and (not right.is_half or widens_quickly(right, self.b.target))
         return Packing(
-            left=is_turned and is_worth_packing_left(columns, left_step, tile),
+            left=is_turned and (left.is_half or is_worth_packing_left(columns, left_step, tile)),
             right=not in_place and "panels" not in self.op.attrs,
         )
 
@@ -117,8 +121,10 @@ class _Product:
         }
         counts = [Loop(name, emitter.name(ceildiv(n, step))) for name, (step, n) in cuts.items()]
         tasks = Counter(emitter, self.batch + counts)
+        left_rows = self.tile.rows * is_half(self.op.operands[0].dtype)
+        left_rows = self.left_panels.pitch * PACKED_STRIPS if self.packing.left else left_rows
         sizes = (
-            depth.most * self.left_panels.pitch * PACKED_STRIPS * self.packing.left,
+            depth.most * left_rows,
             depth.most * blocks.most_columns * self.packing.right,
             (self.tile.rows if depth.is_all else blocks.most_rows) * blocks.most_columns,
         )
@@ -174,7 +180,7 @@ class _Product:
         strides = coefficient(at, self.run.name), coefficient(at, across)
         source, places = self.emitter.memory(self.op.operands[operand]), (at, *strides)
         sizes = *map(self.emitter.size, places), run, count
-        self.b.call(pack(self.b, panels, *strides), source, to[0], *sizes, *to[1:])
+        self.b.call(pack(self.b, source, panels, *strides), source, to[0], *sizes, *to[1:])
 
     def right_panels(self, part: _Pass) -> _Right:
         emitter, tile, columns = self.emitter, self.tile, self.columns
@@ -221,7 +227,8 @@ class _Product:
             memories = left, right.memory, self.sums, self.starts, self.offsets
             summed = part.segments, part.run, step, right.at, right.step, right.panel_step
             results = self.columns.stop - self.columns.start, sums_at, width, part.first + part.k
-            multiply_strip(b, tile, count, Strip(*memories, *summed, *results, ahead))
+            whole = Strip(*memories, *summed, *results, ahead)
+            multiply_strip(b, tile, count, with_left_widened(b, tile, whole, self.left))
 
             def finish(row: Num) -> None:
                 self.result_rows.move_to(first + row)

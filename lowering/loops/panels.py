@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from graphkiln.ir.core import Func, Value
 from graphkiln.ir.loops.builder import Index, LoopBuilder
+from graphkiln.ir.loops.halves import widened, working_type
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size
-from graphkiln.ir.types import MemRefType, RegisterType
+from graphkiln.ir.types import F32, I64, INDEX, MemRefType, RegisterType
 from graphkiln.lowering.loops.lanes import Lanes, load_lanes
-from graphkiln.lowering.loops.tiles import CACHE_LINE_BITS, shared_function
+from graphkiln.lowering.loops.tiles import CACHE_LINE_BITS, Strip, Tile, shared_function
 
 # Rows of a block are too short and too far apart for the hardware to see them coming.
 _ROWS_AHEAD = 4
@@ -28,10 +29,12 @@ class Panels(NamedTuple):
         return -(-self.width // self.lanes) * self.lanes
 
 
-def pack(caller: LoopBuilder, panels: Panels, depth_stride: Size, column_stride: Size) -> Func:
+def pack(
+    caller: LoopBuilder, source: Value, panels: Panels, depth_stride: Size, column_stride: Size
+) -> Func:
     """Copies `depth` by `columns` elements into panels. The padding holds zeros or copies.
 
-    The strides only choose the method: the function takes them as arguments.
+    Halves are widened. The strides only choose the method: the function takes them as arguments.
     """
     if column_stride == 1:
         method = _Packer.by_rows
@@ -40,8 +43,47 @@ def pack(caller: LoopBuilder, panels: Panels, depth_stride: Size, column_stride:
     else:
         method = _Packer.by_elements
     name = f"pack_{method.__name__}_{panels.width}"
-    memories = [MemRefType(panels.element)] * 2
+    memories = [source.type, MemRefType(panels.element)]
     return shared_function(caller, name, memories, 7, lambda *xs: method(_Packer(panels, *xs)))
+
+
+def with_left_widened(b: LoopBuilder, tile: Tile, strip: Strip, scratch: Value) -> Strip:
+    """`strip`, with its rows copied to `scratch` as one segment of float32 if they are halves."""
+    if not strip.left.type.element.is_half:
+        return strip
+    depth, widen = b.index(strip.segments) * strip.run, _widen_run(b, strip.left, tile.lanes)
+
+    def copy(row: Num) -> None:
+        start = b.load(strip.starts, row)
+
+        def segment(number: Num) -> None:
+            at = start + b.load(strip.offsets, number).convert(INDEX)
+            to = row * depth + number * strip.run
+            b.call(widen, strip.left, scratch, at, strip.left_step, strip.run, to)
+
+        b.loop(0, strip.segments, 1, segment)
+        b.store(row * depth, strip.starts, row)
+
+    b.loop(0, tile.rows, 1, copy)
+    offsets = b.stack_memory(I64, 1)
+    b.store(b.constant(0, I64), offsets, 0)
+    return strip._replace(left=scratch, offsets=offsets, segments=1, run=depth, left_step=1)
+
+
+def _widen_run(caller: LoopBuilder, source: Value, lanes: int) -> Func:
+    """Copies `count` halves that lie `stride` apart to adjacent float32s."""
+
+    def body(b: LoopBuilder, halves: Value, wide: Value, *sizes: Num) -> None:
+        at, stride, count, to = sizes
+
+        def copy(k: Num, width: int) -> None:
+            b.store(widened(b.load(halves, at + k * stride, width)), wide, to + k)
+
+        whole = stride.equals(1).where(count & -lanes, 0)
+        b.loop(0, whole, lanes, lambda k: copy(k, lanes))
+        b.loop(whole, count, 1, lambda k: copy(k, 1))
+
+    return shared_function(caller, "widen", [source.type, MemRefType(F32)], 4, body)
 
 
 class _Packer:
@@ -55,16 +97,16 @@ class _Packer:
 
     def put(self, vector: Num, panel: Num, k: Num, offset: Index) -> None:
         at = self.packed_at + panel * self.panel_step + k * self.panels.pitch + offset
-        self.b.store(vector, self.packed, at)
+        self.b.store(widened(vector), self.packed, at)
 
     def by_rows(self) -> None:
-        b, (element, width, lanes), pitch = self.b, self.panels, self.panels.pitch
+        b, (_, width, lanes), pitch = self.b, self.panels, self.panels.pitch
         self.column_stride = b.index(1)
         whole = (self.columns + (width - pitch)).max(0).as_unsigned().quotient(width)
 
         def copy(k: Num, panel: Num) -> None:
             start = self.at + k * self.depth_stride + panel * width
-            for offset in range(0, width, CACHE_LINE_BITS // element.bits):
+            for offset in range(0, width, CACHE_LINE_BITS // self.source.type.element.bits):
                 b.prefetch(self.source, start + self.depth_stride * _ROWS_AHEAD + offset)
             for offset in range(0, pitch, lanes):
                 self.put(b.load(self.source, start + offset, lanes), panel, k, offset)
@@ -119,16 +161,16 @@ def _transposed(b: LoopBuilder, memory: Value, starts: list[Num]) -> list[Num]:
     """The square whose rows begin at `starts`, turned so that they are its columns."""
     lanes = len(starts)
     # Shuffles within 16 bytes are the cheap ones, so the loads put the larger blocks in place.
-    block = min(lanes, 128 // memory.type.element.bits)
+    block = min(lanes, 128 // working_type(memory.type.element).bits)
     result = []
     for first in range(0, lanes, block):
-        vectors = []
+        vectors: list[Num] = []
         for row in range(block):
             parts = [b.load(memory, start + first, block) for start in starts[row::block]]
             while len(parts) > 1:
                 pairs = zip(parts[::2], parts[1::2], strict=True)
                 parts = [x.shuffle(range(2 * x.type.lanes), y) for x, y in pairs]
-            vectors += parts
+            vectors += map(widened, parts)
         for _ in range(block.bit_length() - 1):
             pairs = zip(vectors[: block // 2], vectors[block // 2 :], strict=True)
             vectors = [_zip_blocks(x, y, block, half) for x, y in pairs for half in (0, 1)]

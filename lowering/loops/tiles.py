@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from graphkiln.ir.core import Func, Module, Value
 from graphkiln.ir.loops.builder import Index, LoopBuilder
+from graphkiln.ir.loops.halves import widened
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size
 from graphkiln.ir.target import Target
@@ -124,6 +125,7 @@ def multiply_strip(b: LoopBuilder, tile: Tile, rows: Num, strip: Strip) -> None:
 
         name = f"multiply_{height}x{tile.columns}_steps_{left_step or 'n'}_{right_step or 'n'}"
         name += f"_fetching_{tile.lines_ahead}" if tile.lines_ahead else ""
+        name += f"_by_{strip.right.type.element}" * strip.right.type.element.is_half
         memories = [x.type for x in strip if isinstance(x, Value)]
         b.call(shared_function(b, name, memories, len(strip) - len(memories), build), *strip)
 
@@ -148,7 +150,7 @@ def _multiply(b: LoopBuilder, tile: Tile, strip: Strip) -> None:
             for later in range(count):
                 at = first + k * right_step + right_step * later
                 right = [
-                    b.load(strip.right, at + v * tile.lanes, tile.lanes)
+                    widened(b.load(strip.right, at + v * tile.lanes, tile.lanes))
                     for v in range(tile.vectors)
                 ]
                 before, totals = iter(totals), []

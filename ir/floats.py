@@ -1,0 +1,73 @@
+"""What NumPy cannot say about floats, since bfloat16 is not one of its own dtypes.
+
+A *half* is a float16 or a bfloat16: it is stored in 16 bits, and computed on in float32.
+bfloat16 comes from `ml_dtypes`, which is imported only when a name asks for it.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from graphkiln.ir.extras import MissingExtraError, optional
+
+# Older ones promote with Python floats, and round wide numbers, in other ways.
+_OLDEST_ML_DTYPES = (0, 7)
+_FLOAT32 = np.dtype(np.float32)
+
+
+@cache
+def _ml_dtypes() -> Any:
+    module = optional("ml_dtypes", "bfloat16", "The dtype bfloat16")
+    if tuple(map(int, module.__version__.split(".")[:2])) < _OLDEST_ML_DTYPES:
+        raise MissingExtraError(
+            f"The dtype bfloat16 needs a newer ml_dtypes than {module.__version__}, which is in "
+            'graphkiln\'s extra [bfloat16].\nIn a clone, run: pip install ".[bfloat16]"',
+            name="ml_dtypes",
+        )
+    return module
+
+
+@cache
+def bfloat16() -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(_ml_dtypes().bfloat16)
+    return dtype
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """In either byte order."""
+    return dtype.type.__name__ == "bfloat16" and dtype.type is bfloat16().type
+
+
+def is_half(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """`dtype.kind`, except that bfloat16 is a float and not "V".
+
+    Code that mirrors a NumPy function uses `dtype.kind` wherever that function does.
+    """
+    kind = dtype.kind
+    return "f" if kind == "V" and is_bfloat16(dtype) else kind
+
+
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return _FLOAT32 if is_half(dtype) else dtype
+
+
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    """`np.finfo`, which does not know bfloat16 in every version."""
+    return _ml_dtypes().finfo(dtype) if is_bfloat16(dtype) else np.finfo(dtype)
+
+
+def as_numpy_float(array: Any) -> Any:
+    """`array`, or if it holds bfloat16 the same numbers in float32, which other code knows."""
+    return array.astype(_FLOAT32) if is_bfloat16(array.dtype) else array
+
+
+def named_dtype(name: str) -> np.dtype[Any]:
+    """`np.dtype(name)`, which knows "bfloat16" only once `ml_dtypes` has been imported."""
+    return bfloat16() if name == "bfloat16" else np.dtype(name)
