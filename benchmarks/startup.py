@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -41,7 +42,8 @@ def run_process(script, cache):
     return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def measure_start(runs):
+def start_times(runs):
+    """The median seconds on the clock and of CPU time, for each kind of new process."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "only_numpy.py").write_text("import numpy")
@@ -55,12 +57,17 @@ def measure_start(runs):
         }
         # In turns, so that all meet the same noise. The first round fills the caches.
         rounds = [[run_process(*row) for row in rows.values()] for _ in range(runs + 1)][1:]
-    medians = [
-        list(map(statistics.median, zip(*row, strict=True))) for row in zip(*rounds, strict=True)
-    ]
+    return {
+        label: tuple(map(statistics.median, zip(*row, strict=True)))
+        for label, row in zip(rows, zip(*rounds, strict=True), strict=True)
+    }
+
+
+def print_start_times(runs):
+    times = start_times(runs)
+    base_wall, base_cpu = times["import numpy"]
     print(f"{'new process':26} {'wall ms':>8} {'ratio':>6} {'CPU ms':>8} {'ratio':>6}")
-    for label, (wall, cpu) in zip(rows, medians, strict=True):
-        base_wall, base_cpu = medians[0]
+    for label, (wall, cpu) in times.items():
         print(
             f"{label:26} {wall * 1e3:8.0f} {wall / base_wall:6.2f} "
             f"{cpu * 1e3:8.0f} {cpu / base_cpu:6.2f}"
@@ -187,22 +194,35 @@ def first_call(shape, n):
     """The graph's ops, and the CPU seconds that tracing and compiling them take."""
     program, arguments = shape(n)
     # Unconverted, Python's loops are unrolled however long they are.
-    function, start = gk.function(program, autograph=False), time.thread_time()
+    function, start = gk.function(program, autograph=False), time.process_time()
     function(*arguments)
-    seconds = time.thread_time() - start
+    seconds = time.process_time() - start
     return len(function.get_concrete_function(*arguments).graph.get_operations()), seconds
 
 
-def measure_scaling(names, size, runs):
-    os.environ["GRAPHKILN_CACHE"] = "0"
+def scaling(name, size, runs):
+    """The ops and seconds of a graph of `size` steps, and of one of ten times as many."""
+    with mock.patch.dict(os.environ, GRAPHKILN_CACHE="0"):
+        first_call(SHAPES[name], 2)
+        return [min(first_call(SHAPES[name], n) for _ in range(runs)) for n in (size, 10 * size)]
+
+
+def _per_tenfold(small, large):
+    (few, short), (many, long) = small, large
+    return long / short * 10 * few / many
+
+
+def growth(name, size, runs):
+    """By what factor compile time grows with ten times the ops."""
+    return _per_tenfold(*scaling(name, size, runs))
+
+
+def print_scaling(names, size, runs):
     print(f"{'graph':16} {'ops':>6} {'ms':>7} {'ops':>6} {'ms':>7} {'time per 10x ops':>17}")
     for name in names:
-        first_call(SHAPES[name], 2)
-        (few, short), (many, long) = (
-            min(first_call(SHAPES[name], n) for _ in range(runs)) for n in (size, 10 * size)
-        )
-        growth = long / short * 10 * few / many
-        print(f"{name:16} {few:6} {short * 1e3:7.0f} {many:6} {long * 1e3:7.0f} {growth:17.1f}")
+        both = scaling(name, size, runs)
+        columns = " ".join(f"{ops:6} {seconds * 1e3:7.0f}" for ops, seconds in both)
+        print(f"{name:16} {columns} {_per_tenfold(*both):17.1f}", flush=True)
 
 
 def main():
@@ -215,11 +235,11 @@ def main():
     scaling.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     if options.command == "start":
-        measure_start(options.runs)
+        print_start_times(options.runs)
     elif unknown := set(options.shapes).difference(SHAPES):
         parser.error(f"there is no shape {min(unknown)}: choose from {', '.join(SHAPES)}")
     else:
-        measure_scaling(options.shapes or SHAPES, options.size, options.runs)
+        print_scaling(options.shapes or SHAPES, options.size, options.runs)
 
 
 if __name__ == "__main__":

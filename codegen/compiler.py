@@ -7,19 +7,24 @@ with no threads and no polls: `export` adds all that C needs around it.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 
 from graphkiln.codegen import llvm
 from graphkiln.codegen.cache import machine
 from graphkiln.codegen.emit import boundary
 from graphkiln.codegen.emit.entry import ENTRY, EntryWriter, JitEntryWriter
+from graphkiln.codegen.emit.syntax import runtime_symbol
 from graphkiln.codegen.emit.unit import JitUnit, Unit
+from graphkiln.codegen.executable import Objects
 from graphkiln.codegen.frame import FrameLayout
+from graphkiln.codegen.parts import split
+from graphkiln.codegen.runtime.symbols import COMPILED_PARTS, resolve
 from graphkiln.ir.core import Module, Op
 from graphkiln.ir.loops import ops
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
+
+_shared_codes: dict[tuple[str, Target], bytes] = {}
 
 
 def emit_llvm(module: Module, target: Target, *, ahead_of_time: bool = False) -> str:
@@ -34,16 +39,25 @@ def object_code(module: Module, target: Target, *, ahead_of_time: bool = False) 
     return llvm.to_object(_source(module, target, ahead_of_time), target)
 
 
-def jit_object_code(module: Module, target: Target) -> tuple[bytes, dict[str, bytes]]:
-    """Object code without the functions that programs share, and theirs by runtime symbol."""
+def jit_objects(module: Module, target: Target) -> Objects:
     unit = _write(module, target, ahead_of_time=False, sharing=True)
-    code = machine.object_code(with_hints(unit.text(), {ENTRY: module}), target)
-    return code, {name: _shared_code(text, target) for name, text in unit.shared.items()}
-
-
-@cache
-def _shared_code(text: str, target: Target) -> bytes:
-    return machine.object_code(llvm.Source(text), target)
+    work, hints = Signature.of(module.entry).work, with_hints("", {ENTRY: module})
+    # The vectoriser comes with a whole pipeline, which kernels do not need.
+    main, *parts = split(unit, work if isinstance(work, int) else 0, entry_alone=hints.vectorize)
+    new = [text for text in unit.shared.values() if (text, target) not in _shared_codes]
+    sources = [
+        hints._replace(text=main.text, optimize=main.optimize),
+        *(llvm.Source(text) for text in (*(part.text for part in parts), *new)),
+    ]
+    runtime = [name for name in COMPILED_PARTS if runtime_symbol(name) in unit.definitions]
+    meanwhile = (lambda: [resolve({}, name) for name in runtime]) if runtime else None
+    code, *codes = machine.object_codes(sources, target, meanwhile)
+    _shared_codes.update(zip([(text, target) for text in new], codes[len(parts) :], strict=True))
+    return Objects(
+        code,
+        tuple(zip(codes, [part.exports for part in parts], strict=False)),
+        tuple((name, _shared_codes[text, target]) for name, text in unit.shared.items()),
+    )
 
 
 def _source(module: Module, target: Target, ahead_of_time: bool) -> llvm.Source:

@@ -34,13 +34,19 @@ _FrameFunction = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 _TOO_LARGE = "the arrays that this call needs are too large to be allocated"
 
 
+class Objects(NamedTuple):
+    main: bytes
+    # Each with the functions that it defines for the main one.
+    parts: tuple[tuple[bytes, tuple[str, ...]], ...]
+    # The functions that programs share, each after its runtime symbol.
+    shared: tuple[tuple[str, bytes], ...]
+
+
 class MachineCode(NamedTuple):
     """A compiled program that has no address yet. Nothing in it depends on this process."""
 
     signature: Signature
-    code: bytes
-    # The objects of the functions that programs share, by runtime symbol.
-    shared: dict[str, bytes]
+    objects: Objects
     data: list[Array]
 
 
@@ -49,7 +55,7 @@ def load(module: Module, target: Target) -> Executable:
 
 
 def compile_loops(module: Module, target: Target) -> MachineCode:
-    from graphkiln.codegen.compiler import jit_object_code  # Cached code does without it.
+    from graphkiln.codegen.compiler import jit_objects  # Cached code does without it.
 
     if not can_run(target):
         raise CodegenError(f"this CPU cannot run code for the target {target.name}")
@@ -59,13 +65,18 @@ def compile_loops(module: Module, target: Target) -> MachineCode:
     for name in layout.signature.sizes:
         if symbol(name) not in layout.given:
             raise CodegenError(f"no input has the size {name}, so a call cannot tell its value")
-    code, shared = jit_object_code(module, target)
-    return MachineCode(layout.signature, code, shared, list(module.data.values()))
+    return MachineCode(layout.signature, jit_objects(module, target), list(module.data.values()))
 
 
 def link(program: MachineCode) -> Executable:
-    library = Library(program.code, partial(resolve, program.shared))
-    return Executable(FrameLayout(program.signature), library, program.data)
+    main, parts, shared = program.objects
+    runtime = partial(resolve, dict(shared))
+    libraries, kernels = [], {}
+    for code, names in parts:
+        libraries.append(Library(code, runtime))
+        kernels.update({name: libraries[-1].address(name) for name in names})
+    libraries.insert(0, Library(main, lambda name: kernels.get(name) or runtime(name)))
+    return Executable(FrameLayout(program.signature), libraries, program.data)
 
 
 def raise_builtin(failure: Failure, details: tuple[Any, ...]) -> NoReturn:
@@ -78,17 +89,18 @@ def raise_builtin(failure: Failure, details: tuple[Any, ...]) -> NoReturn:
 class Executable:
     """Owns the machine code, and keeps alive the data that it reads."""
 
-    def __init__(self, layout: FrameLayout, library: Library, data: list[Array]) -> None:
+    def __init__(self, layout: FrameLayout, libraries: list[Library], data: list[Array]) -> None:
+        library = libraries[0]
         self.signature = signature = layout.signature
         self.layout = layout
         self.late_outputs = [signature.sized_late(output) for output in signature.outputs]
         self.call_address = library.address(frame.CALL)
         self.measure_address = library.address(frame.MEASURE) if layout.needs_measuring else 0
-        self._library = library
+        self._libraries = libraries
         self._data = [np.require(array, requirements=("C", "A")) for array in data]
-        if data:
-            table = (ctypes.c_void_p * len(data)).from_address(library.address(frame.DATA_TABLE))
-            table[:] = [array.ctypes.data for array in self._data]
+        addresses = [array.ctypes.data for array in self._data]
+        for table in filter(None, (x.find(frame.DATA_TABLE) for x in libraries)):
+            (ctypes.c_void_p * len(data)).from_address(table)[:] = [*addresses]
         if signature.workspace_bytes != 0:
             # The spare workspaces may be as large as they are for the sake of this code alone.
             weakref.finalize(self, workspace.spare.clear)

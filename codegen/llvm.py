@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -40,12 +42,21 @@ def _binding() -> Any:
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    # A child that is forked while another thread is inside LLVM would hang at its first compile.
-    lock = binding.ffi.lib._lock._lock
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+    os.register_at_fork(before=_shut_out, after_in_parent=_let_in, after_in_child=_let_in)
     return binding
+
+
+def _shut_out() -> None:
+    """A child forked while another thread is inside LLVM would hang at its first compile."""
+    _binding().ffi.lib._lock._lock.acquire()
+    for machine in _Machine.made:
+        machine.emitting.acquire()
+
+
+def _let_in() -> None:
+    for machine in _Machine.made:
+        machine.emitting.release()
+    _binding().ffi.lib._lock._lock.release()
 
 
 def describe_host() -> tuple[str, str, str]:
@@ -58,50 +69,83 @@ def describe_host() -> tuple[str, str, str]:
     return binding.get_process_triple(), binding.get_host_cpu_name(), features
 
 
-@cache
-def _machine(target: Target, level: int) -> Any:
-    create = _binding().Target.from_triple(target.triple).create_target_machine
-    return create(
-        target.cpu,
-        target.features,
-        opt=level,
-        reloc="static" if target.system in ("none", "wasm") else "pic",
-        codemodel="small",
-        abiname=target.float_abi if target.architecture == "riscv32" else "",
-    )
+class _Machine:
+    """One of LLVM's target machines, which only one thread may use at a time."""
+
+    made: ClassVar[list[_Machine]] = []
+    _idle: ClassVar[dict[tuple[Target, bool], list[_Machine]]] = {}
+
+    def __init__(self, target: Target, optimize: bool) -> None:
+        create = _binding().Target.from_triple(target.triple).create_target_machine
+        self.handle = create(
+            target.cpu,
+            target.features,
+            opt=2 if optimize else 0,
+            reloc="static" if target.system in ("none", "wasm") else "pic",
+            codemodel="small",
+            abiname=target.float_abi if target.architecture == "riscv32" else "",
+        )
+        self.layout = str(self.handle.target_data)
+        self.emitting = threading.Lock()
+        with _binding().ffi.lib._lock:
+            self.made.append(self)
+
+    @classmethod
+    @contextmanager
+    def borrowed(cls, source: Source, target: Target) -> Iterator[_Machine]:
+        idle = cls._idle.setdefault((target, source.optimize), [])
+        try:
+            machine = idle.pop()
+        except IndexError:
+            machine = cls(target, source.optimize)
+        yield machine
+        idle.append(machine)
+
+    def emit_object(self, module: Any) -> bytes:
+        """llvmlite's method would hold its one lock, which LLVM needs only for what is shared."""
+        ffi = _binding().ffi
+        emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+        with ffi.OutputString() as error:
+            with self.emitting:
+                buffer = emit(self.handle, module, 1, error)
+            if not buffer:
+                raise CodegenError(f"LLVM cannot make an object: {error}")
+        try:
+            start, size = ffi.lib.LLVMPY_GetBufferStart, ffi.lib.LLVMPY_GetBufferSize
+            return ctypes.string_at(start(buffer), size(buffer))
+        finally:
+            ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-@contextmanager
-def _optimized(source: Source, target: Target) -> Iterator[tuple[Any, Any]]:
-    """The machine and the module. A context of its own takes the module's constants with it."""
+def _optimized(source: Source, target: Target, resources: ExitStack) -> Any:
+    """The module has a context of its own, which takes the module's constants with it."""
     from graphkiln.codegen import platforms  # Like LLVM, it is of no use to cached code.
 
     binding = _binding()
-    machine = _machine(target, 2 if source.optimize else 0)
-    header = f'target datalayout = "{machine.target_data}"\n'
-    with binding.create_context() as context:
+    context = resources.enter_context(binding.create_context())
+    with _Machine.borrowed(source, target) as machine:
+        text = f'target datalayout = "{machine.layout}"\n{platforms.completed(source.text, target)}'
         try:
-            text = platforms.completed(source.text, target)
-            module = binding.parse_assembly(header + text, context)
+            module = resources.enter_context(binding.parse_assembly(text, context))
         except RuntimeError as error:
             raise CodegenError(f"LLVM cannot parse the generated code: {error}") from None
-        with module:
-            _verify(module, "the generated code")
-            if source.optimize:
-                _run_passes(machine, module, _few_passes)
-            if target.bare_metal:
-                # The vectoriser would make the code large, or flush subnormals.
-                functions = [x for x in module.functions if not x.is_declaration]
-            elif source.vectorize:
-                _run_passes(machine, module, _whole_pipeline)
-                functions = []
-            else:
-                functions = list(map(module.get_function, source.scalar_loops))
-            for function in functions:
-                _run_passes(machine, function, _scalar_pipeline)
-            # Invalid code would end the process in the back end.
-            _verify(module, "what its optimiser made of the generated code")
-            yield machine, module
+        # Invalid code would end the process in a pass or in the back end.
+        _verify(module, "the generated code")
+        if source.optimize:
+            _run_passes(machine.handle, module, _few_passes)
+        if target.bare_metal:
+            # The vectoriser would make the code large, or flush subnormals.
+            functions = [x for x in module.functions if not x.is_declaration]
+        elif source.vectorize:
+            _run_passes(machine.handle, module, _whole_pipeline)
+            functions = []
+        else:
+            functions = list(map(module.get_function, source.scalar_loops))
+        for function in functions:
+            _run_passes(machine.handle, function, _scalar_pipeline)
+    if source.optimize:
+        _verify(module, "what its optimiser made of the generated code")
+    return module
 
 
 def _verify(module: Any, what: str) -> None:
@@ -146,17 +190,45 @@ def _run_passes(machine: Any, unit: Any, choose: Callable[[Any], Any]) -> None:
 
 @step("LLVM")
 def to_assembly(source: Source, target: Target) -> str:
-    with _optimized(source, target) as (machine, module):
-        return str(machine.emit_assembly(module))
+    with ExitStack() as resources:
+        module = _optimized(source, target, resources)
+        with _Machine.borrowed(source, target) as machine:
+            return str(machine.handle.emit_assembly(module))
+
+
+def to_object(source: Source, target: Target) -> bytes:
+    return to_objects([source], target)[0]
 
 
 @step("LLVM")
-def to_object(source: Source, target: Target) -> bytes:
+def to_objects(
+    sources: Sequence[Source], target: Target, meanwhile: Callable[[], object] | None = None
+) -> list[bytes]:
+    """Compiled side by side, the longest first. This thread also finds time for `meanwhile`."""
+    from graphkiln.codegen.crew import Crew
+
+    codes: dict[Source, bytes] = {}
+
+    def finish(source: Source, module: Any) -> None:
+        with _Machine.borrowed(source, target) as machine:
+            codes[source] = machine.emit_object(module)
+
+    with Crew(target.threads - 1) as crew:
+        for source in sorted(sources, key=lambda x: (not x.optimize, -len(x.text))):
+            # A helper waits for the GIL after each call of LLVM, so it gets only the long one.
+            crew.call_for_help()
+            with ExitStack() as resources:
+                crew.add(partial(finish, source, _optimized(source, target, resources)), resources)
+        if meanwhile is not None:
+            crew.call_for_help()
+            meanwhile()
+    return [_checked(codes[source], source, target) for source in sources]
+
+
+def _checked(code: bytes, source: Source, target: Target) -> bytes:
     """Object code that needs nothing but our runtime: LLVM likes to invent calls of libraries."""
     from graphkiln.codegen import platforms
 
-    with _optimized(source, target) as (machine, module):
-        code: bytes = machine.emit_object(module)
     foreign = [
         name
         for name in undefined_symbols(code).difference(source.imports)

@@ -43,8 +43,12 @@ class Library:
             return
         self._image = llvm.Engine(code, needed)
 
+    def find(self, name: str) -> int:
+        """Zero if the object does not define it."""
+        return self._image.address(name)
+
     def address(self, name: str) -> int:
-        if not (address := self._image.address(name)):
+        if not (address := self.find(name)):
             raise CodegenError(f"the object does not define {name}")
         return address
 

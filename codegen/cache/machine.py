@@ -4,23 +4,37 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from graphkiln.codegen import llvm
-from graphkiln.codegen.cache.entries import cached
+from graphkiln.codegen.cache.entries import cached, find_entry
 from graphkiln.ir.target import Target
 
 _CPU_FIELDS = (b"vendor_id", b"cpu family", b"model", b"stepping", b"flags")
 
 
-def object_code(source: llvm.Source, target: Target) -> bytes:
-    """Programs that differ only in their weights have one text, and so share this."""
+def object_codes(
+    sources: Sequence[llvm.Source], target: Target, meanwhile: Callable[[], object] | None = None
+) -> list[bytes]:
+    """Programs that differ only in their weights have one text, and so share these.
 
-    def describe() -> bytes:
-        options = source._replace(text=""), target._replace(threads=1)
-        return f"{options!a}\n{source.text}".encode(errors="surrogatepass")
+    `meanwhile` is called while other threads compile, if any do.
+    """
+    entries = {x: find_entry("object", partial(_describe, x, target)) for x in sources}
+    codes = {x: code for x, entry in entries.items() if entry and (code := entry.read())}
+    if missing := [x for x in entries if x not in codes]:
+        for source, code in zip(missing, llvm.to_objects(missing, target, meanwhile), strict=True):
+            codes[source] = code
+            if entry := entries[source]:
+                entry.write(code)
+    return [codes[source] for source in sources]
 
-    return cached("object", describe, lambda: llvm.to_object(source, target))
+
+def _describe(source: llvm.Source, target: Target) -> bytes:
+    options = source._replace(text=""), target._replace(threads=1)
+    return f"{options!a}\n{source.text}".encode(errors="surrogatepass")
 
 
 def describe_host() -> tuple[str, str, str]:

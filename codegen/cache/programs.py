@@ -17,7 +17,7 @@ import numpy as np
 from graphkiln.codegen.cache.digests import digest_of_memory
 from graphkiln.codegen.cache.encoding import UnknownValueError, decode, encode, from_line, to_line
 from graphkiln.codegen.cache.entries import find_entry
-from graphkiln.codegen.executable import MachineCode
+from graphkiln.codegen.executable import MachineCode, Objects
 from graphkiln.ir.core import Array, Block, Location, Module, Value
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.recipes import TINY_BYTES, Recipes, Recorder, follow
@@ -109,7 +109,7 @@ def _packed(program: MachineCode, recipes: Recipes, outline: _Outline) -> bytes:
         blobs.append(value)
         return len(blobs) - 1
 
-    parts = (program.signature, program.code, tuple(program.shared.items()), recipes)
+    parts = (program.signature, tuple(program.objects), recipes)
     encoded = encode(parts, other)
     return b"".join([to_line([encoded, list(map(len, blobs))]), b"\n", *blobs])
 
@@ -119,7 +119,7 @@ def _unpacked(contents: bytes, outline: _Outline) -> MachineCode:
     encoded, lengths = from_line(line)
     blobs = [rest[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
     locations = list(outline.locations)
-    signature, code, shared, recipes = decode(
+    signature, objects, recipes = decode(
         encoded, lambda number: locations[~number] if number < 0 else blobs[number]
     )
-    return MachineCode(signature, code, dict(shared), follow(recipes, outline.constants))
+    return MachineCode(signature, Objects(*objects), follow(recipes, outline.constants))

@@ -54,7 +54,7 @@ def write_call(unit: Unit, layout: FrameLayout) -> None:
         w.do(f"call {unit.runtime('PyEval_RestoreThread', 'void', 'ptr')}(ptr {thread})")
     w.do(f"ret i32 {status}")
     effort = "noinline optnone #0" if len(arguments) > _MOST_SCHEDULED_LOADS else "#0"
-    unit.definitions[frame.CALL] = w.definition(f"i32 @{frame.CALL}(ptr %frame) {effort}")
+    unit.definitions[f"@{frame.CALL}"] = w.definition(f"i32 @{frame.CALL}(ptr %frame) {effort}")
 
 
 def write_measure(unit: Unit, layout: FrameLayout) -> None:
@@ -74,4 +74,4 @@ def write_measure(unit: Unit, layout: FrameLayout) -> None:
             wrong = w.let(f"or i1 {differs}, {sizes.overflowed}")
             status = w.let(f"select i1 {wrong}, i32 {Status.WRONG_SHAPE}, i32 {status}")
     w.do(f"ret i32 {status}")
-    unit.definitions[frame.MEASURE] = w.definition(f"i32 @{frame.MEASURE}(ptr %frame) #0")
+    unit.definitions[f"@{frame.MEASURE}"] = w.definition(f"i32 @{frame.MEASURE}(ptr %frame) #0")

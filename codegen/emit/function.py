@@ -146,6 +146,7 @@ class FunctionWriter(Writer):
         """Tested at the bottom, as LLVM's own passes would have arranged it."""
         start, stop, step, *initial = self._names_of(op.operands)
         (body,) = op.regions
+        self.unit.repeating.add(self.symbol)
         loop, end, before = self.fresh("for"), self.fresh("end"), self.label
         exits: list[Edge] = []
         target = self.unit.target
@@ -168,6 +169,7 @@ class FunctionWriter(Writer):
 
     def _while(self, op: Op) -> None:
         test, body = op.regions
+        self.unit.repeating.add(self.symbol)
         loop, proceed, end = self.fresh("while"), self.fresh("do"), self.fresh("end")
         entering = (self.label, self._names_of(op.operands))
         self.jump(loop)
@@ -232,6 +234,7 @@ class FunctionWriter(Writer):
 
     def _write_task(self, body: Block) -> None:
         self.names[body.arguments[0]], self._worker = "%task", "%worker"
+        self.unit.repeating.add(self.symbol)
         self.block(body)
         self.do("ret void")
         header = f"internal void {self.symbol}(ptr noalias %closure, i64 %task, i64 %worker) #0"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 
 from graphkiln.codegen import frame
@@ -39,6 +40,8 @@ class Unit:
         self.threads = 1
         self.definitions: dict[str, str] = {}
         self.shared: dict[str, str] = {}
+        # The functions that have loops, and the tasks of parallel loops.
+        self.repeating: set[str] = set()
         self._numbers = {name: number for number, name in enumerate(module.functions)}
         self._data_numbers = {name: number for number, name in enumerate(module.data)}
 
@@ -105,11 +108,12 @@ class Unit:
         self.definitions[symbol] = declaration(symbol, result, parameters)
         return f"{result} ({parameters}) {symbol}"
 
-    def text(self) -> str:
+    def text(self, definitions: Iterable[str] | None = None) -> str:
+        """A module of some of the definitions, or of all."""
         parts = [
             f'target triple = "{self.target.triple}"',
             f"%index = type i{self.target.index_bits}",
-            *self.definitions.values(),
+            *(self.definitions.values() if definitions is None else definitions),
             f"attributes #0 = {{ {function_attributes(self.target)} }}\n",
         ]
         return "\n\n".join(parts)

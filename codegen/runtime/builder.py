@@ -267,7 +267,7 @@ class Program:
     def object_code(self) -> bytes:
         text = "\n".join([f'target triple = "{self.target.triple}"', *self.definitions.values()])
         # Optimising would save 40 ns a call, and cost 40 ms wherever it is not cached.
-        return machine.object_code(llvm.Source(text, optimize=False), self.target)
+        return machine.object_codes([llvm.Source(text, optimize=False)], self.target)[0]
 
     def load(self, resolve: Callable[[str], int]) -> Library:
         return Library(self.object_code(), resolve).keep_forever()

@@ -10,6 +10,8 @@ from graphkiln.codegen.loader import Library
 from graphkiln.codegen.runtime import interrupts
 from graphkiln.codegen.runtime.process import c_address
 
+COMPILED_PARTS = ("parallel", "ask_python")
+
 
 def resolve(shared: Mapping[str, bytes], name: str) -> int:
     """`shared` has the objects of the shared functions that the code calls."""

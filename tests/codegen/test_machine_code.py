@@ -131,8 +131,8 @@ def test_shared_functions_are_compiled_once_and_never_mixed_up(monkeypatch):
 
         return load(build_module(body, [], [tensor("i8")]), host_target()).run([])[0]
 
-    compiles, to_object = [], llvm.to_object
-    monkeypatch.setattr(llvm, "to_object", lambda *xs: compiles.append(xs) or to_object(*xs))
+    compiles, to_objects = [], llvm.to_objects
+    monkeypatch.setattr(llvm, "to_objects", lambda *xs: compiles.extend(xs[0]) or to_objects(*xs))
     assert [run(41), run(42), run(41)] == [41, 42, 41]
     assert len(compiles) == 3 + 2
 

@@ -120,15 +120,15 @@ def test_every_kind_of_function_is_seen_and_only_on_this_thread():
 
 
 def test_it_costs_nothing_when_off(monkeypatch):
-    objects, to_object = [], llvm.to_object
+    objects, to_objects = [], llvm.to_objects
 
-    def spy(source, target):
-        code = to_object(source, target)
-        if "graphkiln.entry" in source.text:
-            objects.append(code)
-        return code
+    def spy(sources, *others):
+        codes = to_objects(sources, *others)
+        if "graphkiln.entry" in sources[0].text:
+            objects.append(codes[0])
+        return codes
 
-    monkeypatch.setattr(llvm, "to_object", spy)
+    monkeypatch.setattr(llvm, "to_objects", spy)
     plain, once_profiled = gk.function(layer), gk.function(layer)
     profiled(once_profiled, X, W)
     for function in (plain, once_profiled) * 3:

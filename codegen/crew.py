@@ -1,0 +1,58 @@
+"""Threads that help with the jobs of one compilation, and end when there are none left."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+
+class Crew:
+    """A context, at whose end this thread joins in. Jobs gain only if they release the GIL."""
+
+    def __init__(self, helpers: int) -> None:
+        self._most = helpers
+        self._helpers: list[threading.Thread] = []
+        self._waiting: deque[tuple[Callable[[], object], ExitStack]] = deque()
+        self._errors: list[BaseException] = []
+
+    def add(self, job: Callable[[], object], resources: ExitStack) -> None:
+        """Whoever takes the job closes `resources`, so an interrupt never frees what is in use."""
+        self._waiting.append((job, resources.pop_all()))
+
+    def call_for_help(self) -> None:
+        if self._waiting and sum(x.is_alive() for x in self._helpers) < self._most:
+            helper = threading.Thread(target=self._help, name="graphkiln compiler", daemon=False)
+            with suppress(RuntimeError):  # No thread can be started, as during shutdown.
+                helper.start()
+                self._helpers.append(helper)
+
+    def __enter__(self) -> Crew:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            self._work(discard=failure is not None)
+        finally:
+            self._work(discard=True)
+            for helper in self._helpers:
+                helper.join()
+        if self._errors and failure is None:
+            raise self._errors[0]
+
+    def _help(self) -> None:
+        try:
+            self._work(discard=False)
+        except BaseException as error:
+            self._errors.append(error)
+
+    def _work(self, *, discard: bool) -> None:
+        while True:
+            try:
+                job, resources = self._waiting.popleft()
+            except IndexError:
+                return
+            with resources:
+                if not discard:
+                    job()
