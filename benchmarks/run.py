@@ -1,152 +1,174 @@
-"""Times graphkiln and its peers, checks every result against a reference, and prints Markdown.
+"""Times graphkiln and its peers, checks every result, and prints Markdown.
 
-Each peer has a process of its own. Only one works at a time, and they take turns on each workload,
-so that a drift in the machine's speed reaches them all. The exit status is 1 if anything failed to
-run or gave a wrong result.
+The exit status is 1 if anything failed to run or gave a wrong result.
 """
 
 import argparse
+import json
 import os
 import re
 import sys
-from collections import defaultdict
-from contextlib import closing, contextmanager
+import tempfile
+from contextlib import closing
+from pathlib import Path
 
+import limits
 import report
+from peers import OURS, PEERS
+from race import Race
 from worker import Failed, Worker
-from workloads import F32, F64, FRESH_STARTS, GROUPS, WATCHED_MEMORY
+from workloads import GROUPS, LARGE_PRODUCTS, LOOPS, SWEEP, WORKLOADS
 
-# The error that is allowed, as a share of the largest value. Sums may be reordered.
-TOLERANCES = {F32: 2e-5, F64: 1e-11}
-COMPILERS = ("graphkiln", "jax")
-
-
-def check(result, expected, group):
-    if (result.dtype, result.shape) != (expected.dtype, expected.shape):
-        raise Failed(f"gave {result.dtype}{result.shape}, not {expected.dtype}{expected.shape}")
-    error = abs(result - expected).max()
-    if not error <= (group.tolerance or TOLERANCES.get(expected.dtype, 0)) * abs(expected).max():
-        raise Failed(f"differs from {group.reference} by {error:.3g}")
+SECTIONS = "limits", "speed", "cold", "blas", "sweep", "startup"
+ONE_THREAD = {"GRAPHKILN_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+AVX2 = {"GRAPHKILN_TARGET": "x86-64-v3", "OPENBLAS_CORETYPE": "Haswell"}
+BLAS_SETTINGS = {
+    "One thread": ONE_THREAD,
+    "All threads": {},
+    "AVX2, one thread": AVX2 | ONE_THREAD,
+    "AVX2, all threads": AVX2,
+}
 
 
 class Benchmark:
-    def __init__(self, rounds, seconds):
-        self.rounds, self.seconds = rounds, seconds
-        self.workers = {peer: Worker(peer) for group in GROUPS for peer in group.peers}
+    """A method for each section, which adds to the results."""
+
+    def __init__(self, options, results):
+        self.options, self.results = options, results
+        self.rounds, self.seconds = (1, 0.06) if options.quick else (4, 0.1)
         self.failures = []
 
-    def close(self):
-        for worker in self.workers.values():
-            worker.close()
+    def _chosen(self, groups):
+        return [
+            workload
+            for title, workloads in groups.items()
+            for workload in workloads
+            if self.options.only.search(workload.name) or self.options.only.search(title)
+        ]
 
-    @contextmanager
-    def noting_failure(self, name, peer):
-        try:
-            yield
-        except Failed as failure:
-            self.failures.append(f"{name}, {peer}: {failure}")
+    def _peers(self, *peers):
+        return [peer for peer in peers if peer in self.options.peers]
 
-    def time(self, name, group):
-        """The timings of those peers that give the reference's results."""
-        first_calls, expected = {}, None
-        for peer in sorted(group.peers, key=lambda peer: peer != group.reference):
-            with self.noting_failure(name, peer):
-                results, seconds = self.workers[peer].ask("first_call", name)
-                if peer == group.reference:
-                    expected = results
-                for result, wanted in zip(results, expected, strict=True):
-                    check(result, wanted, group)
-                first_calls[peer] = seconds
-            if expected is None:
-                return {}
-        calls = defaultdict(list)
-        for done in range(self.rounds):
-            for peer in [peer for peer in first_calls if len(calls[peer]) == done]:
-                with self.noting_failure(name, peer):
-                    calls[peer].append(self.workers[peer].ask("steady_call", self.seconds))
-        return {
-            peer: report.Timing(first_calls[peer], min(seconds))
-            for peer, seconds in calls.items()
-            if len(seconds) == self.rounds
-        }
+    def _record(self, section, name, entries):
+        self.results.setdefault(section, {}).setdefault(name, {}).update(entries)
+        report.progress(name, entries)
+        self.failures += [
+            f"{name}, {x}: {e['failed']}" for x, e in entries.items() if "failed" in e
+        ]
+        self._save()
 
-    def ask_new_process(self, peer, question, name):
-        with self.noting_failure(name, peer), closing(Worker(peer)) as worker:
-            return worker.ask(question, name)
+    def _save(self):
+        if self.options.results:
+            self.options.results.write_text(json.dumps(self.results, indent=1))
 
-    def report_groups(self, names):
-        by_first_call_goal = defaultdict(list)
-        for group in GROUPS:
-            chosen = [workload.name for workload in group.workloads if workload.name in names]
-            if chosen:
-                report.group_heading(group, group.peers)
-            for name in chosen:
-                timings = self.time(name, group)
-                report.workload_row(name, group, group.peers, timings)
-                if group.first_call:
-                    by_first_call_goal[group.first_call].append(timings)
-        if by_first_call_goal:
-            report.first_calls(by_first_call_goal)
+    def _race(self, section, workloads, peers, **environment):
+        with closing(Race(peers, self.rounds, self.seconds, **environment)) as race:
+            for workload in workloads if peers else ():
+                self._record(section, workload.name, race.run(workload))
 
-    def report_fresh_starts(self, names):
-        columns = [f"{peer}, {which}" for peer in COMPILERS for which in ("first", "second")]
-        report.heading("Import and first call", report.FRESH_START_NOTE, "Workload", *columns)
-        for name in names:
-            rounds = [
-                [self.ask_new_process(peer, "fresh_start", name) for peer in COMPILERS]
-                for _ in range(min(self.rounds, 3))
-            ]
-            cells = []
-            for answers in zip(*rounds, strict=True):
-                cells += ["failed"] * 2 if None in answers else map(report.duration, min(answers))
-            report.row(name, *cells)
+    def limits(self):
+        self.results["limits"] = limits.measure(tries=2 * self.rounds)
+        self._save()
 
-    def report_memory(self, names):
-        peers = ("graphkiln", "numpy", "jax")
-        report.heading("Memory", report.MEMORY_NOTE, "Workload", "Inputs", *peers)
-        for name in names:
-            answers = [self.ask_new_process(peer, "memory", name) for peer in peers]
-            inputs = next((f"{x[0] / 1e6:.0f} MB" for x in answers if x), "-")
-            report.row(name, inputs, *[f"+{x[1] / 1e6:.0f} MB" if x else "failed" for x in answers])
+    def speed(self):
+        self._race("speed", self._chosen(GROUPS), self.options.peers)
+
+    def cold(self):
+        for workload in self._chosen(GROUPS):
+            entries, raced = {}, self.results.get("speed", {}).get(workload.name, {})
+            for peer in self._peers(OURS, "jax", *["numba"] * (workload in LOOPS)):
+                spelling = raced.get(peer, {}).get("spelling", 0)
+                with (
+                    tempfile.TemporaryDirectory() as empty,
+                    closing(Worker(peer, NUMBA_CACHE_DIR=empty)) as worker,
+                ):
+                    try:
+                        entries[peer] = worker.ask("cold", workload.name, spelling)
+                    except Failed as failure:
+                        entries[peer] = {"failed": str(failure)}
+            self._record("cold", workload.name, entries)
+
+    def blas(self):
+        workloads = self._chosen({"Large products": LARGE_PRODUCTS})
+        for setting, environment in BLAS_SETTINGS.items():
+            if "GRAPHKILN_TARGET" not in environment or report.has_avx2():
+                self._race(f"blas: {setting}", workloads, self._peers(OURS, "numpy"), **environment)
+
+    def sweep(self):
+        self._race("sweep", self._chosen({"Sweep": SWEEP}), self._peers(OURS, "numpy", "jax"))
+
+    def startup(self):
+        import startup
+
+        os.environ["GRAPHKILN_CACHE"] = "0"
+        times = startup.start_times(4 * self.rounds)
+        self.results["start"] = {label: wall for label, (wall, _) in times.items()}
+        self.results["growth"] = {name: startup.growth(name, 100, 1) for name in startup.SHAPES}
+        self._save()
 
 
-def main():
+def _pattern(text):
+    try:
+        return re.compile(text, re.IGNORECASE)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
+
+
+def _some_of(known):
+    def parse(text):
+        chosen = [name for name in text.split(",") if name]
+        if unknown := set(chosen).difference(known):
+            raise argparse.ArgumentTypeError(f"{min(unknown)} is not one of {', '.join(known)}")
+        return [name for name in known if name in chosen]
+
+    return parse
+
+
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--only",
         metavar="PATTERN",
+        type=_pattern,
         default="",
         help="a regular expression to find in the name of a workload or of its group",
     )
-    parser.add_argument("--quick", action="store_true", help="one short round, for rough figures")
+    add("--peers", type=_some_of(PEERS), default=[*PEERS], help=f"some of {','.join(PEERS)}")
+    add(
+        "--sections",
+        type=_some_of(SECTIONS),
+        help=f"some of {','.join(SECTIONS)}; by default all, or with --only or --peers just speed",
+    )
+    add("--quick", action="store_true", help="one short round, for rough figures")
+    add(
+        "--results", metavar="FILE", type=Path, help="JSON of raw results, to make or to merge into"
+    )
+    add("--page", metavar="FILE", type=Path, help="write the tables and the chart into this page")
     options = parser.parse_args()
-    try:
-        pattern = re.compile(options.only, re.IGNORECASE)
-    except re.error as error:
-        parser.error(f"--only is not a regular expression: {error}")
-    names = {
-        workload.name
-        for group in GROUPS
-        for workload in group.workloads
-        if pattern.search(workload.name) or pattern.search(group.title)
-    }
-    if not names:
-        parser.error(f"no workload or group matches {options.only!r}")
+    names = [*GROUPS, "Large products", "Sweep", *WORKLOADS]
+    if not any(map(options.only.search, names)):
+        parser.error(f"no workload or group matches {options.only.pattern!r}")
+    if options.sections is None:
+        is_partial = options.only.pattern or options.peers != [*PEERS]
+        options.sections = ["speed"] if is_partial else SECTIONS
+    return options
 
+
+def main():
+    options = parse_options()
     # These would tie NumPy's BLAS to the kernels of another processor.
     for variable in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
         os.environ.pop(variable, None)
-    rounds, seconds = (1, 0.05) if options.quick else (4, 0.12)
-    report.preamble(rounds)
-    with closing(Benchmark(rounds, seconds)) as benchmark:
-        benchmark.report_groups(names)
-    if fresh := [name for name in FRESH_STARTS if name in names]:
-        benchmark.report_fresh_starts(fresh)
-    if sys.platform == "linux" and (watched := [x for x in WATCHED_MEMORY if x in names]):
-        benchmark.report_memory(watched)
-    if benchmark.failures:
-        report.failures(benchmark.failures)
-        sys.exit(1)
+    is_merging = options.results and options.results.exists()
+    results = json.loads(options.results.read_text()) if is_merging else {}
+    results.setdefault("machine", report.machine())
+    benchmark = Benchmark(options, results)
+    for section in options.sections:
+        getattr(benchmark, section)()
+    for failure in benchmark.failures:
+        print("Failed:", " ".join(failure.split())[:400], file=sys.stderr)
+    sys.exit(bool(benchmark.failures))
 
 
 if __name__ == "__main__":

@@ -1,36 +1,45 @@
 """A process that measures one peer, and is idle whenever it is not asked for anything."""
 
+import ctypes
+import gc
 import multiprocessing
+import os
 import statistics
+import sys
 import time
 import timeit
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from peers import PEERS
-from programs import start_up
-from workloads import WORKLOADS
+import peers
+from workloads import START_UP, WORKLOADS
 
-PATIENCE_SECONDS = 240
+PATIENCE_SECONDS = 900
+ENVIRONMENT = {
+    "GRAPHKILN_CACHE": "0",
+    # TensorFlow's notices, and the helper processes of torch.compile, would spoil the report.
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+}
 
 
 class Failed(Exception):
     """A peer refused a workload, or got it wrong."""
 
 
-def _build(name):
-    return WORKLOADS[name].build(np.random.default_rng(0))
-
-
-def _timed(call):
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
-
-
 def _resident_bytes(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
+
+
+def _forget_peak():
+    """Also returns freed memory to Linux, since reusing it would not show."""
+    gc.collect()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
 
 
 def _bytes_in(tree):
@@ -39,59 +48,63 @@ def _bytes_in(tree):
     return sum(map(_bytes_in, tree.values() if isinstance(tree, dict) else tree))
 
 
+def _median_seconds(call, budget):
+    """Over batches of at least a millisecond."""
+    timer, count, deadline = timeit.Timer(call), 1, time.perf_counter() + budget
+    while (seconds := timer.timeit(count)) < 1e-3:
+        count *= 4
+    samples = []
+    while time.perf_counter() < deadline:
+        samples.append(timer.timeit(count))
+    return statistics.median(samples or [seconds]) / count
+
+
 class Measurements:
     """What a worker can be asked."""
 
     def __init__(self, peer):
         self.peer = peer
-        self.started = False
 
-    def _wrap(self, name, program, arguments):
-        return WORKLOADS[name].peers[self.peer](program, arguments)
+    def _prepare(self, workload):
+        self.call = None
+        self.arguments = workload.build(np.random.default_rng(0))
+        return peers.prepare(self.peer, workload, self.arguments)
 
-    def _start(self):
-        if not self.started and self.peer in PEERS:
-            PEERS[self.peer](start_up, [np.zeros(5)])()
-            self.started = True
+    def choose(self, name, budget):
+        """Keep the quickest spelling. Give its results, their bytes with the arguments', its
+        place among the spellings and its rough time."""
+        calls, to_arrays = self._prepare(WORKLOADS[name])
+        tried = []
+        for place, call in enumerate(calls):
+            results = to_arrays(call())
+            tried.append((_median_seconds(call, budget), place, results))
+        seconds, place, results = min(tried)
+        self.call = calls[place]
+        return results, _bytes_in([self.arguments, results]), place, seconds
 
-    def first_call(self, name):
-        """The results and the seconds of the first call, with one-off costs paid before."""
-        self._start()
-        self.call = self._wrap(name, *_build(name))
-        result, seconds = _timed(self.call)
-        results = self.call.outcome() if hasattr(self.call, "outcome") else [np.array(result)]
-        # A peer may set up its fast way of being called only when it is called again.
-        self.call()
-        return results, seconds
+    def time(self, budget):
+        return _median_seconds(self.call, budget)
 
-    def steady_call(self, budget):
-        """The median seconds of a call, over batches of at least a millisecond."""
-        timer, count, deadline = timeit.Timer(self.call), 1, time.perf_counter() + budget
-        while (seconds := timer.timeit(count)) < 1e-3:
-            count *= 4
-        samples = []
-        while time.perf_counter() < deadline:
-            samples.append(timer.timeit(count))
-        return statistics.median(samples or [seconds]) / count
-
-    def fresh_start(self, name):
-        """The seconds from before the peer is imported to the first result, and to the second."""
-        program, arguments = _build(name)
-        call, importing = _timed(lambda: self._wrap(name, program, arguments))
-        first = importing + _timed(call)[1]
-        return first, first + _timed(call)[1]
-
-    def memory(self, name):
-        """The bytes of the arguments, and how far compiling and calling raise resident memory."""
-        self._start()
-        program, arguments = _build(name)
-        # Linux then forgets the peak so far.
-        Path("/proc/self/clear_refs").write_text("5")
-        before = _resident_bytes("VmRSS")
-        call = self._wrap(name, program, arguments)
-        for _ in range(3):
-            call()
-        return _bytes_in(arguments), _resident_bytes("VmHWM") - before
+    def cold(self, name, spelling):
+        """The first call and the memory of a workload, for a process that has done nothing yet."""
+        for _ in range(2):
+            self._prepare(START_UP)[0][0]()
+        call = self._prepare(WORKLOADS[name])[0][spelling]
+        if sys.platform != "linux":
+            return {"first_call": timeit.timeit(call, number=1)}
+        _forget_peak()
+        resident, anonymous = _resident_bytes("VmRSS"), _resident_bytes("RssAnon")
+        first_call = timeit.timeit(call, number=1)
+        call()
+        peak = _resident_bytes("VmHWM")
+        _forget_peak()
+        call()
+        running = _resident_bytes("VmHWM")
+        return {
+            "first_call": first_call,
+            "peak": max(peak, running) - resident,
+            "running": max(0, running - _resident_bytes("RssFile") - anonymous),
+        }
 
 
 def _wait_until_idle():
@@ -107,9 +120,9 @@ def _serve(peer, connection):
     measurements = Measurements(peer)
     with suppress(EOFError, KeyboardInterrupt):
         while True:
-            question, argument = connection.recv()
+            question, arguments = connection.recv()
             try:
-                answer = getattr(measurements, question)(argument)
+                answer = getattr(measurements, question)(*arguments)
             except (Exception, SystemExit) as error:
                 answer = Failed(f"{type(error).__name__}: {error}")
             _wait_until_idle()
@@ -119,19 +132,20 @@ def _serve(peer, connection):
 class Worker:
     """Starts its process when first asked, and again if it has died."""
 
-    def __init__(self, peer):
-        self.peer = peer
+    def __init__(self, peer, **environment):
+        self.peer, self.environment = peer, ENVIRONMENT | environment
         self.process = None
 
-    def ask(self, question, argument):
+    def ask(self, question, *arguments):
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
             self.process = context.Process(target=_serve, args=(self.peer, theirs), daemon=True)
-            self.process.start()
+            with mock.patch.dict(os.environ, self.environment):
+                self.process.start()
             theirs.close()
         try:
-            self.connection.send((question, argument))
+            self.connection.send((question, arguments))
             if not self.connection.poll(PATIENCE_SECONDS):
                 raise TimeoutError
             answer = self.connection.recv()

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from steps import EPSILON, RATE, Step
+from programs.steps import EPSILON, RATE, Step
 
 import graphkiln as gk
 from graphkiln import layers
@@ -24,7 +24,7 @@ def lstm(_, u, *__):
     return [layers.LSTM(len(u))]
 
 
-def prepare(task, x, labels, weights):
+def prepare(task, x, labels, weights, unknown_sizes=False):
     model = layers.Sequential([*globals()[task.network](*weights), layers.Dense(len(weights[-1]))])
     model(x[:1])
     model.set_weights(weights)
@@ -33,7 +33,9 @@ def prepare(task, x, labels, weights):
     else:
         optimizer = gk.optimizers.Adam(RATE["adam"], epsilon=EPSILON)
 
-    @gk.function
+    batch = [gk.TensorSpec(["batch", *array.shape[1:]], array.dtype) for array in (x, labels)]
+
+    @gk.function(input_signature=batch if unknown_sizes else None)
     def step(x, labels):
         with gk.GradientTape() as tape:
             losses = gk.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=model(x))

@@ -1,7 +1,7 @@
 """The training steps in PyTorch, with its fused LSTM and optimisers, and images channels last."""
 
 import torch
-from steps import BETAS, EPSILON, RATE, Step
+from programs.steps import BETAS, EPSILON, RATE, Step
 from torch import nn
 
 
@@ -40,6 +40,8 @@ def _in_keras_layout(parameter):
 
 
 def prepare(task, x, labels, weights, compiled=False):
+    torch.compiler.reset()
+    torch.set_grad_enabled(True)
     *body, w, _ = weights
     model = nn.Sequential(*globals()[task.network](*body), nn.Linear(*w.shape))
     model = model.to(memory_format=torch.channels_last)

@@ -3,7 +3,7 @@
 from functools import partial
 
 import tensorflow as tf
-from steps import BETAS, EPSILON, RATE, Step
+from programs.steps import BETAS, EPSILON, RATE, Step
 
 
 def mlp(x, w, b):

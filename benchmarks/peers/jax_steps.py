@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from steps import Step, update
+from programs.steps import Step, update
 
 
 def mlp(x, w, b):

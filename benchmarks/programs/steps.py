@@ -35,9 +35,9 @@ def _initial(rng, *shapes):
     ]
 
 
-def build(task, inputs, shapes, rng):
+def build(inputs, shapes, rng):
     x, labels = rng.standard_normal(inputs, np.float32), rng.integers(10, size=inputs[0])
-    return task, [x, labels, _initial(rng, *shapes)]
+    return [x, labels, _initial(rng, *shapes)]
 
 
 def _classify(features, labels, w, b):

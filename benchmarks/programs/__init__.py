@@ -1,0 +1,1 @@
+"""The programs that are timed, each stated once in NumPy."""
