@@ -2,18 +2,10 @@
 
 from functools import partial
 
-import numpy as np
 from programs import arrays, scans
 
-
-def mandelbrot(reals, imaginaries):
-    # Points that have escaped go on growing.
-    with np.errstate(over="ignore", invalid="ignore"):
-        return scans.mandelbrot(reals, imaginaries)
-
-
 BETTER = {
-    "mandelbrot": mandelbrot,
+    "mandelbrot": scans.mandelbrot,
     "edit_distances": scans.edit_distances,
     "half_product": arrays.widened_product,
 }

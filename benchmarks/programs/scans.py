@@ -49,8 +49,11 @@ def edit_distances(s, t):
 def _mandelbrot_step(state, reals, imaginaries):
     x, y, counts = state
     is_inside = x * x + y * y <= 4
-    following = np.where(is_inside, x * x - y * y + reals, x)
-    return following, 2 * x * y + imaginaries, counts + np.astype(is_inside, counts.dtype)
+    x, y = (
+        np.where(is_inside, x * x - y * y + reals, x),
+        np.where(is_inside, 2 * x * y + imaginaries, y),
+    )
+    return x, y, counts + np.astype(is_inside, counts.dtype)
 
 
 def mandelbrot(reals, imaginaries):
