@@ -37,15 +37,21 @@ def linear(x, weight, bias):
     return x @ weight + bias
 
 
-def attention(x, c_attn, c_proj):
+def attention(x, cache, c_attn, c_proj):
+    """`cache` holds the keys and values of earlier tokens, and then room for those of `x`."""
     length, width = x.shape
     q, k, v = (
         part.reshape(length, HEADS, width // HEADS).transpose(1, 0, 2)
         for part in np.split(linear(x, **c_attn), 3, axis=-1)
     )
+    earlier = 0
+    if cache is not None:
+        earlier = cache.shape[2] - length
+        cache[0, :, earlier:], cache[1, :, earlier:] = k, v
+        k, v = cache
     scores = q @ k.transpose(0, 2, 1) / math.sqrt(width // HEADS)
-    scores = np.where(np.tri(length, dtype=bool), scores, -np.inf)
-    mixed = softmax(scores) @ v
+    is_seen = np.arange(k.shape[1]) <= earlier + np.arange(length)[:, None]
+    mixed = softmax(np.where(is_seen, scores, -np.inf)) @ v
     return linear(mixed.transpose(1, 0, 2).reshape(length, width), **c_proj)
 
 
@@ -53,20 +59,34 @@ def feed_forward(x, c_fc, c_proj):
     return linear(gelu(linear(x, **c_fc)), **c_proj)
 
 
+def transform(ids, weights, caches=None, start=0):
+    """The last hidden state of each of `ids`, which follow the `start` tokens in `caches`."""
+    stop = start + len(ids)
+    x = weights["wte"][ids] + weights["wpe"][start + np.arange(len(ids))]
+    for number, block in enumerate(weights["blocks"]):
+        cache = None if caches is None else caches[number, :, :, :stop]
+        x = x + attention(layer_norm(x, **block["ln_1"]), cache, **block["attn"])
+        x = x + feed_forward(layer_norm(x, **block["ln_2"]), **block["mlp"])
+    return layer_norm(x, **weights["ln_f"])
+
+
 def gpt2(ids, weights):
     """The logits of the token that follows each of `ids`."""
-    x = weights["wte"][ids] + weights["wpe"][: len(ids)]
-    for block in weights["blocks"]:
-        x = x + attention(layer_norm(x, **block["ln_1"]), **block["attn"])
-        x = x + feed_forward(layer_norm(x, **block["ln_2"]), **block["mlp"])
-    return layer_norm(x, **weights["ln_f"]) @ weights["wte"].T
+    return transform(ids, weights) @ weights["wte"].T
 
 
-def generate(model, ids, count):
+def generate(ids, weights, count):
     """`ids`, followed by the likeliest next token `count` times over."""
-    for _ in range(count):
-        ids = np.append(ids, model(ids)[-1].argmax())
-    return ids
+    embedding, total = weights["wte"], len(ids) + count
+    shape = len(weights["blocks"]), 2, HEADS, total, embedding.shape[1] // HEADS
+    caches, text = np.empty(shape, embedding.dtype), np.empty(total, ids.dtype)
+    text[: len(ids)] = ids
+    state = transform(ids, weights, caches)[-1]
+    for position in range(len(ids), total):
+        text[position] = (embedding @ state).argmax()
+        if position + 1 < total:
+            state = transform(text[position, None], weights, caches, position)[0]
+    return text
 
 
 def arrange(tensors, layers=LAYERS):
@@ -125,16 +145,12 @@ def main():
             f"give a prompt and at least one new token, {len(weights['wpe'])} at most in all"
         )
 
-    def model(ids):
-        return gpt2(ids, weights)
-
-    # The length is left open, so one compiled body serves every step of the generation.
-    compiled = gk.function(model, input_signature=[gk.TensorSpec([None], np.int64)])
-
-    logits, first_call = timed(compiled, ids)
-    expected = model(ids)
-    text, seconds = timed(generate, compiled, ids, options.tokens)
-    expected_text, numpy_seconds = timed(generate, model, ids, options.tokens)
+    # The count is a run-time value, so the whole loop is one native call.
+    compiled, arguments = gk.function(generate), (ids, weights, np.int64(options.tokens))
+    _, first_call = timed(compiled, *arguments)
+    text, seconds = timed(compiled, *arguments)
+    expected_text, numpy_seconds = timed(generate, *arguments)
+    logits, expected = gk.function(gpt2)(text, weights), gpt2(text, weights)
 
     print(tokenizer.decode(text.tolist()), end="\n\n")
     print(f"First call, with compiling:  {first_call:.2f} s")

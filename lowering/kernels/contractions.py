@@ -125,6 +125,14 @@ def contraction_of(op: Op) -> Contraction:
     )
 
 
+def transposed(form: Contraction) -> Contraction:
+    """The form of `right.T @ left.T`, from that of the `matmul` `left @ right`."""
+    *batch, row, column, k = axes(len(form.shape) + 1)
+    *others, rows, columns = form.shape
+    indices = (*batch, k, row), (*batch, column, k)
+    return Contraction((*others, columns, rows), form.summed, *indices, form.padding)
+
+
 def needed_padding(geometry: Geometry, inputs: Shape, window: Shape, outputs: Shape) -> Padding:
     """For all axes of the input, without the padding that is known to lie under no window."""
     after = (

@@ -21,13 +21,16 @@ from graphkiln.lowering.kernels.contractions import (
     Padding,
     axes,
     contract,
+    contracted,
     contraction_of,
     needed_padding,
     padded_axes,
     remap,
     remap_padded,
+    transposed,
     with_shape,
 )
+from graphkiln.lowering.kernels.fusion import is_fusible
 from graphkiln.lowering.kernels.groups import (
     along_groups,
     has_small_groups,
@@ -36,6 +39,7 @@ from graphkiln.lowering.kernels.groups import (
 )
 from graphkiln.lowering.kernels.halves import as_computed, as_stored
 from graphkiln.lowering.kernels.phases import by_phases, window_at
+from graphkiln.lowering.kernels.spaces import is_linear_view
 from graphkiln.lowering.kernels.weights import (
     constant_matrices,
     contents,
@@ -53,6 +57,8 @@ _RULES = Rules()
 
 # Below these, packing and passing sums through scratch cost more than a tile saves.
 _SHORTEST_SUM, _SMALLEST_PANEL, _FEWEST_MULTIPLICATIONS = 4, 32, 1024
+# A smaller matrix is read quickly enough by a reduction.
+_SHORTEST_STREAMED_SIDE, _SMALLEST_STREAMED = 128, 1 << 16
 # In vectors. Then adding up the lanes at its end costs little.
 _LONG_COLUMN = 16
 # In L2 caches. A larger matrix is packed in each pass of a loop, which needs no copy of it all.
@@ -154,6 +160,11 @@ def multiply_matrices(b: Rewriter, op: Op) -> Value:
     left, right = map(_decomposer(b).factor, op.operands)
     if _suits_a_tile(form := contraction_of(op), _decomposer(b).target):
         return _tiled(_decomposer(b), op, form)
+    if not _decomposer(b).target.bare_metal and op.result.dtype.kind == "f":
+        if form.shape[-2] == 1 and _is_worth_streaming(right):
+            return contracted(b, op, left, _by_columns(_decomposer(b), right, form), form)
+        if form.shape[-1] == 1 and _is_worth_streaming(left):
+            return contracted(b, op, right, left, transposed(form))
     rank, shape = left.type.rank, (*left.shape, right.shape[-1])
     right = _by_columns(_decomposer(b), right, form)
     left = b.emit(views.broadcast, left, shape=shape, axes=tuple(range(rank)))
@@ -164,6 +175,20 @@ def multiply_matrices(b: Rewriter, op: Op) -> Value:
 
 def _products(b: Rewriter, left: Value, right: Value) -> Value:
     return b.emit(elementwise.multiply, as_computed(b, left), as_computed(b, right))
+
+
+def _is_worth_streaming(matrices: Value) -> bool:
+    """For a product with a vector. Matrices that are yet to be computed fuse with a reduction."""
+    source, (*_, rows, columns) = matrices.producer, matrices.shape
+    while source is not None and is_linear_view(source):
+        source = source.operands[0].producer
+    needs = (
+        (rows, _SHORTEST_STREAMED_SIDE),
+        (columns, _SHORTEST_STREAMED_SIDE),
+        (rows * columns, _SMALLEST_STREAMED),
+    )
+    is_small = any(isinstance(size, int) and size < least for size, least in needs)
+    return not is_small and (source is None or not is_fusible(source))
 
 
 def _by_columns(b: _Decomposer, right: Value, form: Contraction) -> Value:

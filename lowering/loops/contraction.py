@@ -58,6 +58,22 @@ class Counter:
                 self.emitter.symbols[loop.name] = position.as_unsigned(False)
 
 
+class Matrices:
+    """A contraction's loops by their roles: the batch, the rows, the column and the summed."""
+
+    def __init__(self, emitter: NestEmitter, op: Op) -> None:
+        self.emitter, self.b, self.op = emitter, emitter.b, op
+        self.dtype = op.regions[0].arguments[0].dtype
+        self.left_at, self.right_at = left_at, right_at = op.attrs["left_at"], op.attrs["right_at"]
+        (*others, self.column), summed = loops_of(op)
+        rows = [loop for loop in others if coefficient(right_at, loop.name) == 0]
+        self.batch = [loop for loop in others if loop not in rows]
+        self.batch_size = product(loop.extent for loop in self.batch)
+        self.left_rows = Counter(emitter, rows, [left_at])
+        self.result_rows = Counter(emitter, rows, epilogue_offsets(op))
+        self.summed = Counter(emitter, summed, [left_at, right_at])
+
+
 def block_span(emitter: NestEmitter, number: str, length: Size, extent: Size) -> Span:
     """Block number `number` of `range(extent)`. An only block has constant ends."""
     if isinstance(length, int) and isinstance(extent, int) and length >= extent:

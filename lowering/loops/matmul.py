@@ -16,7 +16,7 @@ from graphkiln.ir.floats import is_half, working_dtype
 from graphkiln.ir.loops.builder import Index
 from graphkiln.ir.loops.halves import widens_quickly
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.sizes import ceildiv, coefficient, maximum, product, symbol, total
+from graphkiln.ir.sizes import ceildiv, coefficient, is_nonnegative, maximum, symbol, total
 from graphkiln.ir.types import I64, INDEX, INT64, BufferType, register_type
 from graphkiln.lowering.kernels.spaces import Loop
 from graphkiln.lowering.loops.blocking import (
@@ -30,8 +30,8 @@ from graphkiln.lowering.loops.blocking import (
 )
 from graphkiln.lowering.loops.contraction import (
     Counter,
+    Matrices,
     block_span,
-    epilogue_offsets,
     loops_of,
     merged,
     run_epilogue,
@@ -39,14 +39,26 @@ from graphkiln.lowering.loops.contraction import (
 from graphkiln.lowering.loops.nests import NestEmitter
 from graphkiln.lowering.loops.panels import Panels, pack, with_left_widened
 from graphkiln.lowering.loops.scratch import Scratch
+from graphkiln.lowering.loops.streams import MOST_ROWS
 from graphkiln.lowering.loops.tasks import run_tasks
+from graphkiln.lowering.loops.thin import ThinProduct
 from graphkiln.lowering.loops.tiles import Strip, fetching, lookahead, multiply_strip
 
 
 def emit_product(emitter: NestEmitter, scratch: Scratch, op: Op) -> None:
     dtypes = {working_dtype(x.dtype) for x in (*op.operands, *op.regions[0].arguments)}
     require(len(dtypes) == 1 and "bounds" not in op.attrs, "no schedule suits this contraction")
-    _Product(emitter, op).emit(scratch)
+    thin = ThinProduct(emitter, op)
+    most, rows = thin.most_rows(), thin.left_rows.extent
+    if most == 0 or any(is_nonnegative(rows - 1 - limit) for limit in (most, MOST_ROWS)):
+        _Product(emitter, op).emit(scratch)
+    elif is_nonnegative(most - rows):
+        thin.emit(scratch)
+    else:
+        is_thin = emitter.size(rows) <= emitter.size(most)
+        emitter.b.branch(
+            is_thin, lambda: thin.emit(scratch), lambda: _Product(emitter, op).emit(scratch)
+        )
 
 
 class _Pass(NamedTuple):
@@ -70,17 +82,10 @@ class _Right(NamedTuple):
     next_block: Num | None = None
 
 
-class _Product:
+class _Product(Matrices):
     def __init__(self, emitter: NestEmitter, op: Op) -> None:
-        self.emitter, self.b, self.op = emitter, emitter.b, op
-        self.dtype, target = working_dtype(op.operands[0].dtype), emitter.b.target
-        self.left_at, self.right_at = left_at, right_at = op.attrs["left_at"], op.attrs["right_at"]
-        (*others, self.column), summed = loops_of(op)
-        rows = [loop for loop in others if coefficient(right_at, loop.name) == 0]
-        self.batch = [loop for loop in others if loop not in rows]
-        self.left_rows = Counter(emitter, rows, [left_at])
-        self.result_rows = Counter(emitter, rows, epilogue_offsets(op))
-        self.summed = Counter(emitter, summed, [left_at, right_at])
+        super().__init__(emitter, op)
+        target, summed = self.b.target, loops_of(op)[1]
         *segments, self.run = self.summed.loops
         self.segments = Counter(emitter, segments)
 
@@ -92,8 +97,7 @@ class _Product:
         self.left_panels = Panels(tile.element, tile.rows, tile.lanes)
         self.packing = self.choose_packing(summed)
         self.depth = choose_depth(self.segments.extent, self.run.extent, tile, target, emitter.name)
-        batch = product(loop.extent for loop in self.batch)
-        extents = (batch, self.left_rows.extent, self.column.extent, self.summed.extent)
+        extents = (self.batch_size, self.left_rows.extent, self.column.extent, self.summed.extent)
         self.blocks = choose_blocks(
             extents, tile, self.depth.most, self.packing, target, emitter.name
         )

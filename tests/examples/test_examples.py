@@ -47,19 +47,28 @@ def test_gpt2_with_its_weights_as_an_argument(example, weights):
 
 
 def test_one_trace_of_gpt2_serves_every_length(example, weights):
-    gpt2, generate, traces = example["gpt2"], example["generate"], []
+    gpt2, traces = example["gpt2"], []
 
     def model(ids):
         traces.append("traced")
         return gpt2(ids, weights)
 
     compiled = gk.function(model, input_signature=[gk.TensorSpec([None], np.int64)])
-    prompt = np.array([7])
-    text = generate(compiled, prompt, POSITIONS - 1)
-    logits = compiled(text)
+    prompts = [np.arange(length) * 3 % VOCABULARY for length in (1, 2, 9, POSITIONS)]
+    logits = [compiled(ids) for ids in prompts]
     assert traces == ["traced"]
-    np.testing.assert_array_equal(text, generate(model, prompt, POSITIONS - 1))
-    assert_same_logits(logits, model(text))
+    for ids, actual in zip(prompts, logits, strict=True):
+        assert_same_logits(actual, gpt2(ids, weights))
+
+
+def test_decoding_with_a_cache_gives_the_tokens_of_decoding_without(example, weights):
+    compiled, text = gk.function(example["generate"]), np.array([7, 1, 30])
+    prompt = text
+    while len(text) < POSITIONS:
+        text = np.append(text, example["gpt2"](text, weights)[-1].argmax())
+    for count in np.array([0, 1, POSITIONS - len(prompt)]):
+        for generate in compiled, example["generate"]:
+            np.testing.assert_array_equal(generate(prompt, weights, count), text[: 3 + count])
 
 
 def test_a_missing_package_names_the_extra(example, monkeypatch):
