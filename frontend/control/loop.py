@@ -262,8 +262,9 @@ def _symbols_in_scope() -> set[str]:
 
 def _is_short(count: Size) -> bool:
     """Whether `count` is at most a few million more than some size of an input."""
-    sizes = (n for x in active_trace().root.block.arguments for n in x.shape)
-    return any(is_nonnegative(size + _MOST_SHORT_PASSES - count) for size in (0, *sizes))
+    trace = active_trace()
+    sizes = {n for x in trace.root.block.arguments for n in x.shape}
+    return any(trace.facts.proves(size + _MOST_SHORT_PASSES - count) for size in {0, *sizes})
 
 
 def _outline(value: Any) -> object:

@@ -20,6 +20,7 @@ from graphkiln.lowering.bounds import Limits
 from graphkiln.lowering.loops.lanes import Lanes
 from graphkiln.lowering.loops.memory import User, plan_memory
 from graphkiln.lowering.loops.nests import NestEmitter
+from graphkiln.lowering.loops.polls import with_polls
 from graphkiln.lowering.loops.schedule import plan_vectors
 
 # Tiny arrays are often read an element at a time, and moving a few in and out of vectors is slower
@@ -53,7 +54,6 @@ class _EntryEmitter(NestEmitter):
     def __init__(self, b: LoopBuilder, function: Func, kernels: dict[str, Kernel]) -> None:
         super().__init__(b, unroll=True)
         self.kernels = kernels
-        self.loop_depth = 0
         self.failures: dict[Failure, int] = {}
         self.callbacks: list[Callback] = []
         self.data_names: dict[object, str] = {}
@@ -127,25 +127,15 @@ class _EntryEmitter(NestEmitter):
 
     def loop(self, op: Op) -> None:
         body = op.regions[0]
-        # A poll would keep LLVM from vectorising, so an innermost loop that soon ends has none.
-        innermost = not any(x.kind in (control.while_, kernel.launch) for x in body.walk())
-        polls = not (innermost and op.attrs.get("counted" if self.loop_depth else "short"))
-
-        def poll() -> None:
-            self.b.call(helpers.POLL)
 
         def one_pass(_: Num, *carried: Num) -> list[Num]:
             self.define_all(body.arguments, carried)
-            following = self.region(body)
-            if polls:
-                # On the back edge alone, so that LLVM still sees a plain counted loop.
-                self.b.branch(following[0], poll)
-            return following
+            return self.region(body)
 
-        self.loop_depth += 1
+        # Only exported code has limits, and it does not poll.
+        step = with_polls(self.b, op, one_pass) if self.limits is None else one_pass
         first = [self.values[operand] for operand in op.operands]
-        self.define_all(op.results, self.b.loop_while(lambda again, *_: again, one_pass, first)[1:])
-        self.loop_depth -= 1
+        self.define_all(op.results, self.b.loop_while(lambda again, *_: again, step, first)[1:])
 
     def check(self, op: Op) -> None:
         condition, *details = op.operands

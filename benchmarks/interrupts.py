@@ -1,0 +1,89 @@
+"""What polling for Ctrl-C costs tight loops: each is compiled with and without its polls.
+
+Run `python benchmarks/interrupts.py`. It prints Markdown.
+"""
+
+import os
+import timeit
+from unittest import mock
+
+import numpy as np
+
+os.environ["GRAPHKILN_CACHE"] = "0"
+
+from report import duration, heading, row
+
+import graphkiln as gk
+from graphkiln.codegen.emit.entry import JitEntryWriter
+
+ROUNDS = 200
+
+
+def collatz(limit):
+    steps = 0
+    for start in range(1, limit):
+        n = start
+        while n != 1:
+            n = n // 2 if n % 2 == 0 else 3 * n + 1
+            steps += 1
+    return steps
+
+
+def logistic_map(count):
+    x = 0.3
+    for _ in range(count):
+        x = 3.9 * x * (1 - x)
+    return x
+
+
+def xorshift(state):
+    while state >> 45:
+        state ^= state << 13
+        state ^= state >> 7
+        state ^= state << 17
+    return state
+
+
+def search(x):
+    i = 0
+    while x[i] >= 0:
+        i += 1
+    return i
+
+
+def windows(x, width):
+    y = np.zeros_like(x)
+    for i in range(len(x) - width):
+        for j in range(width):
+            y[i + j] += x[i]
+    return y
+
+
+WORKLOADS = {
+    collatz: [np.int64(5_000)],
+    logistic_map: [np.int64(300_000)],
+    xorshift: [np.uint64(88172645463325252)],
+    search: [np.append(np.ones(300_000, np.int8), np.int8(-1))],
+    windows: [np.ones(4_000), np.int64(200)],
+}
+
+
+def compiled(program, arguments):
+    function = gk.function(program)
+    np.testing.assert_equal(function(*arguments), program(*arguments))
+    return timeit.Timer(lambda: function(*arguments))
+
+
+def main():
+    note = f"Goal: under 2%. A time is the lowest of {ROUNDS} interleaved calls."
+    heading("Polling for Ctrl-C", note, "Loop", "With", "Without", "Cost")
+    for program, arguments in WORKLOADS.items():
+        timers = [compiled(program, arguments)]
+        with mock.patch.object(JitEntryWriter, "_poll", lambda _: None):
+            timers.append(compiled(program, arguments))
+        times = np.min([[timer.timeit(1) for timer in timers] for _ in range(ROUNDS)], axis=0)
+        row(program.__name__, *map(duration, times), f"{times[0] / times[1] - 1:+.1%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Ctrl-C ends any endless loop, and the function works afterwards."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from support.alone import run_alone
+
+FOREVER = 10**14
+
+
+def scalar_while(x, n):
+    total = x[0]
+    while n > 0:
+        total, n = total * 0.5 + 1, n - 1
+    return total
+
+
+def counted(x, n):
+    total = x[0]
+    for _ in range(n):
+        total = total * 0.5 + 1
+    return total
+
+
+def counted_in_a_short_loop(x, n):
+    total = x[0]
+    for i in range(len(x)):
+        for _ in range(n):
+            total = total * 0.5 + x[i]
+    return total
+
+
+def around_threaded_kernels(x, n):
+    big = np.tile(x, 10_000)
+    for _ in range(n):
+        big = np.cos(big)
+    return big[:3]
+
+
+def with_heap_memory(x, n):
+    for i in range(n):
+        x = x * 0.5 + x[x > i % 3].sum() / len(x) ** 2
+    return x
+
+
+PROGRAMS = [
+    scalar_while,
+    counted,
+    counted_in_a_short_loop,
+    around_threaded_kernels,
+    with_heap_memory,
+]
+
+
+def interrupt_each():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    x = np.linspace(0, 2, 100)
+    for program in PROGRAMS:
+        function = gk.function(program)
+        # The first call takes the portable path, and later ones the native one.
+        function(x, np.int64(1))
+        for _ in range(2):
+            try:
+                threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+                function(x, np.int64(FOREVER))
+            except KeyboardInterrupt:
+                print(program.__name__)
+            np.testing.assert_allclose(function(x, np.int64(5)), program(x, 5), rtol=1e-13)
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_an_endless_loop():
+    expected = [program.__name__ for program in PROGRAMS for _ in range(2)]
+    assert run_alone(interrupt_each).split() == expected
+
+
+def test_a_counted_loop_makes_every_pass_between_its_polls():
+    def count(n, stop):
+        total = 0
+        for i in range(n):
+            total += i
+            if i == stop:
+                break
+        return total
+
+    function = gk.function(count)
+    for n in 0, 1, 65_535, 65_536, 65_537, 131_073:
+        for stop in -1, 65_535, 65_536:
+            assert function(np.int64(n), np.int64(stop)) == count(n, stop)
