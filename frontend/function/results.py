@@ -222,10 +222,12 @@ class Results:
         return self.outer(entry.input.source)
 
     def _view_of(self, whole: Source, array: TracedArray, entry: Entry | None) -> Source:
-        names, trace = tuple(sorted(array.index_map.symbols)), self._capture.trace
-        sizes = [self._output(trace.size_value(symbol(name)), Form.NUMBER) for name in names]
         locked = array.storage.writeable and not array.writeable
         axes = entry.input.axes if entry else None
+        if not (locked or axes) and (subscript := array.index_map.subscript()):
+            return call(functools.partial(_indexed, subscript), whole)
+        names, trace = tuple(sorted(array.index_map.symbols)), self._capture.trace
+        sizes = [self._output(trace.size_value(symbol(name)), Form.NUMBER) for name in names]
         return call(functools.partial(_replay, array.index_map, names, axes, locked), whole, *sizes)
 
 
@@ -240,6 +242,10 @@ def _strings(codes: Array) -> Any:
 
 def _namespace(attributes: dict[str, Any]) -> SimpleNamespace:
     return SimpleNamespace(**attributes)
+
+
+def _indexed(subscript: tuple[Any, ...], whole: Array) -> Any:
+    return whole[subscript]
 
 
 def _replay(

@@ -151,6 +151,24 @@ class View(NamedTuple):
 
         return View(shape(self.base), tuple(map(link, self.links)), self.part)
 
+    def subscript(self) -> tuple[Any, ...] | None:
+        """The constant basic index that makes this view of its base, if there is one."""
+        link = self.links[-1]
+        if len(self.links) > 1 or link.source != self.base or self.part:
+            return None
+        index: list[Any] = list(link.starts)
+        moved = [number for axis in link.axes for number in _moved_axes(axis)]
+        if moved != sorted(set(moved)) or not all(type(start) is int for start in index):
+            return None
+        for axis in link.axes:
+            match axis:
+                case Axis(int(size), ((number, int(step)),)) if size and step:
+                    stop = index[number] + size * step
+                    index[number] = slice(index[number], stop if stop >= 0 else None, step)
+                case _:
+                    return None
+        return (*index, ...)
+
     def replay(self, array: Array, symbols: Mapping[str, int]) -> Array:
         """The same view of a real array."""
         for link in self.links:
