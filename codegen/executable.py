@@ -17,8 +17,8 @@ from graphkiln.codegen.call.plan import Callbacks, FailureHandler
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.frame import FrameLayout, Status
 from graphkiln.codegen.loader import Library
-from graphkiln.codegen.runtime import workspace
-from graphkiln.codegen.runtime.services import Services
+from graphkiln.codegen.runtime import recycling
+from graphkiln.codegen.runtime.services import Empty, Services
 from graphkiln.codegen.runtime.symbols import resolve
 from graphkiln.codegen.targets import can_run
 from graphkiln.ir.core import Array, Module
@@ -31,6 +31,7 @@ Frame: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
 # Keeps the GIL, and raises the exception that the function leaves set.
 _FrameFunction = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+_ALIGNMENT = 64
 _TOO_LARGE = "the arrays that this call needs are too large to be allocated"
 
 
@@ -101,9 +102,9 @@ class Executable:
         addresses = [array.ctypes.data for array in self._data]
         for table in filter(None, (x.find(frame.DATA_TABLE) for x in libraries)):
             (ctypes.c_void_p * len(data)).from_address(table)[:] = [*addresses]
-        if signature.workspace_bytes != 0:
-            # The spare workspaces may be as large as they are for the sake of this code alone.
-            weakref.finalize(self, workspace.spare.clear)
+        self._has_run = False
+        # The spare memory may be there for the sake of this code alone.
+        weakref.finalize(self, recycling.release)
 
     def run(self, arrays: Sequence[Any], callbacks: Callbacks | None = None) -> list[Array]:
         """Call with one array for each input. A failure raises the built-in error that it names."""
@@ -138,25 +139,28 @@ class Executable:
         self, words: Frame, inputs: Sequence[Array], callbacks: Callbacks, fail: FailureHandler
     ) -> list[Array]:
         """Call on arrays of any layout, whose shapes `bind_sizes` has accepted."""
-        signature, services = self.signature, Services(self.signature, callbacks)
+        # A first call does not wait for the recycler to be compiled.
+        empty: Empty = recycling.recycler().empty if self._has_run else np.empty
+        self._has_run = True
+        signature, services = self.signature, Services(self.signature, callbacks, empty)
         pairs = list(zip(signature.inputs, inputs, strict=True))
         for spec, array in pairs:
             if spec.written and not array.flags.writeable:
                 raise ValueError(f"{spec.name} is changed in place, but is read-only")
         staged = [np.require(array, spec.type.dtype, ("C", "A")) for spec, array in pairs]
+        memory = _workspace(*self._shape((signature.workspace_bytes,), words), empty=empty)
         outputs = [
             np.empty(type_.rank, np.int64)
             if late
-            else np.empty(self._shape(type_.shape, words), type_.dtype)
+            else empty(self._shape(type_.shape, words), type_.dtype)
             for type_, late in zip(signature.outputs, self.late_outputs, strict=True)
         ]
-        memory = workspace.take(*self._shape((signature.workspace_bytes,), words))
         words[frame.SERVICES] = id(services)
         words[self.layout.inputs :] = [x.ctypes.data for x in (*staged, *outputs, memory)]
         try:
             status = _FrameFunction(self.call_address)(words)
         finally:
-            workspace.spare.append(memory)
+            del memory  # A traceback would keep it.
             for (spec, array), copy in zip(pairs, staged, strict=True):
                 if spec.written and copy is not array:
                     array[...] = copy
@@ -177,6 +181,13 @@ class Executable:
         details = ctypes.string_at(frame_address + 8 * frame.DETAILS, 8 * len(failure.details))
         formats = "".join(map(_detail_format, failure.details))
         fail(failure, struct.unpack(f"<{formats}", details))
+
+
+def _workspace(size: int, *, empty: Empty) -> Array:
+    if size >= 1 << 62:
+        raise MemoryError(_TOO_LARGE)
+    memory = empty([size + _ALIGNMENT], np.dtype(np.uint8))
+    return memory[-memory.ctypes.data % _ALIGNMENT :]
 
 
 def _detail_format(dtype: DType) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 MAX_THREADS = 1024
 
@@ -32,7 +33,7 @@ def _share(pool_is_complete: bool) -> int:
             )
         return int(setting)
     affinity = getattr(os, "sched_getaffinity", None)
-    cores = min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
+    cores = min(len(affinity(0)) if affinity else os.cpu_count() or 1, quota())
     if not _is_child():
         return cores
     # This is how Dask and joblib give each worker its share. It may list one for each level.
@@ -42,6 +43,30 @@ def _share(pool_is_complete: bool) -> int:
     if not _is_in_a_pool():
         return cores
     return max(cores // (_count_workers() or cores), 1) if pool_is_complete else 1
+
+
+def quota(groups: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup") -> int:
+    """The cores' worth of time that this process's control groups allow, rounded up."""
+
+    def read(path: str) -> str:
+        with suppress(OSError), open(path, errors="surrogateescape") as file:
+            return file.read()
+        return ""
+
+    cores = MAX_THREADS
+    for line in read(groups).splitlines():
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        # A limit may be on any group above, and a container sees its own as the root.
+        steps = group.rstrip("/").split("/")
+        for depth in range(len(steps)):
+            folder = "/".join([mount, controllers, *steps[: depth + 1]])
+            match " ".join(read(f"{folder}/{name}") for name in names).split():
+                case [time, period] if time.isdecimal() and period.isdecimal():
+                    cores = min(cores, max(-(-int(time) // max(int(period), 1)), 1))
+    return cores
 
 
 def _is_child() -> bool:

@@ -9,6 +9,8 @@ from functools import cache
 
 import numpy as np
 
+from graphkiln.codegen.runtime.process import numpy_address
+
 # Words from the start of an object.
 TYPE = 1
 VALUE = 2  # of a float or a NumPy scalar
@@ -24,21 +26,10 @@ DTYPE_KIND, DTYPE_BYTE_ORDER = 24, 26
 ALIGNED, WRITEABLE = 0x100, 0x400
 
 _NUMPY_ABI_VERSION = 0x02000000
-_GET_ABI_VERSION, _NEW_FROM_DESCR = 0, 94  # places in NumPy's C API table
 
 
 def _read(address: int, word: int, type_: type[ctypes._SimpleCData[int]] = ctypes.c_int64) -> int:
     return type_.from_address(address + 8 * word).value
-
-
-def _numpy_function(number: int) -> int:
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
-    return _read(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None), number)
-
-
-def new_array_address() -> int:
-    return _numpy_function(_NEW_FROM_DESCR)
 
 
 @cache
@@ -52,7 +43,7 @@ def is_as_expected() -> bool:
     ):
         return False
     try:
-        version = ctypes.PYFUNCTYPE(ctypes.c_uint)(_numpy_function(_GET_ABI_VERSION))()
+        version = ctypes.PYFUNCTYPE(ctypes.c_uint)(numpy_address("PyArray_GetNDArrayCVersion"))()
     except (KeyError, AttributeError, ValueError):
         return False
     return version == _NUMPY_ABI_VERSION and _python_is_as_expected() and _numpy_is_as_expected()

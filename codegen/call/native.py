@@ -16,8 +16,10 @@ import numpy as np
 from graphkiln.codegen import frame
 from graphkiln.codegen.call import layout
 from graphkiln.codegen.call.table import INSTRUCTION_WORDS, Code, Header, Kind, Record
+from graphkiln.codegen.runtime import blocks
 from graphkiln.codegen.runtime.builder import Condition, Operand, Program, Routine, Word
-from graphkiln.codegen.runtime.process import c_address
+from graphkiln.codegen.runtime.process import NUMPY_API, c_address, numpy_address
+from graphkiln.codegen.runtime.recycling import recycler
 
 # Where an object could be returned: an exception is set, or the plan does not match.
 _RAISED, _MISMATCH = 0, 1
@@ -27,7 +29,6 @@ _BOUND, _NEEDS_COPIES, _UNUSUAL = 2, 3, 4
 _PY_EQ = 2
 _MAX_RANK = 64
 _METH_FASTCALL_KEYWORDS = 0x80 | 0x02
-_CLASSES = {"ndarray": np.ndarray, "Exception": Exception}
 
 
 class _Call:
@@ -51,9 +52,6 @@ class _Call:
         in_slot = (word & 1).differs(0)
         return in_slot.choose(self.memory[in_slot.choose(word >> 1, 0)], word)
 
-    def size(self, word: Word) -> Word:
-        return (word < 0).choose(self.frame[(word < 0).choose(word ^ -1, 0)], word)
-
     def own(self, value: Word) -> Word:
         """Put a new reference in the next slot. If there is none, return with its exception."""
         self.r.give_if(value.equals(0), _RAISED)
@@ -69,6 +67,10 @@ class _Call:
         with self.r.count(self.memory[0], start=used) as slot:
             self.r.call("Py_DecRef", self.memory[slot])
         self.memory[0] = used
+
+
+def _size(word: Word, words: Word) -> Word:
+    return (word < 0).choose(words[(word < 0).choose(word ^ -1, 0)], word)
 
 
 def run_instructions(r: Routine, table: Word, memory: Word, section: Word) -> None:
@@ -190,58 +192,60 @@ def _refuse_overlap(call: _Call, inputs: Word, count: Word) -> None:
         written_reach.set((is_written & (end > written_reach)).choose(end, written_reach))
 
 
-def _allocate_outputs(call: _Call) -> None:
-    r, table, shape = call.r, call.table, call.r.array(_MAX_RANK)
-    first = table[Header.FIRST_OUTPUT]
-    with r.records(call.section(Header.OUTPUTS), table[Header.WORKSPACE] - first) as (n, record):
-        rank = record[Record.RANK]
-        with r.count(rank.min(_MAX_RANK)) as axis:
-            shape[axis] = call.size(record[axis * 2 + Record.AXES])
-        dtype = r.call("Py_NewRef", record[Record.DTYPE])
-        type_ = r.external("ndarray")
-        array = r.call("PyArray_NewFromDescr", type_, dtype, rank, shape, 0, 0, 0, 0)
-        call.frame[first + n] = call.own(array)[layout.ARRAY_DATA]
+def set_handler(r: Routine, handler: Word) -> None:
+    r.call("Py_DecRef", r.call("PyDataMem_SetHandler", handler))
+
+
+def new_array(r: Routine, record: Word, words: Word, strides: Word) -> Operand:
+    """A C-contiguous tensor. Given room for `strides`, its axes may be in any order."""
+    rank, dtype, shape = record[Record.RANK], record[Record.DTYPE], r.array(_MAX_RANK)
+    span, previous = r.variable(dtype[layout.DTYPE_ITEMSIZE]), r.variable(0)
+    with r.count(rank.min(_MAX_RANK)) as done:
+        entry = record.at((rank - done - 1) * 2 + Record.AXES)
+        shape[entry[1] & _MAX_RANK - 1] = extent = _size(entry[0], words)
+        with r.when(strides.differs(0)):
+            strides[entry[1]] = span
+        span.set(span * extent)
+    with r.when(span >= blocks.SMALLEST_RESULT):
+        previous.set(r.call("PyDataMem_SetHandler", r.external("handler")))
+        r.give_if(previous.equals(0))
+        with r.when(previous.differs(r.external("default_handler")), rare=True):
+            r.call(set_handler, previous)
+    arguments = r.external("ndarray"), r.call("Py_NewRef", dtype), rank, shape, strides
+    array = r.call("PyArray_NewFromDescr", *arguments, 0, 0, 0)
+    with r.when(previous.differs(0)):
+        r.call(set_handler, previous)
+        r.call("Py_DecRef", previous)
+    return array
 
 
 def _copy_inputs(call: _Call) -> None:
-    r, first = call.r, call.table[Header.FIRST_INPUT]
+    r, first, strides = call.r, call.table[Header.FIRST_INPUT], call.r.array(_MAX_RANK)
     inputs, count = call.frame.at(first), call.table[Header.FIRST_OUTPUT] - first
     with r.records(call.section(Header.INPUTS), count) as (n, record), r.when(inputs[n].equals(0)):
         array = call.operand(record[Record.OPERAND])
-        copy = call.own(r.call("PyObject_CallOneArg", record[Record.COPY], array))
+        copy = call.own(r.call(new_array, record, call.frame, strides))
+        r.give_if(r.call("PyArray_CopyInto", copy, array, returns="i32") < 0, _RAISED)
         inputs[n] = copy[layout.ARRAY_DATA]
-
-
-def _take_workspace(call: _Call, size: Word) -> Word:
-    """As `workspace.take` does, without entering Python if the last spare one will do."""
-    r, spare, taken = call.r, call.table[Header.SPARE_WORKSPACES], call.r.variable(0)
-    with r.when((last := spare[layout.LENGTH] - 1) >= 0):
-        candidate = spare[layout.LIST_ITEMS][last]
-        with r.when(candidate[layout.ARRAY_SHAPE][0] >= size):
-            spare[layout.LENGTH] = last
-            taken.set(candidate)
-    with r.when(taken.equals(0), rare=True):
-        call.own(r.call("PyLong_FromLongLong", size))
-        taken.set(call.call_with_newest(call.table[Header.TAKE_WORKSPACE], 1))
-    return call.own(taken + 0)
 
 
 def _execute(call: _Call, bound: Word) -> None:
     """Run the compiled code, which leaves its outputs in the next slots. Returns on an error."""
     r, table, words = call.r, call.table, call.frame
-    _allocate_outputs(call)
-    used, workspace = call.memory[0], r.variable(0)
+    first, place = table[Header.FIRST_OUTPUT], words.at(table[Header.WORKSPACE])
+    status = r.variable(frame.Status.OK)
+    # This comes first, or a new result could push the spare workspace out.
+    with r.when((size := _size(table[Header.WORKSPACE_BYTES], words)) > 0):
+        place[0] = r.call("take_workspace", size)
+        status.set(place[0].equals(0).choose(frame.Status.OUT_OF_MEMORY, frame.Status.OK))
+    with r.records(call.section(Header.OUTPUTS), table[Header.WORKSPACE] - first) as (n, record):
+        words[first + n] = call.own(r.call(new_array, record, words, 0))[layout.ARRAY_DATA]
+    used = call.memory[0]
     with r.when(bound.equals(_NEEDS_COPIES), rare=True):
         _copy_inputs(call)
-    with r.when((size := call.size(table[Header.WORKSPACE_BYTES])) > 0):
-        workspace.set(_take_workspace(call, size))
-        words[table[Header.WORKSPACE]] = workspace[layout.ARRAY_DATA]
     words[frame.SERVICES] = call.operand(table[Header.SERVICES])
-    status = r.call(table[Header.CALL], words, returns="i32")
-    with r.when(workspace.differs(0)):
-        r.give_if(
-            r.call("PyList_Append", table[Header.SPARE_WORKSPACES], workspace, returns="i32") < 0
-        )
+    with r.when(status.equals(frame.Status.OK)):
+        status.set(r.call(table[Header.CALL], words, returns="i32"))
     with r.when(status.differs(frame.Status.OK), rare=True):
         r.give_if(status.equals(frame.Status.RAISED), _RAISED)
         for integer in (status, words):
@@ -281,8 +285,13 @@ def _try_table(r: Routine, table: Word, arguments: Word) -> Word:
         with r.count(count) as n:
             memory[n + 1] = arguments[n]
         memory[0] = count + 1
+        call = _Call(r, table, memory)
+        workspace = call.frame.at(table[Header.WORKSPACE])
+        workspace[0] = 0
         result.set(r.call(follow_table, table, memory))
-        _Call(r, table, memory).release_down_to(count + 1)
+        with r.when(workspace[0].differs(0)):
+            r.call("give_back", workspace[0])
+        call.release_down_to(count + 1)
         r.call("PyMem_Free", memory)
     return result
 
@@ -310,9 +319,17 @@ def dispatch(r: Routine, state: Word, arguments: Word, positional: Word, names: 
 
 
 def _resolve(name: str) -> int:
-    if name == "PyArray_NewFromDescr":
-        return layout.new_array_address()
-    return id(_CLASSES[name]) if name in _CLASSES else c_address(name)
+    if name in NUMPY_API:
+        return numpy_address(name)
+    if name in (blocks.take_workspace.__name__, blocks.give_back.__name__):
+        return recycler().library.address(name)
+    objects = {
+        "ndarray": np.ndarray,
+        "Exception": Exception,
+        "handler": recycler().handler,
+        "default_handler": recycler().default_handler,
+    }
+    return id(objects[name]) if name in objects else c_address(name)
 
 
 @cache

@@ -19,13 +19,13 @@ import numpy as np
 from graphkiln.codegen import frame
 from graphkiln.codegen.call import layout, portable
 from graphkiln.codegen.call.plan import Action, Axes, Binding, CallPlan, Form, Output, Step
-from graphkiln.codegen.runtime import workspace
 from graphkiln.codegen.runtime.process import c_address
+from graphkiln.codegen.runtime.recycling import recycler
 from graphkiln.codegen.runtime.services import Services
 from graphkiln.ir.core import Array
 from graphkiln.ir.signature import Input
 from graphkiln.ir.sizes import Size, Symbolic
-from graphkiln.ir.types import INT64, DType, TensorType
+from graphkiln.ir.types import INT64, TensorType
 
 if TYPE_CHECKING:
     from graphkiln.codegen.executable import Executable
@@ -70,13 +70,11 @@ class Header(IntEnum):
     FIRST_OUTPUT = 14
     WORKSPACE = 15
     WORKSPACE_BYTES = 16  # a size
-    SPARE_WORKSPACES = 17
-    TAKE_WORKSPACE = 18
-    WRITES = 19  # whether any input is written
-    SERVICES = 20  # an operand
-    RAISE_STATUS = 21
-    MISMATCH = 22  # what the fallback gives if the plan does not match after all
-    ORDER = 23  # for each input, `2 * n + 1` if it is written and else `2 * n`; calls sort these
+    WRITES = 17  # whether any input is written
+    SERVICES = 18  # an operand
+    RAISE_STATUS = 19
+    MISMATCH = 20  # what the fallback gives if the plan does not match after all
+    ORDER = 21  # for each input, `2 * n + 1` if it is written and else `2 * n`; calls sort these
 
 
 class Record(IntEnum):
@@ -90,7 +88,7 @@ class Record(IntEnum):
     OTHER_TYPE = 5
     KIND = 6
     FLAGS = 7  # those that the array must have
-    COPY = 8  # the function that makes it contiguous, or 0 if it must already be
+    COPY = 8  # whether it may be copied to make it contiguous
     AXES = 9  # for each axis of the tensor: its size, then which of the array's axes it is
 
 
@@ -113,10 +111,6 @@ def route_for(plan: CallPlan, executable: Executable | None) -> Route:
 
 def _dict_of(keys: tuple[Any, ...], *values: Any) -> dict[Any, Any]:
     return dict(zip(keys, values, strict=True))
-
-
-def _contiguous(axes: Axes | None, dtype: DType, array: Array) -> Array:
-    return np.array(array if axes is None else array.transpose(axes), dtype, order="C")
 
 
 class _TableWriter:
@@ -142,12 +136,12 @@ class _TableWriter:
             self._around_call(executable)
         self._steps(plan.results, may_fail=False)
         self._emit(Code.END, self._registers[plan.returned])
-        # Spare slots for copies of the inputs, the workspace and the arguments of an error.
-        words[Header.SCRATCH] = self._slots + len(plan.inputs) + 4
+        # Spare slots for copies of the inputs, and for the arguments of an error.
+        words[Header.SCRATCH] = self._slots + len(plan.inputs) + 2
         scratch = max(self._longest_call, 2 * len(plan.inputs))
         words[Header.FRAME] = words[Header.SCRATCH] + scratch
         words[Header.MEMORY_WORDS] = words[Header.FRAME] + (
-            executable.layout.words if executable else 0
+            executable.layout.words if executable else 1
         )
         return Route(np.array(words, np.int64), self._objects)
 
@@ -155,7 +149,7 @@ class _TableWriter:
         plan, signature = self._plan, executable.signature
         services = 0
         if signature.callbacks or any(executable.late_outputs):
-            services = self._call(partial(Services, signature, plan.callbacks))
+            services = self._call(partial(Services, signature, plan.callbacks, recycler().empty))
         self._emit(Code.END)
 
         self._start(Header.FALLBACK)
@@ -186,8 +180,6 @@ class _TableWriter:
             Header.FIRST_OUTPUT: executable.layout.outputs,
             Header.WORKSPACE: executable.layout.workspace,
             Header.WORKSPACE_BYTES: _size_word(executable.layout, signature.workspace_bytes),
-            Header.SPARE_WORKSPACES: self._object(workspace.spare),
-            Header.TAKE_WORKSPACE: self._object(workspace.take),
             Header.WRITES: any(spec.written for spec in signature.inputs),
             Header.SERVICES: services,
             Header.RAISE_STATUS: self._object(partial(executable.raise_status, plan.fail)),
@@ -289,14 +281,13 @@ class _TableWriter:
         dtype = spec.type.dtype
         type_, other_type = portable.python_types(binding.form, dtype)
         kind = Kind.INTEGER if type_ in (int, bool) else Kind.BOXED
-        copy = partial(_contiguous, binding.axes, dtype)
         fields = {
             Record.OPERAND: self._registers[binding.register],
             Record.TYPE: self._object(type_),
             Record.OTHER_TYPE: self._object(other_type),
             Record.KIND: Kind.ARRAY if binding.form == Form.ARRAY else kind,
             Record.FLAGS: layout.WRITEABLE if spec.written else 0,
-            Record.COPY: 0 if binding.exact_layout else self._object(copy),
+            Record.COPY: not binding.exact_layout,
         }
         self._record(executable, spec.type, fields, binding.axes)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from graphkiln.codegen.emit.instructions import RULES
 from graphkiln.codegen.emit.syntax import UNLIKELY, llvm_type
 from graphkiln.codegen.emit.writer import Writer
 from graphkiln.codegen.errors import CodegenError
-from graphkiln.ir.core import Block, Func, Op, Value, free_values
+from graphkiln.ir.core import Block, Func, Op, OpKind, Value, free_values
 from graphkiln.ir.loops import helpers, ops
 
 if TYPE_CHECKING:
@@ -203,7 +203,7 @@ class FunctionWriter(Writer):
             self.jump(end)
         self._merge(end, op.results, edges)
 
-    def _parallel(self, op: Op) -> None:
+    def parallel(self, op: Op) -> None:
         tasks, threads = self.names[op.operands[1]], self.unit.threads
         if threads == 1 or tasks in ("0", "1"):
             self._worker = "0"
@@ -228,9 +228,10 @@ class FunctionWriter(Writer):
         task._write_task(op.regions[0])
         self.run_tasks(task.symbol, closure, tasks)
 
-    def run_tasks(self, task: str, closure: str, count: str) -> None:
-        run = self.unit.runtime("parallel", "void", "ptr, ptr, i64, i64")
-        self.do(f"call {run}(ptr {task}, ptr {closure}, i64 {count}, i64 {self.unit.threads})")
+    def run_tasks(self, task: str, closure: str, count: str, *, strands: bool = False) -> None:
+        run = self.unit.runtime("parallel", "void", "ptr, ptr, i64, i64, i64")
+        integers = f"i64 {count}, i64 {self.unit.threads}, i64 {strands:d}"
+        self.do(f"call {run}(ptr {task}, ptr {closure}, {integers})")
 
     def _write_task(self, body: Block) -> None:
         self.names[body.arguments[0]], self._worker = "%task", "%worker"
@@ -247,10 +248,10 @@ def _fails(arm: Block) -> bool:
     )
 
 
-_STRUCTURES = {
+_STRUCTURES: dict[OpKind, Callable[[FunctionWriter, Op], None]] = {
     ops.for_: FunctionWriter._for,
     ops.while_: FunctionWriter._while,
     ops.if_: FunctionWriter._if,
-    ops.parallel: FunctionWriter._parallel,
+    ops.parallel: lambda writer, op: writer.parallel(op),
     ops.call: FunctionWriter._call_by_name,
 }

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from graphkiln.ir.graph import host
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.sizes import evaluate
 from graphkiln.ir.types import DType, TensorType
+
+# Makes the arrays of results, as `np.empty` does.
+Empty: TypeAlias = Callable[[Sequence[int], DType], Array]
 
 
 def _shape(type_: TensorType, sizes: Mapping[str, int]) -> tuple[int, ...]:
@@ -35,9 +38,10 @@ def _first_byte(array: Array) -> Any:
 
 
 class Services:
-    __slots__ = ("_callbacks", "_outputs", "_signature")
+    __slots__ = ("_callbacks", "_empty", "_outputs", "_signature")
 
-    def __init__(self, signature: Signature, callbacks: Callbacks) -> None:
+    def __init__(self, signature: Signature, callbacks: Callbacks, empty: Empty) -> None:
+        self._empty = empty
         self._signature = signature
         self._callbacks = callbacks
         self._outputs: dict[int, Array] = {}
@@ -52,7 +56,7 @@ class Services:
         if size < 0:
             raise MemoryError("a result is too large to be allocated")
         dtype = self._signature.outputs[number].dtype
-        array = self._outputs[number] = np.empty(size // dtype.itemsize, dtype)
+        array = self._outputs[number] = self._empty([size // dtype.itemsize], dtype)
         return array.ctypes.data
 
     def late_output(self, number: int, shape: Array) -> Array:

@@ -20,8 +20,9 @@ from graphkiln.codegen.call import native
 from graphkiln.codegen.compiler import object_code
 from graphkiln.codegen.executable import load
 from graphkiln.codegen.object_file import undefined_symbols
-from graphkiln.codegen.runtime import builder, pool, requests, workspace
+from graphkiln.codegen.runtime import builder, pool, requests
 from graphkiln.codegen.targets import host_target, named_target
+from graphkiln.codegen.threads import MAX_THREADS, quota
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
@@ -31,6 +32,8 @@ from graphkiln.ir.types import I1, I8, I32, I64, INDEX
 from support.loops_modules import build_module, elementwise_module, tensor
 
 N = symbol("n")
+# The files of a quota in version 1 of control groups start so.
+OLD = "cpu,cpuacct/x/cpu.cfs_"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -162,6 +165,51 @@ def test_workers_sleep_wake_and_survive_forks_and_exit():
     assert in_new_process("sleep_wake_fork_and_exit()") == "0 0 0"
 
 
+def processor_time_while_idle():
+    meet()
+    while worker_states() != {"S"}:
+        time.sleep(0.01)
+    before = time.process_time()
+    time.sleep(0.4)
+    print(time.process_time() - before)
+
+
+@linux_only
+def test_idle_workers_use_no_processor_time():
+    assert float(in_new_process("processor_time_while_idle()")) < 0.1
+
+
+def crowd_one_core():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    meet()
+    for tasks in range(2000):
+        check_each_task_runs_once(8, tasks)
+
+
+@linux_only
+def test_workers_that_share_one_core_finish_their_tasks():
+    in_new_process("crowd_one_core()")
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000\n"}, 2),
+        ("0::/", {"cpu.max": "max 100000\n"}, MAX_THREADS),
+        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "800000 100000"}, 3),
+        ("0::/hidden/by/a/container", {"cpu.max": "1000 100000"}, 1),
+        ("3:memory:/\n2:cpu,cpuacct:/x", {f"{OLD}quota_us": "400", f"{OLD}period_us": "100"}, 4),
+        ("2:cpu,cpuacct:/x", {f"{OLD}quota_us": "-1", f"{OLD}period_us": "100"}, MAX_THREADS),
+        ("", {}, MAX_THREADS),
+    ],
+)
+def test_a_control_group_limits_the_threads(tmp_path, groups, files, cores):
+    for name, text in {"groups": groups, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert quota(str(tmp_path / "groups"), str(tmp_path)) == cores
+
+
 def interrupt_three_ways():
     executable = endless()
     # Another thread's polls must not use up those of the main thread.
@@ -183,16 +231,6 @@ def interrupt_three_ways():
 def test_signals_end_an_endless_loop():
     expected = ["KeyboardInterrupt", "KeyboardInterrupt", "ZeroDivisionError"]
     assert in_new_process("interrupt_three_ways()").split() == expected
-
-
-def test_workspaces_are_aligned_reused_and_never_shared():
-    first, second = workspace.take(100), workspace.take(100)
-    assert first.ctypes.data % 64 == second.ctypes.data % 64 == 0
-    assert not np.shares_memory(first, second)
-    workspace.spare.append(first)
-    assert workspace.take(50) is first
-    workspace.spare.append(first)
-    assert len(workspace.take(len(first) + 1)) > len(first)
 
 
 def resident_megabytes():
