@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -27,6 +30,7 @@ class Crew:
             with suppress(RuntimeError):  # No thread can be started, as during shutdown.
                 helper.start()
                 self._helpers.append(helper)
+                _move_off_this_core(helper)
 
     def __enter__(self) -> Crew:
         return self
@@ -56,3 +60,12 @@ class Crew:
             with resources:
                 if not discard:
                     job()
+
+
+def _move_off_this_core(thread: threading.Thread) -> None:
+    """Unless another is idle, Linux leaves a new thread here for longer than most jobs take."""
+    if sys.platform == "linux" and thread.native_id and thread.is_alive():
+        with suppress(OSError):
+            allowed = os.sched_getaffinity(0)
+            os.sched_setaffinity(thread.native_id, allowed - {ctypes.pythonapi.sched_getcpu()})
+            os.sched_setaffinity(thread.native_id, allowed)

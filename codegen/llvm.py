@@ -73,7 +73,7 @@ class _Machine:
     """One of LLVM's target machines, which only one thread may use at a time."""
 
     made: ClassVar[list[_Machine]] = []
-    _idle: ClassVar[dict[tuple[Target, bool], list[_Machine]]] = {}
+    _idle: ClassVar[dict[tuple[object, ...], list[_Machine]]] = {}
 
     def __init__(self, target: Target, optimize: bool) -> None:
         create = _binding().Target.from_triple(target.triple).create_target_machine
@@ -93,7 +93,8 @@ class _Machine:
     @classmethod
     @contextmanager
     def borrowed(cls, source: Source, target: Target) -> Iterator[_Machine]:
-        idle = cls._idle.setdefault((target, source.optimize), [])
+        key = target.triple, target.cpu, target.features, target.float_abi, source.optimize
+        idle = cls._idle.setdefault(key, [])
         try:
             machine = idle.pop()
         except IndexError:

@@ -6,18 +6,8 @@ neither the other lanes nor their number.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 
-from graphkiln.codegen.elementary import (
-    error_function,
-    exponential,
-    half,
-    logarithm,
-    power,
-    remainder,
-    root,
-    rounding,
-    trigonometry,
-)
 from graphkiln.ir.core import Func, Module, OpKind
 from graphkiln.ir.loops import ops
 from graphkiln.ir.loops.builder import LoopBuilder
@@ -27,24 +17,20 @@ from graphkiln.ir.types import F16, F32, RegisterType
 
 Definition = Callable[..., Num]
 
-_ELEMENTARY: Sequence[Definition] = (
-    *(exponential.exp, exponential.exp2, exponential.expm1),
-    *(exponential.sinh, exponential.cosh, exponential.tanh),
-    *(logarithm.log, logarithm.log2, logarithm.log10, logarithm.log1p),
-    *(logarithm.asinh, logarithm.acosh, logarithm.atanh),
-    *(trigonometry.sin, trigonometry.cos, trigonometry.tan),
-    *(trigonometry.asin, trigonometry.acos, trigonometry.atan, trigonometry.atan2),
-    *(error_function.erf, error_function.erfc, power.powf, power.cbrt),
-)
-_ALWAYS: dict[OpKind, Definition] = {
-    **{ops.ELEMENTARY[definition.__name__]: definition for definition in _ELEMENTARY},
-    ops.remf: remainder.remf,
+# A module is imported only for a program that needs one of its functions.
+_FUNCTIONS = {
+    "exponential": "exp exp2 expm1 sinh cosh tanh",
+    "logarithm": "log log2 log10 log1p asinh acosh atanh",
+    "trigonometry": "sin cos tan asin acos atan atan2",
+    "error_function": "erf erfc",
+    "power": "powf cbrt",
 }
-_ROUNDING: dict[OpKind, Definition] = {
-    ops.floor: rounding.floor,
-    ops.ceil: rounding.ceil,
-    ops.trunc: rounding.trunc,
-    ops.roundeven: rounding.roundeven,
+_ALWAYS: dict[OpKind, str] = {
+    **{ops.ELEMENTARY[x]: f"{file}.{x}" for file, xs in _FUNCTIONS.items() for x in xs.split()},
+    ops.remf: "remainder.remf",
+}
+_ROUNDING: dict[OpKind, str] = {
+    getattr(ops, name): f"rounding.{name}" for name in ("floor", "ceil", "trunc", "roundeven")
 }
 
 # The only kinds for which `expansion` may return a function.
@@ -75,23 +61,29 @@ def expansion(
     return b.finish(definition(*[Num(b, argument) for argument in b.arguments]))
 
 
+def _imported(name: str) -> Definition:
+    file, _, function = name.partition(".")
+    definition: Definition = getattr(import_module(f"{__name__}.{file}"), function)
+    return definition
+
+
 def _definition(
     kind: OpKind, source: RegisterType, result: RegisterType, target: Target
 ) -> Definition | None:
     if kind in _ALWAYS:
-        return _ALWAYS[kind]
+        return _imported(_ALWAYS[kind])
     if target.architecture == "aarch64":
         return None
     in_hardware = result.bits <= target.float_bits
     if kind is ops.sqrt:
-        return None if in_hardware else root.sqrt
+        return None if in_hardware else _imported("root.sqrt")
     if kind in _ROUNDING:
         rounds = target.system == "wasm" or target.has("sse4.1") or target.has("fp-armv8d16sp")
-        return None if rounds and in_hardware else _ROUNDING[kind]
+        return None if rounds and in_hardware else _imported(_ROUNDING[kind])
     converts_single = target.has("f16c") or target.has("fp16")
     # With float16 arithmetic, LLVM 22's Arm back end dies on a sign that is taken from a float16.
     if source == F16 and (target.has("fullfp16") or not converts_single):
-        return partial(half.widen, element=result)
+        return partial(_imported("half.widen"), element=result)
     if result == F16 and not (converts_single and source == F32):
-        return half.narrow
+        return _imported("half.narrow")
     return None

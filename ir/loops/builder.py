@@ -32,7 +32,8 @@ class _Scope:
     def __init__(self, block: Block, floor: int) -> None:
         self.block = block
         self.floor = floor
-        self.built: dict[object, Value] = {}
+        # Those of the pure ops in it.
+        self.keys: list[object] = []
 
 
 class LoopBuilder:
@@ -45,6 +46,8 @@ class LoopBuilder:
         self.location: Location | None = None
         self._scopes = [_Scope(self.function.body, 0)]
         self._depths: dict[Value, int] = {}
+        self._built: dict[object, Value] = {}
+        self._integers: dict[tuple[int, RegisterType], Value] = {}
 
     @property
     def arguments(self) -> list[Value]:
@@ -76,23 +79,29 @@ class LoopBuilder:
             self._depths[result] = depth
 
     def pure(self, kind: OpKind, operands: tuple[Value, ...], type_: Type, attrs: Attrs) -> Value:
+        key = (kind, operands, type_, *attrs.values())
+        if (value := self._built.get(key)) is not None:
+            return value
         if kind in _MAY_TRAP and Num(self, operands[1]).known in (None, 0, -1):
             depth = len(self._scopes) - 1
         elif operands:
             depth = max(self._scopes[-1].floor, *[self._depths.get(x, 0) for x in operands])
         else:
             depth = 0
-        key = (kind, operands, type_, *attrs.values())
-        for scope in self._scopes:
-            if (value := scope.built.get(key)) is not None:
-                return value
         op = Op(kind, operands, (type_,), attrs, (), self.location if operands else None)
-        self._place(op, depth)
-        value = self._scopes[depth].built[key] = op.results[0]
+        value, scope = op.results[0], self._scopes[depth]
+        self._built[key], self._depths[value] = value, depth
+        scope.block.ops.append(op)
+        scope.keys.append(key)
         return value
 
     def constant(self, value: float, type_: RegisterType) -> Num:
-        return Num(self, self.pure(ops.constant, (), type_, {"value": encode(value, type_)}))
+        if type(value) is int and (known := self._integers.get((value, type_))) is not None:
+            return Num(self, known)
+        made = self.pure(ops.constant, (), type_, {"value": encode(value, type_)})
+        if type(value) is int:
+            self._integers[value, type_] = made
+        return Num(self, made)
 
     def index(self, value: Index) -> Num:
         return value if isinstance(value, Num) else self.constant(value, INDEX)
@@ -260,7 +269,8 @@ class LoopBuilder:
         self._depths.update(dict.fromkeys(scope.block.arguments, len(self._scopes)))
         self._scopes.append(scope)
         yield
-        self._scopes.pop()
+        for key in self._scopes.pop().keys:
+            del self._built[key]
 
     def _region(self, body: Body, models: Sequence[Num], end: OpKind, *, lift: bool) -> Block:
         """A block that takes values like `models` and ends by passing on what `body` returns."""

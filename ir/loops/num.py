@@ -72,7 +72,7 @@ class Num:
         return Num(self.builder, self.value, unsigned)
 
     def spread(self, lanes: int) -> Num:
-        if self.type.lanes == lanes:
+        if self.value.type.lanes == lanes:
             return self
         type_ = self.type.with_lanes(lanes)
         if (op := self.value.producer) and op.kind is ops.constant:
@@ -87,21 +87,24 @@ class Num:
 
     def _aligned(self, others: tuple[Operand, ...]) -> tuple[Num, ...]:
         operands = (self, *map(self.like, others))
-        lanes = max([x.type.lanes for x in operands])
-        return tuple([x.spread(lanes) for x in operands])
+        lanes = {x.value.type.lanes for x in operands}
+        return operands if len(lanes) == 1 else tuple([x.spread(max(lanes)) for x in operands])
 
     def apply(self, kind: OpKind, *others: Operand) -> Num:
         """The op `kind`, whose operands and result have one type."""
-        operands = self._aligned(others)
-        return self._emit(kind, operands, operands[0].type)
+        operands = tuple([x.value for x in self._aligned(others)])
+        value = self.builder.pure(kind, operands, operands[0].type, {})
+        return Num(self.builder, value, self.unsigned)
 
     def _by_type(self, float_: OpKind, signed: OpKind, unsigned: OpKind) -> OpKind:
         return float_ if self.type.is_float else unsigned if self.unsigned else signed
 
     def _is_integer(self, value: int, other: Operand) -> bool:
-        known = other.known if isinstance(other, Num) else other
-        narrow = not isinstance(other, Num) or other.type.lanes <= self.type.lanes
-        return known == value and narrow and not self.type.is_float
+        if not isinstance(other, Num):
+            return other == value and not self.type.is_float
+        return (
+            other.known == value and other.type.lanes <= self.type.lanes and not self.type.is_float
+        )
 
     def __add__(self, other: Operand) -> Num:
         if self._is_integer(0, other):
