@@ -37,6 +37,7 @@ class Input(NamedTuple):
     axes: Axes | None = None
     written: bool = False
     exact_layout: bool = False
+    native_order: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -62,6 +63,8 @@ class Input(NamedTuple):
         if isinstance(value, np.ndarray):
             if self.written and not value.flags.writeable:
                 return f"{self.source} is read-only"
+            if self.native_order and not value.dtype.isnative:
+                return f"{self.source} is byte-swapped"
             if self.exact_layout and not is_packed(value, self.axes):
                 return f"{self.source} has another layout in memory"
         elif self.exact_layout and self.axes:

@@ -53,6 +53,8 @@ def _checked_pairs(kind: type, given: Any) -> Array:
 
 
 def binding(plan: PlanBuilder, register: Register, input_: Input) -> Binding:
+    if input_.native_order:
+        plan.check_is(plan.attribute(plan.attribute(register, "dtype"), "isnative"), True)
     if input_.type.dtype.kind != "c":
         return Binding(register, input_.form, input_.axes, input_.exact_layout)
     pairs = plan.call(partial(_checked_pairs, input_.python_type()), register)

@@ -303,6 +303,15 @@ def _has_strides(strides: tuple[int, ...], array: Any) -> bool:
 
 def _final_input(capture: Capture, entry: Entry) -> Input:
     input_ = entry.input._replace(written=entry.written)
+    dtype = input_.type.dtype
+    width = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    if entry.storage and width in capture.trace.viewed_widths:
+        if isinstance(entry.real, np.ndarray) and not entry.real.dtype.isnative:
+            raise TraceError(
+                f"{input_.source} is byte-swapped, and the function views bits as another dtype",
+                "Convert it with .astype() before the call.",
+            )
+        input_ = input_._replace(native_order=True)
     if entry.storage is None or not capture.trace.layout_matters:
         return input_
     if not isinstance(entry.real, np.ndarray) or is_packed(entry.real, input_.axes):

@@ -17,6 +17,7 @@ from graphkiln.frontend.numpy_ops.subscripts import set_cyclically
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
     NumPyValue,
+    Storage,
     Term,
     TracedArray,
     View,
@@ -27,6 +28,7 @@ from graphkiln.frontend.values import (
 from graphkiln.frontend.values.array import array_or_scalar
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray
 from graphkiln.frontend.values.view import Axis, Link
+from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.sizes import Shape, Size, exact_quotient, product, total
 from graphkiln.ir.types import BOOL
 
@@ -132,6 +134,12 @@ def as_strided(
     )
 
 
+def _is_from_arithmetic(storage: Storage) -> bool:
+    """Ufuncs give the native byte order, where copies and selections keep their source's."""
+    producer = storage.value.producer
+    return not storage.written and producer is not None and isinstance(producer.kind, Elementwise)
+
+
 @implements(method="view")
 def view(x: Any, dtype: Any = None) -> NumPyValue:
     target = x.dtype if dtype is None else as_dtype(dtype)
@@ -143,6 +151,8 @@ def view(x: Any, dtype: Any = None) -> NumPyValue:
     bits = Term(astype(x, np.uint8).read() if x.dtype == BOOL else x.read()).bitcast(target.kind)
     if not isinstance(x, TracedArray):
         return array_or_scalar(bits.value)
+    if target.itemsize > 1 and not _is_from_arithmetic(x.storage):
+        active_trace().viewed_widths.add(target.itemsize)
     # A storage has one dtype, so this is a copy that refuses to be told from a view.
     result = TracedArray.of(bits.value)
     result.storage.may_alias(x.storage)

@@ -36,6 +36,7 @@ class Storage:
         "twins",
         "value",
         "writeable",
+        "written",
     )
 
     def __init__(
@@ -50,6 +51,7 @@ class Storage:
         self.value = value
         self.external = external
         self.writeable = writeable
+        self.written = False
         self.strides = strides
         self.region = region or active_trace().region
         self.aliases: Aliases | None = None
@@ -81,7 +83,7 @@ class Storage:
         trace.layout_matters |= self.layout_sensitive
         for watcher in trace.watchers:
             watcher(self)
-        self.value = value
+        self.value, self.written = value, True
 
     def may_alias(self, original: Storage) -> None:
         """Record that this copy of `original` may be a view of it in NumPy."""
