@@ -12,10 +12,9 @@ from graphkiln.ir.dialects import DIALECTS
 from graphkiln.ir.errors import IRError
 from graphkiln.ir.graph import control
 from graphkiln.ir.graph.composites import composite
-from graphkiln.ir.graph.copier import symbols_bound_by
 from graphkiln.ir.loops import ops
 from graphkiln.ir.signature import Signature
-from graphkiln.ir.sizes import Symbolic
+from graphkiln.ir.sizes import Size, Symbolic, substitute
 from graphkiln.ir.symbols import bare_symbols, mentioned_symbols, replace_symbols
 from graphkiln.ir.types import (
     BufferType,
@@ -91,7 +90,8 @@ class _FunctionVerifier:
         require(body.ops[-1].kind is RETURN, "a function must end with func.return")
         require(_types(body.yielded) == list(function.result_types), "wrong values returned")
 
-    def block(self, block: Block, visible: set[Value], symbols: set[str]) -> None:
+    def block(self, block: Block, visible: set[Value], symbols: set[str]) -> set[str]:
+        """Gives the symbols that are in scope at its end."""
         symbols = symbols.union(bare_symbols(block.arguments))
         self.define(block.arguments, visible, symbols)
         require(block.ops and block.ops[-1].kind in TERMINATORS, "a block has no terminator")
@@ -100,6 +100,7 @@ class _FunctionVerifier:
                 require(op.kind not in TERMINATORS or op is block.ops[-1], "it must come last")
                 self.op(op, visible, symbols)
         visible.difference_update(block.arguments, *(op.results for op in block.ops))
+        return symbols
 
     def define(self, values: Sequence[Value], visible: set[Value], symbols: set[str]) -> None:
         for value in values:
@@ -123,8 +124,10 @@ class _FunctionVerifier:
         require(len(op.regions) == op.kind.regions, "wrong number of regions")
         indices = placement.indices_of(op)
         require(symbols.isdisjoint(indices), "an index hides another symbol")
-        for region in op.regions:
+        scopes = [
             self.block(region, set() if op.kind is composite else visible, symbols | set(indices))
+            for region in op.regions
+        ]
         for name in _LISTS_OF_SIZES.intersection(op.attrs):
             sizes = op.attrs[name]
             require(all(isinstance(n, Integral | Symbolic) for n in sizes), f"`{name}` takes sizes")
@@ -137,7 +140,7 @@ class _FunctionVerifier:
             _verify_joined_sizes(op, symbols)
             symbols.update(bare_symbols(op.results))
         elif op.kind is composite:
-            symbols.update(symbols_bound_by(op))
+            symbols.update(*scopes)
         unbound = mentioned_symbols(op) - symbols - set(indices)
         require(not unbound, f"the size {', '.join(sorted(unbound))} is not in scope")
         self.define(op.results, visible, symbols)
@@ -166,7 +169,15 @@ def _verify_joined_sizes(op: Op, symbols: set[str]) -> None:
         sources = (op.operands[1:], body.yielded[1:])
         paths = [(x, y) for x in sources for y in (tuple(body.arguments), op.results)]
     for values, receivers in paths:
-        for value, receiver in zip(values, receivers, strict=True):
-            for given, taken in zip(value.shape, receiver.shape, strict=True):
-                is_new = isinstance(taken, Symbolic) and taken.name not in symbols
-                require(is_new or given == taken, f"the size {given} is passed as {taken}")
+        pairs = [
+            pair
+            for value, receiver in zip(values, receivers, strict=True)
+            for pair in zip(value.shape, receiver.shape, strict=True)
+        ]
+        new: dict[str, Size] = {
+            taken.name: given
+            for given, taken in pairs
+            if isinstance(taken, Symbolic) and taken.name and taken.name not in symbols
+        }
+        for given, taken in pairs:
+            require(given == substitute(taken, new), f"the size {given} is passed as {taken}")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from graphkiln.formats.documents import Document
 from graphkiln.formats.errors import FormatError
 from graphkiln.formats.imported import pickled_digest
 from graphkiln.formats.saved_model import failures, trees
+from graphkiln.formats.saved_model.confinement import checks
 from graphkiln.formats.saved_model.trees import Slot
 from graphkiln.frontend import complex_parts, structure
 from graphkiln.frontend.complex_parts import PART_DTYPES
@@ -55,6 +57,9 @@ class SavedGraph:
         self._errors = {key: failures.decode(x) for key, x in entry["errors"].entries().items()}
         if problem := self._misfit():
             raise FormatError(file, f"it does not agree with the manifest: {problem}")
+        with _blaming(file):
+            self.confined = checks.confine(self.module)
+        self._errors |= checks.ERRORS
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SavedGraph, self._made_from, {"digest": self.digest}
@@ -99,7 +104,7 @@ class SavedGraph:
         targets = [self._target(held, position) for position in written]
         specs: list[Any] = [*(x.spec for x in self.inputs), *self.variables]
         values = [_packed(x, spec.dtype) for x, spec in zip(held, specs, strict=True)]
-        results = inline(self.module, [*values, *map(trace.adopt, self.weights)], self._errors)
+        results = inline(self.confined, [*values, *map(trace.adopt, self.weights)], self._errors)
         for target, value in zip(targets, results[len(self.outputs) :], strict=True):
             _write_back(target, _unpacked(value, target.dtype))
         as_tensors = any(
@@ -154,13 +159,19 @@ def _spec(leaf: Any) -> Any:
     return leaf.spec if isinstance(leaf, Slot) else leaf
 
 
-def _parsed(text: str, file: str) -> Module:
+@contextmanager
+def _blaming(file: str) -> Iterator[None]:
     try:
-        verify(module := parse_module(text))
+        yield
     except IRError as error:
         # It matches its checksum, so it is as it was written.
         hint = "If a newer graphkiln saved it, upgrade to open it."
         raise FormatError(file, f"it is no valid graph: {error}. {hint}") from None
+
+
+def _parsed(text: str, file: str) -> Module:
+    with _blaming(file):
+        verify(module := parse_module(text))
     if module.dialect != "graph" or len(module.functions) > 1:
         raise FormatError(file, "it is not one function of the graph stage")
     for op in module.entry.body.walk():

@@ -73,6 +73,7 @@ bind = OpKind("graph.bind", _verify_bind)
 def _verify_check(op: Op) -> None:
     condition, *details = op.operands
     _check_condition(condition)
+    require(not op.results, "a check has no results")
     require(len(details) <= FAILURE_DETAILS and not any(x.shape for x in details), "bad details")
     require(isinstance(op.attrs["error"], str) and isinstance(op.attrs["message"], str), "no text")
 

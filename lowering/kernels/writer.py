@@ -18,7 +18,7 @@ from graphkiln.lowering.kernels.outline import Kernels
 from graphkiln.lowering.kernels.places import Address, Places, Stored
 from graphkiln.lowering.kernels.reshape_loops import as_epilogue, merge_loops
 from graphkiln.lowering.kernels.spaces import loops_over
-from graphkiln.lowering.work import is_better_unrolled, work_in
+from graphkiln.lowering.work import is_better_unrolled, is_tiny_buffer, work_in
 
 Destination = Callable[[Shape], Address]
 
@@ -116,8 +116,10 @@ class Writer:
     def _nest_writing(
         self, value: Value, shape: Shape, destination: Destination
     ) -> list[Op] | None:
-        source = value.producer
-        if 0 in shape or (source and source.kind is sources.empty and value.shape):
+        source, buffer = value.producer, destination((0,) * len(shape)).buffer
+        # To LLVM, what is unset on the stack may be one number for a check and another after it.
+        may_stay_unset = value.shape and not is_tiny_buffer(buffer.type)
+        if 0 in shape or (source and source.kind is sources.empty and may_stay_unset):
             return []
         nest = self.nest()
         nest.for_each(shape, lambda at: nest.store(nest.element(value, at), destination(at)))
@@ -128,7 +130,6 @@ class Writer:
             self.move_out(nest.products[-1].value)
             return self._nest_writing(value, shape, destination)
         assert ops is not None
-        buffer = destination((0,) * len(shape)).buffer
         return None if shape and _overwrites_its_input(ops, buffer) else ops
 
     def scatter(self, op: Op, buffer: Value) -> None:

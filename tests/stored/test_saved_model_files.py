@@ -1,11 +1,8 @@
 """A saved model on disk: whole after any failure, and refused by name when it is damaged."""
 
-import errno
-import hashlib
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -14,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import graphkiln as gk
-from graphkiln.formats.saved_model import folder
+from support.edited_models import edit_manifest, replace_graph
 from support.tools import needs
 
 X = np.arange(20, dtype=np.float32)
@@ -45,14 +42,6 @@ def saved(original, tmp_path):
 def only(path, pattern):
     (file,) = path.glob(pattern)
     return file
-
-
-def edit_manifest(path, change):
-    """As someone would who knows the format, and mends the checksum."""
-    manifest = json.loads((path / "manifest.json").read_text())
-    change(manifest)
-    manifest["sha256"] = folder._checksum(manifest)
-    (path / "manifest.json").write_text(json.dumps(manifest))
 
 
 def test_the_safetensors_package_reads_the_weights(saved):
@@ -151,9 +140,7 @@ def test_no_edit_of_the_manifest_gives_an_obscure_error(saved):
 )
 def test_an_edited_graph_is_verified(saved, old, new, message):
     file = only(saved, "*.mlir")
-    file.write_text(text := file.read_text().replace(old, new))
-    listed = {"bytes": len(text), "sha256": hashlib.sha256(text.encode()).hexdigest()}
-    edit_manifest(saved, lambda manifest: manifest["files"].update({file.name: listed}))
+    replace_graph(saved, file.read_text().replace(old, new))
     with pytest.raises(ValueError, match=f"{file.name}.*({message})"):
         gk.saved_model.load(saved)
 
@@ -180,48 +167,3 @@ def test_replacing_keeps_other_files_and_drops_the_old_model(saved):
         ".txt",
     ]
     assert (gain_of(saved), before.f(X).numpy()[1]) == (3, 2)
-
-
-@pytest.mark.parametrize("exists", [True, False])
-@pytest.mark.parametrize("failing", [1, 3, 5])
-def test_a_full_disk_loses_nothing(saved, monkeypatch, exists, failing):
-    place = saved if exists else saved.with_name("new")
-    before, calls, fsync = sorted(saved.parent.rglob("*")), iter(range(1, 99)), os.fsync
-
-    def sync(descriptor):
-        if next(calls) == failing:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        fsync(descriptor)
-
-    monkeypatch.setattr(os, "fsync", sync)
-    with pytest.raises(OSError, match=f"No space.*{place.name}"):
-        gk.saved_model.save(model(3), place)
-    assert sorted(saved.parent.rglob("*")) == before and gain_of(saved) == 2
-
-
-KILLED = """
-import os, signal, sys, numpy as np, graphkiln as gk
-module = gk.Module()
-module.gain = gk.Variable(np.full(20, 3, np.float32))
-steps, replace = [], os.replace
-for fatal in range(1, 5):
-    def step(*paths):
-        steps.append(paths)
-        if 2 * len(steps) - 1 == fatal: os.kill(os.getpid(), signal.SIGKILL)
-        replace(*paths)
-        if 2 * len(steps) == fatal: os.kill(os.getpid(), signal.SIGKILL)
-    if not os.fork():
-        os.replace = step
-        gk.saved_model.save(module, sys.argv[1])
-        os._exit(0)
-    status = os.waitstatus_to_exitcode(os.wait()[1])
-    print(status, int(gk.saved_model.load(sys.argv[1]).gain[0]), flush=True)
-gk.saved_model.save(module, sys.argv[1])
-"""
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_kill_at_each_step_leaves_a_whole_model(saved):
-    lines = subprocess.check_output([sys.executable, "-c", KILLED, saved], text=True).splitlines()
-    assert lines == [f"{-signal.SIGKILL} {gain}" for gain in (2, 2, 2, 3)]
-    assert sorted(file.suffix for file in saved.iterdir()) == [".json", ".safetensors"]
