@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import keyword
 import pickle
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from graphkiln.formats.stubs import identifiers, with_signature
 from graphkiln.frontend.capture.active import current_capture
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import templates
@@ -54,26 +54,17 @@ class ImportedModel(NamedTuple):
     resizable: bool = False
 
 
-def identifiers(texts: Iterable[str], fallback: str) -> dict[str, str]:
-    """A distinct ASCII identifier for each text, which is the text itself where it can be."""
-    cleaned = {text: re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_") for text in texts}
-    taken: set[str] = set()
-    for text in sorted(cleaned, key=lambda text: cleaned[text] != text):
-        name = cleaned[text] if cleaned[text].isidentifier() else fallback + cleaned[text]
-        while name in taken or keyword.iskeyword(name):
-            name += "_"
-        taken.add(name)
-        cleaned[text] = name
-    return cleaned
-
-
 class ImportedFunction(Function):
     """Takes the model's inputs by position or by name, and gives a dict of its outputs."""
 
     __slots__ = ()
 
     def __init__(self, model: ImportedModel) -> None:
-        function = _with_parameters(model, self._run)
+        spelled = identifiers([*model.inputs, *model.optional], "input")
+        parameters = [Parameter(spelled[x], Parameter.POSITIONAL_OR_KEYWORD) for x in model.inputs]
+        signature = Signature([*parameters, Parameter("_optional", Parameter.VAR_KEYWORD)])
+        function = with_signature(model.name, signature, self._run)
+        vars(function)["keyword_aliases"] = {text: spelled[text] for text in model.inputs}
         super().__init__(function, Options(tuple(model.inputs.values())))
         # The versions of it that have other signatures. That for None has a graph for each size.
         self._versions: dict[tuple[TensorSpec, ...] | None, Function] = {}
@@ -84,8 +75,8 @@ class ImportedFunction(Function):
         """A model has no Python code, so it is compiled even when functions run eagerly."""
         self.__call__ = self.call_compiled if is_any_thread_watched() else call
 
-    def _run(self, required: tuple[Any, ...], optional: dict[str, Any]) -> Any:
-        model = self._model
+    def _run(self, parameters: dict[str, Any]) -> Any:
+        model, (*required, optional) = self._model, parameters.values()
         if current_trace() is None:
             return self.call_compiled(*required, **optional)
         for name in optional.keys() - model.optional.keys():
@@ -214,17 +205,3 @@ def _narrowed(
         )
         for name, shape in shapes.items()
     }
-
-
-def _with_parameters(model: ImportedModel, run: Callable[..., Any]) -> Callable[..., Any]:
-    """A Python function with a parameter for each input. Only identifiers reach its source."""
-    (name,) = identifiers([model.name], "model").values()
-    spelled = identifiers([*model.inputs, *model.optional], "input")
-    listed = "".join(f"{spelled[text]}, " for text in model.inputs)
-    source = f"def {name}({listed}**_optional): return _run(({listed}), _optional)"
-    # As a function of this package it runs unconverted, and a trace is guarded on its identity.
-    namespace: dict[str, Any] = {"__name__": __name__, "_run": run}
-    exec(compile(source, "<imported model>", "exec"), namespace)
-    function: Callable[..., Any] = namespace[name]
-    vars(function)["keyword_aliases"] = {text: spelled[text] for text in model.inputs}
-    return function

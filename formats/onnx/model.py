@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphkiln.formats.errors import FormatError
-from graphkiln.formats.imported import ImportedFunction, ImportedModel, identifiers
+from graphkiln.formats.imported import ImportedFunction, ImportedModel
 from graphkiln.formats.onnx.graph import Graph
 from graphkiln.formats.onnx.interpreter import Scope
 from graphkiln.formats.onnx.reader import Context, Reader, UnsupportedModelError, opsets_of
 from graphkiln.formats.onnx.rewrites import rewritten
 from graphkiln.formats.onnx.schemas import ElementTypeError, dtype_of, onnx
 from graphkiln.formats.onnx.values import traced
+from graphkiln.formats.stubs import identifiers
 from graphkiln.frontend.control.undecided import is_growing
 from graphkiln.frontend.errors import MirroredError, TraceError, located_at
 from graphkiln.frontend.function.decorator import Function

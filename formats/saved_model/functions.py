@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.formats.imported import ImportedFunction, ImportedModel, identifiers
+from graphkiln.formats.imported import ImportedFunction, ImportedModel
 from graphkiln.formats.saved_model.graph import SavedGraph
 from graphkiln.formats.saved_model.trees import Slot
+from graphkiln.formats.stubs import with_signature
 from graphkiln.frontend import structure
 from graphkiln.frontend.capture.active import current_capture, untraced
 from graphkiln.frontend.capture.stand_ins import opened_deeply
@@ -40,7 +41,8 @@ class LoadedFunction(Function):
         self, name: str, signature: inspect.Signature, graphs: Sequence[SavedGraph]
     ) -> None:
         fastmath = any(graph.module.entry.attrs["fastmath"] for graph in graphs)
-        super().__init__(_with_signature(name, signature, self._run), Options(fastmath=fastmath))
+        run = partial(_without_empty, self._run, signature)
+        super().__init__(with_signature(name, signature, run), Options(fastmath=fastmath))
         self._saved = (name, signature, graphs)
         self._callers: dict[SavedGraph, Caller] = {}
 
@@ -164,31 +166,6 @@ def _distance(graph: SavedGraph, given: Any, outline: Any, converted: Any) -> tu
 
 def _nesting(tree: Any) -> str:
     return str(structure.flatten(tree)[1])
-
-
-def _with_signature(
-    name: str, signature: inspect.Signature, run: Callable[[dict[str, Any]], Any]
-) -> Callable[..., Any]:
-    """A function that hands its parameters to `run`. A Signature holds only identifiers."""
-    parameters = signature.parameters.values()
-    bare = signature.replace(parameters=[x.replace(default=x.empty) for x in parameters])
-    defined, runner = identifiers([name], "function")[name], "run"
-    while runner in (*signature.parameters, defined):
-        runner += "_"
-    items = ", ".join(f"{x.name!r}: {x.name}" for x in parameters)
-    # As a function of this package it runs unconverted, and a trace is guarded on its identity.
-    namespace: dict[str, Any] = {
-        "__name__": __name__,
-        runner: partial(_without_empty, run, signature),
-    }
-    exec(
-        compile(f"def {defined}{bare}: return {runner}({{{items}}})", "<saved>", "exec"), namespace
-    )
-    function = namespace[defined]
-    optional = [x for x in parameters if x.default is not x.empty]
-    function.__defaults__ = tuple(x.default for x in optional if x.kind < x.KEYWORD_ONLY)
-    function.__kwdefaults__ = {x.name: x.default for x in optional if x.kind is x.KEYWORD_ONLY}
-    return function  # type: ignore[no-any-return]
 
 
 class _Flat(NamedTuple):

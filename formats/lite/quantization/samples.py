@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln.formats.imported import identifiers
+from graphkiln.formats.stubs import identifiers
 from graphkiln.frontend import structure
 from graphkiln.frontend.values.base import shape_text
 from graphkiln.ir.core import Array, Func
