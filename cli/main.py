@@ -27,7 +27,7 @@ from graphkiln.cli.serve import serve
 from graphkiln.cli.show import show
 from graphkiln.cli.sources import load_function
 from graphkiln.cli.view import view
-from graphkiln.codegen.export.files import write_files
+from graphkiln.codegen.durable import write_files
 from graphkiln.codegen.targets import TARGET_NAMES, can_run, named_target
 from graphkiln.frontend.function.stages import DUMP_STAGES
 from graphkiln.frontend.specs import TensorSpec

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from graphkiln.codegen.durable import Chunk
 from graphkiln.formats.documents import Document
-from graphkiln.formats.durable import Chunk
 from graphkiln.formats.errors import FormatError
 from graphkiln.ir.core import Array
 from graphkiln.ir.types import DType

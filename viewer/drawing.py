@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from graphkiln.codegen.export.files import write_files
+from graphkiln.codegen.durable import write_files
 from graphkiln.frontend.function.concrete import ConcreteFunction
 from graphkiln.frontend.function.decorator import BoundFunction, Function
 from graphkiln.frontend.function.specialization import Specialization

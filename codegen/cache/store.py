@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from time import time_ns
 from typing import NamedTuple
 
+from graphkiln.codegen import durable
 from graphkiln.codegen.cache.digests import DIGEST_BYTES, digest
 
 _DEFAULT_MEGABYTES = 256
@@ -134,25 +135,16 @@ def _opened_tally(folder: int) -> Iterator[int]:
 
 
 def _write_whole(folder: int, key: str, contents: bytes) -> None:
-    draft = f"{key}.{os.urandom(8).hex()}{_SUFFIX}"
-    try:
-        with (
-            _opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as descriptor,
-            open(descriptor, "wb", closefd=False) as file,
-        ):
-            file.write(contents)
+    # The checksum finds an entry that a power cut has left unwritten, so none is synced.
+    with durable.drafted(key, [contents], mode=0o600, folder=folder, synced=False) as draft:
         os.replace(draft, key + _SUFFIX, src_dir_fd=folder, dst_dir_fd=folder)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(draft, dir_fd=folder)
-        raise
 
 
 def _is_ours(name: str) -> bool:
     """Whether it names an entry, or a draft that a killed process has left."""
     key = name.partition(".")[0]
     is_digest = len(key) == 2 * DIGEST_BYTES and not key.strip("0123456789abcdef")
-    return name.endswith(_SUFFIX) and is_digest
+    return (name.endswith(_SUFFIX) and is_digest) or durable.is_draft(name)
 
 
 def _evict(folder: int, room: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from graphkiln.codegen.export.files import Pieces
+from graphkiln.codegen.durable import Pieces
 
 _MAGIC = b"!<arch>\n"
 _HEADER_BYTES = 60

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from graphkiln.codegen import llvm
+from graphkiln.codegen.durable import Pieces, write_files
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.export.archive import archive
-from graphkiln.codegen.export.files import Pieces, write_files
 from graphkiln.codegen.export.header import header_text
 from graphkiln.codegen.export.interface import Library
 from graphkiln.codegen.export.javascript import loader_files

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from graphkiln.codegen.durable import Pieces
 from graphkiln.codegen.errors import CodegenError
-from graphkiln.codegen.export.files import Pieces
 from graphkiln.codegen.export.interface import Library
 from graphkiln.codegen.export.report import Needs
 from graphkiln.codegen.targets import named_target

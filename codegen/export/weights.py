@@ -10,9 +10,9 @@ import hashlib
 
 import numpy as np
 
+from graphkiln.codegen.durable import Pieces
 from graphkiln.codegen.emit.syntax import constant_data
 from graphkiln.codegen.errors import CodegenError
-from graphkiln.codegen.export.files import Pieces
 from graphkiln.ir.core import Array
 from graphkiln.ir.target import Target
 

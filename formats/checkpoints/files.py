@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkiln.formats import durable, safetensors
+from graphkiln.codegen import durable
+from graphkiln.formats import safetensors
 from graphkiln.formats.documents import Document, check_version
 from graphkiln.formats.errors import FormatError
 from graphkiln.formats.objects import Node, object_graph

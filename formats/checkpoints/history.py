@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-from graphkiln.formats import durable
+from graphkiln.codegen import durable
 from graphkiln.formats.checkpoints.files import SUFFIX
 from graphkiln.formats.documents import Document
 

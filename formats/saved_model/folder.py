@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from graphkiln.formats import durable
+from graphkiln.codegen import durable
 from graphkiln.formats.documents import Document, check_version
 from graphkiln.formats.errors import FormatError
 
@@ -63,7 +63,7 @@ class Draft:
         manifest["sha256"] = _checksum(manifest)
         text = json.dumps(manifest, indent=1, allow_nan=False).encode() + b"\n"
         place = Path(os.path.realpath(folder))
-        try:
+        with durable.blaming(folder):
             if not place.exists():
                 place.parent.mkdir(parents=True, exist_ok=True)
                 with durable.locked(place.parent):
@@ -73,8 +73,6 @@ class Draft:
                 raise OSError(errno.ENOTDIR, "a saved model is a folder, and this is a file")
             with durable.locked(place):
                 self._replace(place, text)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(folder)) from None
 
     def _write_files(self, folder: Path, manifest: bytes) -> None:
         for name, chunks in self._contents.items():
@@ -83,7 +81,7 @@ class Draft:
 
     def _create(self, folder: Path, manifest: bytes) -> None:
         """Whoever watches for the folder never sees it half-filled."""
-        draft = durable.draft_beside(folder)
+        draft = Path(durable.draft_beside(folder))
         try:
             draft.mkdir()
             self._write_files(draft, manifest)

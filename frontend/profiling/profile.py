@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import cast
 
+from graphkiln.codegen.durable import write_files
 from graphkiln.codegen.executable import Executable
-from graphkiln.codegen.export.files import write_files
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.function import eager
 from graphkiln.frontend.function.specialization import Specialization

@@ -161,7 +161,7 @@ def test_a_write_that_does_not_finish_loses_nothing(store, mishap, status):
     )
     assert subprocess.run([sys.executable, "-B", "-c", script], cwd="/").returncode == status
     assert store.read(key(1)) == b"one"
-    assert len(list(Path(store.folder).glob("*.*.gkcache"))) == bool(status)
+    assert len(list(Path(store.folder).glob(".graphkiln-draft-*"))) == bool(status)
     for number in range(2, 40):
         store.write(key(number), bytes(5000))
-    assert not list(Path(store.folder).glob("*.*.gkcache"))
+    assert not list(Path(store.folder).glob(".graphkiln-draft-*"))

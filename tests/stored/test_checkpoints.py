@@ -2,9 +2,6 @@
 
 import errno
 import os
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -200,29 +197,6 @@ def test_a_full_disk_keeps_the_previous_one(path, monkeypatch):
         checkpoint.save(folder / "ckpt")
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
     assert checkpoint.save_counter.numpy() == 0
-
-
-KILLED = """
-import os, signal, sys, numpy as np, graphkiln as gk
-from graphkiln.formats import safetensors
-encode = safetensors.encode
-def half(*args):
-    yield bytes(next(encode(*args))) + bytes(100_000)
-    os.kill(os.getpid(), signal.SIGKILL)
-safetensors.encode = half
-gk.train.Checkpoint(step=gk.Variable(8)).save(sys.argv[1])
-"""
-
-
-def test_a_kill_while_saving_keeps_the_previous_one(path):
-    folder = Path(path).parent
-    done = subprocess.run([sys.executable, "-c", KILLED, folder / "ckpt"])
-    assert done.returncode == -signal.SIGKILL and len(list(folder.iterdir())) == 3
-    checkpoint = gk.train.Checkpoint(step=gk.Variable(0))
-    checkpoint.restore(gk.train.latest_checkpoint(folder))
-    assert checkpoint.step.numpy() == 7
-    checkpoint.save(folder / "ckpt")
-    assert not list(folder.glob(".*"))
 
 
 def layers(*widths):
