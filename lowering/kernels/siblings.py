@@ -13,9 +13,18 @@ from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op, OpKind, Value
 from graphkiln.ir.graph import control
 from graphkiln.ir.graph.primitive import Primitive
-from graphkiln.ir.sizes import Size, coefficient, contiguous_strides, product, symbol, total
+from graphkiln.ir.sizes import (
+    Size,
+    coefficient,
+    contiguous_strides,
+    is_nonnegative,
+    product,
+    symbol,
+    total,
+)
 from graphkiln.ir.symbols import replace_symbols
 from graphkiln.lowering.kernels.spaces import Loop
+from graphkiln.lowering.strides import WIDEST_SHUFFLED_STRIDE, buffer_of, is_direct, usual_stride
 
 # Holds a kernel's ops in its region, until they become a function.
 nest = OpKind("kernel.nest", lambda op: None, effect=True, regions=1)
@@ -41,12 +50,8 @@ class _Map(NamedTuple):
         return [op for op in self.ops if op.kind in (kernel.load, kernel.store)]
 
 
-def _buffer(access: Op) -> Value:
-    return access.operands[access.kind is kernel.store]
-
-
 def _as_map(op: Op) -> _Map | None:
-    """If `op` is one chain of loops, whose innermost runs along all the memory that it touches."""
+    """If `op` is one chain of loops, whose innermost takes short steps through memory."""
     found, ops = _Map([], []), op.regions[0].ops
     while ops[-1].kind is kernel.for_ and not ops[-1].attrs["ordered"]:
         found.levels.append(ops[:-1])
@@ -57,8 +62,9 @@ def _as_map(op: Op) -> _Map | None:
     if not found.loops or any(x.regions or x.kind is kernel.alloc for x in found.ops):
         return None
     for access in found.accesses:
-        step = coefficient(access.attrs["at"], found.loops[-1].name)
-        if step not in (0, 1) or access.operands[-1] is not _buffer(access):
+        # Maps that each fill one of a few columns fill whole vectors together.
+        step = usual_stride(access, found.loops[-1].name)
+        if step not in range(WIDEST_SHUFFLED_STRIDE + 1) or not is_direct(access):
             return None
     return found
 
@@ -93,19 +99,20 @@ def _never_meet(first: Size, second: Size, loops: list[Loop]) -> bool:
     if not isinstance(gap, int):
         return False
     # From the inside out, `span` is how far the loops so far reach.
-    span, gap = 1, abs(gap)
-    is_apart = gap >= span
+    span: Size = 1
+    gap = abs(gap)
+    is_apart = gap >= 1
     for step, extent in walk:
-        if not isinstance(step, int) or not isinstance(extent, int) or step < span:
+        if not is_nonnegative(step - span):
             return False
-        is_apart = is_apart and gap + span <= step
+        is_apart = is_apart and is_nonnegative(step - span - gap)
         span += (extent - 1) * step
-        is_apart = is_apart or gap >= span
+        is_apart = is_apart or is_nonnegative(gap - span)
     return is_apart
 
 
 def _joined(first: _Map, second: _Map) -> _Map | None:
-    buffers = [set(map(_buffer, x.accesses)) for x in (first, second)]
+    buffers = [set(map(buffer_of, x.accesses)) for x in (first, second)]
     if buffers[0].isdisjoint(buffers[1]) or len(buffers[0] | buffers[1]) > _MOST_BUFFERS:
         return None
     loops = max(first.loops, second.loops, key=len)
@@ -115,7 +122,10 @@ def _joined(first: _Map, second: _Map) -> _Map | None:
     stored: dict[Value, Value] = {}
     for late in after.accesses:
         for early in before.accesses:
-            if _buffer(early) is not _buffer(late) or kernel.store not in (early.kind, late.kind):
+            if buffer_of(early) is not buffer_of(late) or kernel.store not in (
+                early.kind,
+                late.kind,
+            ):
                 continue
             if early.attrs["at"] != late.attrs["at"]:
                 if not _never_meet(early.attrs["at"], late.attrs["at"], loops):
@@ -147,7 +157,7 @@ def _can_pass(op: Op, source: _Map) -> bool:
     """Whether `source` may run after `op` instead of before it."""
     if op.kind is kernel.load:
         return not any(
-            x.kind is kernel.store and _buffer(x) is _buffer(op) for x in source.accesses
+            x.kind is kernel.store and buffer_of(x) is buffer_of(op) for x in source.accesses
         )
     return isinstance(op.kind, Primitive) or op.kind in (
         kernel.alloc,
@@ -177,9 +187,11 @@ def _join_in(block: Block) -> Iterator[Value]:
         own = _as_map(op)
         if last and own and (both := _joined(last[1], own)):
             absorbed.add(last[0])
-            written = {_buffer(x) for x in last[1].accesses if x.kind is kernel.store}
+            written = {buffer_of(x) for x in last[1].accesses if x.kind is kernel.store}
             yield from (
-                _buffer(x) for x in own.accesses if x.kind is kernel.load and _buffer(x) in written
+                buffer_of(x)
+                for x in own.accesses
+                if x.kind is kernel.load and buffer_of(x) in written
             )
             own, op.regions[0].ops = both, _nest_of(both)
         last = own and (op, own)

@@ -17,17 +17,33 @@ from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.loops import ops
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.sizes import Size, coefficient, symbol
+from graphkiln.ir.sizes import Size, coefficient, is_nonnegative, symbol
 from graphkiln.ir.types import BOOL, I8, I64, INDEX, register_type
 from graphkiln.lowering.loops.accumulate import Accumulator, Position, State, accumulator
-from graphkiln.lowering.loops.lanes import SCALAR, Lanes, load_lanes, store_lanes
+from graphkiln.lowering.loops.lanes import (
+    SCALAR,
+    Lanes,
+    first_lanes,
+    has_quick_masks,
+    load_lanes,
+    store_lanes,
+)
 from graphkiln.lowering.loops.overlap import needed_for_effects, work_to_do_early
 from graphkiln.lowering.loops.schedule import Vectors
+from graphkiln.lowering.loops.shuffles import interleaved
+from graphkiln.lowering.loops.staging import Tile, block_length
+from graphkiln.lowering.strides import (
+    buffer_of,
+    crosswise,
+    interleaved_stores,
+    is_in_place,
+    usual_stride,
+)
 from graphkiln.lowering.work import most_tiny_work, work_in
 
 # How many elements a lane adds up before its sum is passed on in float64.
 _SUM_BLOCK = 64
-_MOST_UNROLLED_COPIES, _MOST_UNROLLED_WORK = 8, 64
+_MOST_UNROLLED_COPIES, _MOST_UNROLLED_WORK, _MOST_UNROLLED_BLOCK = 8, 64, 80
 
 
 class Span(NamedTuple):
@@ -51,6 +67,10 @@ class NestEmitter:
         self.symbols: dict[str, Num] = {}
         self.vectors: dict[Op, Vectors] = {}
         self.spans: dict[Op, Span] = {}
+        # The accesses that go to a column of a tile for now, and the stores that wait for others.
+        self._staged: dict[Op, tuple[Tile, Num | int]] = {}
+        self._interleaved: dict[Op, list[Op]] = {}
+        self._waiting: set[Op] = set()
 
     def size(self, size: Size) -> Num:
         return self.b.size(size, self.symbols)
@@ -80,12 +100,10 @@ class NestEmitter:
                 op.result, op.kind.lower(*[self.values[x] for x in op.operands], **op.attrs)
             )
         elif op.kind is kernel.load:
-            loaded = load_lanes(self.b, *self._place(op, op.operands, lanes), lanes)
+            loaded = self._load(op, lanes)
             self.define(op.result, loaded.differs(0) if op.result.dtype == BOOL else loaded)
         elif op.kind is kernel.store:
-            element = self.values[op.operands[0]]
-            element = element.convert(I8) if op.operands[0].dtype == BOOL else element
-            store_lanes(self.b, element, *self._place(op, op.operands[1:], lanes), lanes)
+            self._store(op, lanes)
         elif op.kind is sources.constant:
             self.define(op.result, self._constant(op))
         elif op.kind is sources.size:
@@ -107,8 +125,33 @@ class NestEmitter:
         bits = Number(int(array.view(f"u{array.itemsize}")), type_)
         return Num(self.b, self.b.pure(ops.constant, (), type_, {"value": bits}))
 
-    def _place(self, op: Op, operands: Sequence[Value], lanes: Lanes) -> tuple[Value, Num, Num]:
-        buffer, *offsets = operands
+    def _load(self, op: Op, lanes: Lanes) -> Num:
+        if op in self._staged:
+            tile, column = self._staged[op]
+            return tile.get(column)
+        return load_lanes(self.b, *self._place(op, lanes), lanes, usual_stride(op, lanes.loop))
+
+    def _store(self, op: Op, lanes: Lanes) -> None:
+        def element(store: Op) -> Num:
+            number = self.values[store.operands[0]]
+            return number.convert(I8) if store.operands[0].dtype == BOOL else number
+
+        if op in self._staged:
+            tile, column = self._staged[op]
+            tile.put(column, element(op))
+        elif lanes.shuffles and (group := self._interleaved.get(op)):
+            self._waiting.add(op)
+            if self._waiting.issuperset(group):
+                self._waiting.difference_update(group)
+                memory, at, _ = self._place(group[0], lanes)
+                self.b.store(
+                    interleaved([element(x).spread(lanes.width) for x in group]), memory, at
+                )
+        else:
+            store_lanes(self.b, element(op), *self._place(op, lanes), lanes)
+
+    def _place(self, op: Op, lanes: Lanes) -> tuple[Value, Num, Num]:
+        buffer, *offsets = op.operands[op.kind is kernel.store :]
         at = self.size(op.attrs["at"])
         for offset in offsets:
             at += self.values[offset].convert(INDEX)
@@ -134,6 +177,57 @@ class NestEmitter:
                 return state
         return self.b.loop(*span, step, lambda at, *carried: body(at, carried), state)
 
+    def _inner_passes(self, op: Op, span: Span, outer: Lanes, body: Pass, state: State) -> State:
+        """Run a loop that is not vectorised itself, with a lane for each of `outer`."""
+        accesses = crosswise(op, outer.loop) if outer.shuffles else []
+        if not accesses:
+            return self._repeat(op, span, 1, body, state)
+        (start, stop), index, extent = span, op.attrs["index"], op.attrs["extent"]
+        length = block_length(extent, min(8 * buffer_of(x).dtype.itemsize for x in accesses))
+        steps = {x: usual_stride(x, index) for x in accesses}
+        may_overlap = op.attrs.get("ordered") is False and not is_in_place(op)
+
+        def block(first: Num, *state: Num) -> State:
+            first, tiles = first.min(stop - length) if may_overlap else first, {}
+            for access, step in steps.items():
+                self.symbols[index] = first + (0 if step == 1 else length - 1)
+                tiles[access] = Tile(self.b, *self._place(access, outer), outer.width, length)
+                if access.kind is kernel.load:
+                    tiles[access].read()
+
+            def one_pass(number: Num | int, *state: Num) -> State:
+                for access, tile in tiles.items():
+                    self._staged[access] = (
+                        tile,
+                        number if steps[access] == 1 else length - 1 - number,
+                    )
+                return body(first + number, state)
+
+            if is_nonnegative(_MOST_UNROLLED_BLOCK - length * work_in(op.regions[0].ops)):
+                for number in range(length):
+                    state = tuple(one_pass(number, *state))
+            else:
+                state = tuple(self.b.loop(0, length, 1, one_pass, state))
+            for access, tile in tiles.items():
+                del self._staged[access]
+                if access.kind is kernel.store:
+                    tile.write()
+            return state
+
+        if start.known is not None and stop.known is not None:
+            count = int(stop.known - start.known)
+            rest = 0 if may_overlap and count >= length else count % length
+            end = self.b.index(int(stop.known) - rest)
+        elif may_overlap:
+            end = (stop - start >= length).where(stop, start)
+        else:
+            end = stop - (stop - start).as_unsigned().remainder(length)
+        for access, step in steps.items():
+            if (actual := coefficient(access.attrs["at"], index)) != step:
+                end = self.size(actual - step).equals(0).where(end, start)
+        state = self.b.loop(start, end, length, block, state)
+        return self.b.loop(end, stop, 1, lambda at, *carried: body(at, carried), state)
+
     def _split(self, op: Op) -> tuple[Span, Span]:
         """The part of the span of `op` that whole passes cover, and the rest."""
         (start, stop), width, extent = self._span(op), self.vectors[op].width, op.attrs["extent"]
@@ -156,28 +250,42 @@ class NestEmitter:
 
         if (vectors := self.vectors.get(op)) is None:
             first = [self.values[x].spread(outer.width) for x in op.operands]
-            self._repeat(op, self._span(op), 1, lambda at, state: body(at, outer, state), first)
+            self._inner_passes(op, self._span(op), outer, lambda at, x: body(at, outer, x), first)
             return
         if vectors.lanes == 1:
             self._repeat(op, self._span(op), vectors.width, lambda at, _: self._rows(op, at))
             return
-        count, wide = vectors.lanes, Lanes(index, vectors.width)
-        if (
-            isinstance(extent, int)
-            and extent % wide.width
-            and vectors.may_overlap
-            and not self.unroll
-        ):
+        count, wide, span = vectors.lanes, self._lanes(op, vectors.width), self._span(op)
+        if wide.shuffles:
+            self._interleaved.update(interleaved_stores(block.ops, index))
+        may_overlap = vectors.may_overlap and not self.unroll
+        if isinstance(extent, int) and extent % wide.width and may_overlap:
             # The last pass overlaps the one before, so that the body is compiled only once.
-            self._vector_passes(op, self._span(op), wide, self.b.index(extent - wide.width))
+            self._vector_passes(op, span, wide, self.b.index(extent - wide.width))
             return
         whole, (start, stop) = self._split(op)
-        self._vector_passes(op, whole, wide)
+        if may_overlap and vectors.shuffles and not isinstance(extent, int):
+            start = (stop - span.start >= wide.width).where(stop, span.start)
+            self._vector_passes(op, Span(span.start, start), wide, stop - wide.width)
+        else:
+            self._vector_passes(op, whole, wide)
+
+        def masked(at: Num) -> None:
+            at = self._reaching_back(at, span, count) if may_overlap else at
+            body(at, Lanes(index, count, stop - at))
+
         if start.known is None:
-            self.b.loop(start, stop, count, lambda at: body(at, Lanes(index, count, stop - at)))
+            self.b.loop(start, stop, count, masked)
         else:
             for at in range(int(start.known), extent, count):
                 body(self.b.index(at), Lanes(index, min(count, extent - at)))
+
+    def _lanes(self, op: Op, width: int) -> Lanes:
+        return Lanes(op.attrs["index"], width, shuffles=self.vectors[op].shuffles)
+
+    def _reaching_back(self, at: Num, span: Span, lanes: int) -> Num:
+        """Where masks are slow, a last vector starts early enough to be full, if it can."""
+        return at if has_quick_masks(self.b.target) else at.min(span.stop - lanes).max(span.start)
 
     def _vector_passes(self, op: Op, span: Span, lanes: Lanes, last: Num | None = None) -> None:
         """Passes that would start beyond `last` start there."""
@@ -249,13 +357,17 @@ class NestEmitter:
             return self._in_blocks(op, total, self._span(op), 1, outer, take)
         count, width, extent = self.vectors[op].lanes, self.vectors[op].width, op.attrs["extent"]
         whole, (end, stop) = self._split(op)
-        state = self._in_blocks(op, total, whole, width, Lanes(index, width), take)
+        state = self._in_blocks(op, total, whole, width, self._lanes(op, width), take)
         state = total.fold(state, count)
         if end.known is None:
 
             def masked(at: Num, *state: Num) -> State:
-                lanes = Lanes(index, count, stop - at)
-                return take(at, lanes, state, lanes.mask())
+                first = self._reaching_back(at, whole._replace(stop=stop), count)
+                lanes = Lanes(index, count, stop - first)
+                fresh = first_lanes(stop - first, count)
+                if first is not at:
+                    fresh &= ~first_lanes(at - first, count)
+                return take(first, lanes, state, fresh)
 
             state = self.b.loop(end, stop, count, masked, state)
         else:
@@ -263,7 +375,7 @@ class NestEmitter:
                 # The last vector reaches back over elements that have been taken already.
                 redone = max(0, at + count - extent)
                 fresh = self.b.lane_numbers(count) >= redone if redone else None
-                state = take(self.b.index(at - redone), Lanes(index, count), state, fresh)
+                state = take(self.b.index(at - redone), self._lanes(op, count), state, fresh)
         return total.fold(state, 1)
 
     def _in_blocks(
@@ -276,9 +388,12 @@ class NestEmitter:
         take: Callable[[Num, Lanes, State], State],
     ) -> State:
         def run(part: Span) -> State:
-            return self._repeat(
-                op, part, step, lambda at, s: take(at, lanes, s), total.start(lanes.width)
-            )
+            def body(at: Num, state: State) -> State:
+                return take(at, lanes, state)
+
+            if op in self.vectors:
+                return self._repeat(op, part, step, body, total.start(lanes.width))
+            return self._inner_passes(op, part, lanes, body, total.start(lanes.width))
 
         extent, length = op.attrs["extent"], _SUM_BLOCK * step
         if not total.is_float_sum or self.unroll or (isinstance(extent, int) and extent <= length):

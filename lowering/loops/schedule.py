@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Op, Value
 from graphkiln.ir.graph import sources
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
-from graphkiln.ir.sizes import coefficient, symbols_of
+from graphkiln.ir.sizes import symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BOOL, FLOAT32
 from graphkiln.lowering.loops.accumulate import factors_of
 from graphkiln.lowering.loops.overlap import is_long_chain
+from graphkiln.lowering.strides import (
+    ACCESSES,
+    WIDEST_SHUFFLED_STRIDE,
+    crosswise,
+    interleaved_stores,
+    is_in_place,
+    jumps_along,
+    usual_stride,
+)
 
 LOOPS = (kernel.for_, kernel.reduce)
 
 _GUESSED_EXTENT = 200
 _COST_OF_FOLDING_LANES = 8
+_COST_OF_TRANSPOSING = 3
 # Above this a body has enough independent work to hide the latency of its one accumulator.
 _CHEAP_BODY = 12
 _ROWS_AT_ONCE = 4
@@ -29,23 +39,26 @@ _SMALL_NEST = 64
 class Vectors(NamedTuple):
     """Each pass of a loop handles `interleave` vectors of `lanes` elements.
 
-    If `may_overlap`, running a pass twice does no harm, so the last one can reach back.
+    If `may_overlap`, running a pass twice does no harm, so the last one can reach back. With
+    `shuffles`, elements that lie apart are moved in whole vectors where they can be.
     """
 
     lanes: int
     interleave: int
     may_overlap: bool
+    shuffles: bool = False
 
     @property
     def width(self) -> int:
         return self.lanes * self.interleave
 
 
-def plan_vectors(ops: Iterable[Op], target: Target) -> dict[Op, Vectors]:
+def plan_vectors(ops: Iterable[Op], target: Target, *, shuffles: bool = False) -> dict[Op, Vectors]:
+    shuffles = shuffles and not target.bare_metal
     plan: dict[Op, Vectors] = {}
     for op in ops:
         if op.kind in LOOPS:
-            plan |= _best(op, target)[1]
+            plan |= _best(op, target, shuffles)[1]
     return plan
 
 
@@ -67,12 +80,12 @@ def _extent(op: Op) -> int:
     return extent if isinstance(extent, int) else _GUESSED_EXTENT
 
 
-def _best(loop: Op, target: Target) -> tuple[float, dict[Op, Vectors]]:
+def _best(loop: Op, target: Target, shuffles: bool) -> tuple[float, dict[Op, Vectors]]:
     body, extent = loop.regions[0].ops, _extent(loop)
     pass_cost = 1.0
     plan: dict[Op, Vectors] = {}
     for op in body:
-        cost, inner = _best(op, target) if op.kind in LOOPS else (_scalar_cost(op), {})
+        cost, inner = _best(op, target, shuffles) if op.kind in LOOPS else (_scalar_cost(op), {})
         pass_cost += cost
         plan |= inner
     if loop.attrs.get("ordered") or extent < 2 or not _can_vectorize(loop):
@@ -82,14 +95,37 @@ def _best(loop: Op, target: Target) -> tuple[float, dict[Op, Vectors]]:
     else:
         plan |= _rows_at_once(loop, plan)
         lanes = min(native_lanes(body, target), extent)
-    body_cost = _vector_cost(body, loop.attrs["index"], lanes, set())
+    index = loop.attrs["index"]
+    shuffled = _shuffled_accesses(loop) if shuffles and lanes.bit_count() == 1 else {}
+    body_cost = _vector_cost(body, index, lanes, set(), shuffled)
+    if shuffles and lanes.bit_count() > 1:
+        body_cost *= 2  # Such a vector is moved in pieces.
     cost = -(-extent // lanes) * (body_cost + 1)
     if loop.kind is kernel.reduce:
-        cost += _COST_OF_FOLDING_LANES
+        cost += _COST_OF_FOLDING_LANES * (1 if loop.attrs["combine"] in ELEMENTWISE else 4)
     if lanes == 1 or cost >= extent * pass_cost:
         return extent * pass_cost, plan
     interleave = 1 if target.bare_metal else _interleave(loop, lanes)
-    return cost, {loop: Vectors(lanes, interleave, not _is_in_place(loop))}
+    return cost, {loop: Vectors(lanes, interleave, not is_in_place(loop), bool(shuffled))}
+
+
+def _shuffled_accesses(loop: Op) -> dict[Op, float]:
+    """What those cost that jump from lane to lane, but can still be moved in whole vectors."""
+    index, costs = loop.attrs["index"], dict[Op, float]()
+    jumping = [op for op in loop.walk() if jumps_along(op, index)]
+    if not jumping:
+        return costs
+    for op in jumping:
+        stride = usual_stride(op, index)
+        if (
+            op.kind is kernel.load
+            and isinstance(stride, int)
+            and abs(stride) <= WIDEST_SHUFFLED_STRIDE
+        ):
+            costs[op] = abs(stride)
+    moved = [x for op in loop.regions[0].walk() if op.regions for x in crosswise(op, index)]
+    moved += interleaved_stores(loop.regions[0].ops, index)
+    return costs | dict.fromkeys(moved, _COST_OF_TRANSPOSING)
 
 
 def _microcontroller_lanes(loop: Op, target: Target) -> int:
@@ -117,21 +153,18 @@ def _rows_at_once(loop: Op, plan: dict[Op, Vectors]) -> dict[Op, Vectors]:
     is_large = _extent(loop) >= 4 * _ROWS_AT_ONCE and _extent(reduction) >= _GUESSED_EXTENT
     if reduction.attrs.get("combine") not in ELEMENTWISE or not is_large or cost > _CHEAP_BODY:
         return {}
-    if _is_in_place(loop):
+    if is_in_place(loop):
         return {}
     inner = plan[reduction]._replace(interleave=min(2, plan[reduction].interleave))
     return {loop: Vectors(1, _ROWS_AT_ONCE, may_overlap=True), reduction: inner}
 
 
 def _can_vectorize(loop: Op) -> bool:
-    """Scratch serves one pass at a time."""
-    return not any(op.kind is kernel.alloc for op in loop.walk())
-
-
-def _is_in_place(loop: Op) -> bool:
-    inner = list(loop.walk())
-    written = {op.operands[1] for op in inner if op.kind is kernel.store}
-    return any(op.kind is kernel.load and op.operands[0] in written for op in inner)
+    """Scratch serves one pass at a time, and all lanes must go through the same inner loops."""
+    extents = symbols_of(op.attrs["extent"] for op in loop.walk() if op.regions)
+    return loop.attrs["index"] not in extents and all(
+        op.kind is not kernel.alloc for op in loop.walk()
+    )
 
 
 def _interleave(loop: Op, lanes: int) -> int:
@@ -139,7 +172,7 @@ def _interleave(loop: Op, lanes: int) -> int:
     inner = [op for op in loop.walk() if not op.regions]
     cost = sum(map(_scalar_cost, inner))
     index = loop.attrs["index"]
-    if any(coefficient(op.attrs.get("at", 0), index) not in (0, 1) for op in inner):
+    if any(op.kind in ACCESSES and usual_stride(op, index) not in (0, 1) for op in inner):
         return 1
     accumulates = any(op.kind is kernel.reduce for op in loop.walk())
     slow = sum(map(is_long_chain, inner))
@@ -163,20 +196,25 @@ def _scalar_cost(op: Op) -> float:
     return float(op.kind in (kernel.load, kernel.store))
 
 
-def _vector_cost(ops: Iterable[Op], index: str, lanes: int, varying: set[Value]) -> float:
+def _vector_cost(
+    ops: Iterable[Op], index: str, lanes: int, varying: set[Value], shuffled: Mapping[Op, float]
+) -> float:
     total = 0.0
     for op in ops:
         if op.kind in LOOPS:
-            total += _extent(op) * (_vector_cost(op.regions[0].ops, index, lanes, varying) + 1)
+            total += _extent(op) * (
+                _vector_cost(op.regions[0].ops, index, lanes, varying, shuffled) + 1
+            )
             varying.update(op.results)
         elif op.kind in (kernel.load, kernel.store):
             offsets = op.operands[1 if op.kind is kernel.load else 2 :]
-            stride = coefficient(op.attrs["at"], index)
-            if varying.isdisjoint(offsets) and stride in (0, 1, -1):
+            stride = usual_stride(op, index)
+            if op in shuffled:
+                total += shuffled[op]
+            elif varying.isdisjoint(offsets) and stride in (0, 1, -1):
                 total += 1
             else:
-                # A symbolic stride is tested as the loop runs, and often turns out to be 1.
-                total += 1.5 * lanes if isinstance(stride, int) else lanes
+                total += 1.5 * lanes
             if stride != 0 or not varying.isdisjoint(offsets):
                 varying.update(op.results)
         else:

@@ -6,16 +6,15 @@ into a row of running results, which stays in the cache.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op, Value
-from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, cast
 from graphkiln.ir.sizes import Size, ceildiv, coefficient, minimum, round_up, symbol
-from graphkiln.ir.symbols import replace_symbols
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import FLOAT64, BufferType, scalar_type
+from graphkiln.lowering.loops.rebuilding import NestBuilder
 
 _ROWS_AT_ONCE = 8
 _NARROWEST_ROW_BYTES = 512
@@ -62,10 +61,9 @@ def _column_reduction(loop: Op, target: Target) -> Op | None:
     )
 
 
-class _Streamer(GraphBuilder):
+class _Streamer(NestBuilder):
     def __init__(self, loop: Op, reduction: Op) -> None:
-        super().__init__()
-        self.location = reduction.location
+        super().__init__(reduction.location)
         self.loop, self.reduction = loop, reduction
         self.column, self.row = loop.attrs["index"], reduction.attrs["index"]
         position = loop.regions[0].ops.index(reduction)
@@ -125,20 +123,3 @@ class _Streamer(GraphBuilder):
         self.copy([*self.before, self.reduction], values, moved)
         self.block.ops[-1].attrs["extent"] = rows
         return self.emit(cast, values[self.reduction.result], dtype=self.running_dtype)
-
-    def close(self, body: Block, index: str, extent: Size, *, ordered: bool = False) -> Op:
-        body.ops.append(Op(kernel.yield_))
-        return self.add(kernel.for_, (), (), [body], index=index, extent=extent, ordered=ordered)
-
-    def copy(
-        self, ops: Sequence[Op], values: dict[Value, Value], moved: Mapping[str, Size]
-    ) -> None:
-        for op in ops:
-            regions = [Block() for _ in op.regions]
-            for region, old in zip(regions, op.regions, strict=True):
-                with self.inside(region):
-                    self.copy(old.ops, values, moved)
-            attrs = {name: replace_symbols(attr, moved) for name, attr in op.attrs.items()}
-            operands = [values.get(operand, operand) for operand in op.operands]
-            new = self.add(op.kind, operands, [x.type for x in op.results], regions, **attrs)
-            values.update(zip(op.results, new.results, strict=True))

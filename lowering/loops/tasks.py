@@ -19,6 +19,7 @@ from graphkiln.lowering.loops.nests import NestEmitter, Span
 from graphkiln.lowering.loops.schedule import native_lanes, plan_vectors
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.streaming import stream_columns
+from graphkiln.lowering.loops.transposing import order_for_transposes
 from graphkiln.lowering.work import work_in
 
 # Vector instructions that make a task worth the microsecond that handing it over takes.
@@ -38,8 +39,8 @@ def run_tasks(
 
 def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None:
     b = emitter.b
-    ops = stream_columns(ops, b.target, b.target.threads)
-    emitter.vectors = plan_vectors(ops, b.target)
+    ops = stream_columns(order_for_transposes(ops, b.target), b.target, b.target.threads)
+    emitter.vectors = plan_vectors(ops, b.target, shuffles=True)
     for op in ops:
         worth = (
             floordiv(work_in([op]), _TASK_WORK * native_lanes([op], b.target)) if op.regions else 0
