@@ -16,6 +16,7 @@ from graphkiln.cli.errors import InputError
 from graphkiln.frontend.structure import children
 from graphkiln.frontend.tensor.operands import unwrap
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import as_numpy_float
 
 
 def _named_leaves(result: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -47,7 +48,7 @@ def _arrays(result: Any) -> dict[str, Array]:
     for name, leaf in _named_leaves(result):
         if name in arrays:
             raise InputError(f"two results have the name {name!r}; save them as .json")
-        arrays[name] = np.asarray(leaf)
+        arrays[name] = as_numpy_float(np.asarray(leaf))
         if arrays[name].dtype.kind == "O":
             raise InputError(f"the result {name} is {leaf!r:.60}, which is not an array")
     return arrays

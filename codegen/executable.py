@@ -22,6 +22,7 @@ from graphkiln.codegen.runtime.services import Empty, Services
 from graphkiln.codegen.runtime.symbols import resolve
 from graphkiln.codegen.targets import can_run
 from graphkiln.ir.core import Array, Module
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.signature import Failure, Signature
 from graphkiln.ir.sizes import Shape, Size, Symbolic, symbol
 from graphkiln.ir.target import Target
@@ -191,4 +192,4 @@ def _workspace(size: int, *, empty: Empty) -> Array:
 
 
 def _detail_format(dtype: DType) -> str:
-    return {"f": "d", "u": "Q", "b": "?7x"}.get(dtype.kind, "q")
+    return {"f": "d", "u": "Q", "b": "?7x"}.get(kind_of(dtype), "q")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphkiln.ir.core import Array, Value
+from graphkiln.ir.floats import DTypeTable
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.types import DTYPE_NAMES, FLOAT32, FLOAT64, DType, TensorType
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
 PART_DTYPES = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
-# The dtypes that a traced value can have.
-DTYPES = frozenset((*DTYPE_NAMES, *PART_DTYPES))
+# The dtypes that a traced value can have, with their names.
+DTYPES = DTypeTable({dtype: dtype.name for dtype in (*DTYPE_NAMES, *PART_DTYPES)}, "bfloat16")
 
 
 def _part_type(x: TensorType) -> TensorType:

@@ -6,12 +6,15 @@ bfloat16 comes from `ml_dtypes`, which is imported only when a name asks for it.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from graphkiln.ir.extras import MissingExtraError, optional
+
+T = TypeVar("T")
 
 # Older ones promote with Python floats, and round wide numbers, in other ways.
 _OLDEST_ML_DTYPES = (0, 7)
@@ -68,6 +71,47 @@ def as_numpy_float(array: Any) -> Any:
     return array.astype(_FLOAT32) if is_bfloat16(array.dtype) else array
 
 
+def is_inexact_number(value: object) -> bool:
+    """Whether it is a float or a complex number, be it Python's or NumPy's."""
+    cls = type(value)
+    if issubclass(cls, np.generic):
+        return kind_of(np.dtype(cls)) in "fc"
+    return issubclass(cls, float | complex)
+
+
 def named_dtype(name: str) -> np.dtype[Any]:
     """`np.dtype(name)`, which knows "bfloat16" only once `ml_dtypes` has been imported."""
     return bfloat16() if name == "bfloat16" else np.dtype(name)
+
+
+class DTypeTable(dict[np.dtype[Any], T]):
+    """A name or a code for each dtype. bfloat16 can be looked up both ways, but is not listed."""
+
+    def __init__(self, entries: Mapping[np.dtype[Any], T], for_bfloat16: T) -> None:
+        super().__init__(entries)
+        self._for_bfloat16 = for_bfloat16
+        self.inverse: Mapping[T, np.dtype[Any]] = _Inverse(entries, for_bfloat16)
+
+    def __contains__(self, dtype: object) -> bool:
+        return super().__contains__(dtype) or (
+            isinstance(dtype, np.dtype) and is_bfloat16(dtype) and dtype.isnative
+        )
+
+    def __missing__(self, dtype: np.dtype[Any]) -> T:
+        if dtype not in self:
+            raise KeyError(dtype)
+        return self._for_bfloat16
+
+
+class _Inverse(dict[T, np.dtype[Any]]):
+    def __init__(self, entries: Mapping[np.dtype[Any], T], for_bfloat16: T) -> None:
+        super().__init__({name: dtype for dtype, name in entries.items()})
+        self._for_bfloat16 = for_bfloat16
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name == self._for_bfloat16
+
+    def __missing__(self, name: T) -> np.dtype[Any]:
+        if name not in self:
+            raise KeyError(name)
+        return bfloat16()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.strings import decode
 from graphkiln.ir.types import DType
 
@@ -72,7 +73,7 @@ def _summary(array: Any, rank: int, ends: int, show: Callable[[Any], str], depth
 
 def _number(number: Any) -> str:
     """A float has 6 digits, or 15 for a float64, if those tell it apart, and else 9 or 17."""
-    if number.dtype.kind != "f":
+    if kind_of(number.dtype) != "f":
         return str(int(number))
     value, is_wide = float(number), number.dtype.itemsize == 8
     short = f"{value:.{15 if is_wide else 6}g}"
@@ -90,7 +91,7 @@ def _quoted(codes: Array) -> str:
 
 def parsed(string: bytes, dtype: DType) -> float | None:
     """The number that `string` spells, or None if there is none or an integer dtype lacks it."""
-    if dtype.kind != "f":
+    if kind_of(dtype) != "f":
         found, limits = _INTEGER.fullmatch(string), np.iinfo(dtype)
         number = int(found[1] + found[2]) if found else None
         return number if number is not None and limits.min <= number <= limits.max else None

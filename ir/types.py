@@ -6,16 +6,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphkiln.ir.floats import DTypeTable
 from graphkiln.ir.sizes import Shape, Size, Symbolic, product, symbols_of
 
 DType: TypeAlias = np.dtype[Any]
 
-DTYPE_NAMES: dict[DType, str] = {
+_NUMPY_NAMES: dict[DType, str] = {
     np.dtype(np.bool_): "i1",
     **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
     **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (8, 16, 32, 64)},
     **{np.dtype(f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
 }
+DTYPE_NAMES = DTypeTable(_NUMPY_NAMES, "bf16")
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)

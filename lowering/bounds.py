@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkiln.ir.core import Block, Func, Op, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import control, reductions, sources, views
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.sizes import (
@@ -297,7 +298,7 @@ class _Analysis:
     def _most_counted(self, value: Value) -> Size | None:
         """The bound of elements that count or locate something, and so are never negative."""
         op = value.producer
-        if value.dtype == BOOL or op is None or value.dtype.kind == "f":
+        if value.dtype == BOOL or op is None or kind_of(value.dtype) == "f":
             return 1 if value.dtype == BOOL else None
         if op.kind in (reductions.argmax, reductions.argmin):
             return self.scope.most(substitute(op.operands[0].type.size, self._aliases))

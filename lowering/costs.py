@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Func, Location, Op, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.origins import parts_of
 from graphkiln.ir.placement import indices_of
@@ -58,9 +59,9 @@ def operations_in(function: Func) -> Size:
             return 2 * product([*op.attrs["extents"], gates, units])
         if op.kind is kernel.reduce:
             extent: Size = op.attrs["extent"]
-            return extent * int(op.regions[0].yielded[0].dtype.kind == "f")
+            return extent * int(kind_of(op.regions[0].yielded[0].dtype) == "f")
         is_arithmetic = isinstance(op.kind, ew.Elementwise) and op.kind not in _NO_ARITHMETIC
-        return int(is_arithmetic and op.result.dtype.kind == "f")
+        return int(is_arithmetic and kind_of(op.result.dtype) == "f")
 
     return total(count(op) * product(loops.values()) for op, loops in _nested(function.body, {}))
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from graphkiln.frontend.specs import UNKNOWN_RANK, TensorSpec
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import as_numpy_float, is_bfloat16, kind_of
 from graphkiln.ir.strings import STRING, dtype_name
-from graphkiln.ir.types import DType
+from graphkiln.ir.types import FLOAT64, DType
 from graphkiln.serving.errors import RequestError
 
 _ACCEPTED: dict[str, set[type]] = {
@@ -49,7 +50,7 @@ def _elements_text(dtype: DType) -> str:
         "f": "numbers",
         "O": 'strings, or {"b64": "..."}',
         "c": "which JSON cannot hold",
-    }[dtype.kind]
+    }[kind_of(dtype)]
 
 
 class Reader:
@@ -58,9 +59,11 @@ class Reader:
     def __init__(self, name: str, spec: TensorSpec) -> None:
         self.name = name
         self.spec = spec
-        self._accepted = _ACCEPTED[spec.dtype.kind]
+        self._accepted = _ACCEPTED[kind_of(spec.dtype)]
+        # struct has no bfloat16, which is rounded from float64.
+        self._packed = FLOAT64 if is_bfloat16(spec.dtype) else spec.dtype
         # With a byte order, struct checks ranges, and its `l` has 32 bits.
-        self._format = spec.dtype.char.replace("l", "q").replace("L", "Q")
+        self._format = self._packed.char.replace("l", "q").replace("L", "Q")
         self._rank = None if spec.shape is UNKNOWN_RANK else len(spec.shape)
         self._fixed = [(axis, n) for axis, n in enumerate(spec.shape) if type(n) is int]
 
@@ -84,7 +87,7 @@ class Reader:
         if not self._accepted.issuperset(map(type, items)):
             wrong = next(x for x in items if type(x) not in self._accepted)
             raise self.error("is ragged" if type(wrong) is list else f"holds {_shown(wrong)}")
-        array = np.empty(self._checked(shape), self.spec.dtype)
+        array = np.empty(self._checked(shape), self._packed)
         if self.spec.dtype == STRING:
             array.reshape(-1)[:] = strings = list(map(self._string, items))
             if len(strings) * max(map(len, strings), default=0) > _MOST_PADDED_BYTES:
@@ -98,6 +101,13 @@ class Reader:
             except (struct.error, OverflowError):
                 wrong = next(x for x in items if not self._fits(x))
                 raise self.error(f"holds {_shown(wrong)}, which is out of range") from None
+        return array if self._packed is self.spec.dtype else self._rounded(array)
+
+    def _rounded(self, wide: Array) -> Array:
+        with np.errstate(over="ignore"):
+            array = wide.astype(self.spec.dtype)
+        if (lost := wide[np.isinf(array) & np.isfinite(wide)]).size:
+            raise self.error(f"holds {_shown(lost.item(0))}, which is out of range")
         return array
 
     def _checked(self, shape: list[int]) -> list[int]:
@@ -148,6 +158,7 @@ def writable(name: str, array: Array) -> Any:
         raise RequestError(f"the output {name!r} is complex, which JSON cannot hold")
     if not array.size:
         return array.tolist()
+    array = as_numpy_float(array)
     return np.ascontiguousarray(array) if array.ndim else array[()]
 
 

@@ -22,6 +22,7 @@ from graphkiln.frontend.state.updates import require_shape
 from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.constructors import zeros
 from graphkiln.frontend.tensor.norms import clip_by_global_norm, clip_by_norm
+from graphkiln.ir.floats import kind_of
 from graphkiln.training import schedules
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "schedules"]
@@ -170,7 +171,7 @@ class Optimizer(Trackable):
 
 
 def _checked(gradient: Any, variable: Variable) -> Any:
-    if variable.dtype.kind != "f":
+    if kind_of(variable.dtype) != "f":
         raise TypeError(
             f"the variable {variable.name!r} is {variable.dtype}, and cannot be trained"
         )

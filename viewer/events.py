@@ -17,7 +17,7 @@ from graphkiln.viewer.nodes import Diagram, Node, Wire
 
 # TensorFlow's `DataType`.
 _DTYPES = {"f32": 1, "f64": 2, "i32": 3, "u8": 4, "i16": 5, "i8": 6, "i64": 9, "bool": 10}
-_DTYPES |= {"u16": 17, "f16": 19, "u32": 22, "u64": 23, "i1": 10, "index": 9}
+_DTYPES |= {"u16": 17, "f16": 19, "bf16": 14, "u32": 22, "u64": 23, "i1": 10, "index": 9}
 # TensorBoard draws these in ways of their own.
 _OPS = {"input": "Placeholder", "output": "Identity", "constant": "Const"}
 

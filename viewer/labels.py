@@ -9,6 +9,7 @@ import numpy as np
 from graphkiln.frontend.plain_text import printable
 from graphkiln.ir.attributes import IntArray, Number, Reference, Verbatim
 from graphkiln.ir.core import TERMINATORS, Block, Op
+from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.types import BufferType, DType, MemRefType, TensorType, Type
 
 _LONGEST_LABEL, _LONGEST_ATTRIBUTE = 40, 120
@@ -21,7 +22,8 @@ def shortened(text: str, limit: int = _LONGEST_LABEL) -> str:
 
 
 def dtype_text(dtype: DType) -> str:
-    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
+    kind = "bf" if is_bfloat16(dtype) else dtype.kind
+    return "bool" if kind == "b" else f"{kind}{8 * dtype.itemsize}"
 
 
 def type_text(type_: Type) -> str:

@@ -14,7 +14,7 @@ from graphkiln.ir.core import OpKind
 from graphkiln.ir.recipes import Part, Recipes, Step
 from graphkiln.ir.signature import Callback, Failure, Input, Signature
 from graphkiln.ir.sizes import Call, Symbolic
-from graphkiln.ir.types import RegisterType, TensorType
+from graphkiln.ir.types import DTYPE_NAMES, RegisterType, TensorType
 
 _AS_THEY_ARE = (int, str, bool, type(None))
 _RECORDS = {
@@ -49,10 +49,10 @@ def encode(value: Any, other: Callable[[Any], int]) -> Any:
         return {"call": encode((value.function, *value.arguments), other)}
     if type_ is float:
         return {"float": struct.pack("<d", value).hex()}
-    if isinstance(value, np.dtype) and value.kind in "biuf":
-        return {"dtype": value.str}
-    if isinstance(value, np.number | np.bool_):
-        return {"scalar": [value.dtype.str, value.tobytes().hex()]}
+    if isinstance(value, np.dtype) and value in DTYPE_NAMES:
+        return {"dtype": DTYPE_NAMES[value]}
+    if isinstance(value, np.generic) and value.dtype in DTYPE_NAMES:
+        return {"scalar": [DTYPE_NAMES[value.dtype], np.asarray(value).tobytes().hex()]}
     if isinstance(value, OpKind) and _graph_ops().get(value.name) is value:
         return {"op": value.name}
     return {"other": other(value)}
@@ -73,9 +73,9 @@ def decode(data: Any, other: Callable[[int], Any]) -> Any:
         case "float":
             return struct.unpack("<d", bytes.fromhex(contents))[0]
         case "dtype":
-            return np.dtype(contents)
+            return DTYPE_NAMES.inverse[contents]
         case "scalar":
-            return np.frombuffer(bytes.fromhex(contents[1]), contents[0])[0]
+            return np.frombuffer(bytes.fromhex(contents[1]), DTYPE_NAMES.inverse[contents[0]])[0]
         case "op":
             return _graph_ops()[contents]
         case "other":

@@ -90,7 +90,7 @@ class _Outline:
             if array.nbytes <= TINY_BYTES:
                 digest = array.tobytes()
             else:
-                digest = digest_of_memory(np.ascontiguousarray(array).data)
+                digest = digest_of_memory(np.ascontiguousarray(array).view(np.uint8).data)
                 self.constants.append(array)
             layout = (array.dtype.str, array.shape, array.flags.c_contiguous)
             self._contents.append((*layout, digest.hex()))

@@ -18,7 +18,7 @@ LENGTH = 2  # of a tuple or a list
 LIST_ITEMS = 3  # the address of the items
 TUPLE_ITEMS = tuple.__basicsize__ // 8  # the first item
 ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS = range(2, 9)
-DTYPE_ITEMSIZE = 5
+DTYPE_SCALAR_TYPE, DTYPE_ITEMSIZE = 2, 5
 
 # Bytes from the start of a dtype.
 DTYPE_KIND, DTYPE_BYTE_ORDER = 24, 26
@@ -74,6 +74,7 @@ def _numpy_is_as_expected() -> bool:
         and _read(_read(at, ARRAY_STRIDES), 0) == 10
         and ctypes.string_at(dtype + DTYPE_KIND, 1) == b"i"
         and ctypes.string_at(dtype + DTYPE_BYTE_ORDER, 1) == b">"
+        and _read(dtype, DTYPE_SCALAR_TYPE) == id(np.int16)
         and _read(dtype, DTYPE_ITEMSIZE) == 2
         and np.int8.__basicsize__ >= 8 * (VALUE + 1)
         and _read(id(scalar), VALUE, ctypes.c_int8) == 77

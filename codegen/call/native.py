@@ -113,6 +113,9 @@ def _bind_array(call: _Call, record: Word, array: Word) -> tuple[Condition, Word
     itemsize, required = dtype[layout.DTYPE_ITEMSIZE], record[Record.FLAGS]
     kind, wanted_kind = (x.narrow("i8", layout.DTYPE_KIND) for x in (dtype, wanted))
     differences = (kind ^ wanted_kind) | (itemsize ^ wanted[layout.DTYPE_ITEMSIZE])
+    # bfloat16 shares its kind with records and with other libraries' dtypes.
+    scalar_types = dtype[layout.DTYPE_SCALAR_TYPE] ^ wanted[layout.DTYPE_SCALAR_TYPE]
+    differences |= kind.equals(ord("V")).choose(scalar_types, 0)
     differences |= (rank ^ record[Record.RANK]) | (flags & required ^ required)
     r.give_if(differences.differs(0), _MISMATCH)
 

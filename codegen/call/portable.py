@@ -10,6 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from graphkiln.codegen.call.plan import Action, Binding, CallPlan, Form, Output, Step
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import is_inexact_number
 from graphkiln.ir.signature import Input
 from graphkiln.ir.types import DType
 
@@ -18,15 +19,18 @@ if TYPE_CHECKING:
 
 MISMATCH = object()
 
-COMPARED_BY_BITS = (float, complex, np.float16, np.float32, np.complex64)
-
 _NUMBER_TYPES = {"b": bool, "i": int, "f": float}
+
+
+def is_compared_by_bits(value: Any) -> bool:
+    """A long double has bytes that mean nothing."""
+    return is_inexact_number(value) and not isinstance(value, np.longdouble | np.clongdouble)
 
 
 def same_value(value: Any, expected: Any) -> bool:
     if type(value) is not type(expected):
         return False
-    if isinstance(expected, COMPARED_BY_BITS):
+    if is_compared_by_bits(expected):
         return np.asarray(value).tobytes() == np.asarray(expected).tobytes()
     return value is expected or bool(value == expected)
 
@@ -99,6 +103,8 @@ def _bind(binding: Binding, spec: Input, value: Any) -> Any:
         dtype.itemsize,
         spec.type.rank,
     ):
+        return MISMATCH
+    if dtype.kind == "V" and value.dtype.type is not dtype.type:
         return MISMATCH
     array = value if binding.axes is None else value.transpose(binding.axes)
     exact = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative

@@ -272,7 +272,7 @@ class _TableWriter:
         if isinstance(value, float):
             (bits,) = struct.unpack("q", struct.pack("d", value))
             self._emit(Code.FIELD, x, p=layout.VALUE, q=bits)
-        elif isinstance(value, portable.COMPARED_BY_BITS):
+        elif portable.is_compared_by_bits(value):
             self._check(Action.IS, [self._call(portable.same_value, x, self._object(value))], True)
         else:
             self._test("PyObject_RichCompareBool", x, self._object(value), 1)

@@ -13,7 +13,7 @@ from graphkiln.ir.loops import ops
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.target import Target
-from graphkiln.ir.types import F16, F32, RegisterType
+from graphkiln.ir.types import BF16, F16, F32, RegisterType
 
 Definition = Callable[..., Num]
 
@@ -72,6 +72,11 @@ def _definition(
 ) -> Definition | None:
     if kind in _ALWAYS:
         return _imported(_ALWAYS[kind])
+    # Instructions that convert to bfloat16, where there are any, flush subnormals.
+    if source == BF16:
+        return partial(_imported("half.widen_bfloat16"), element=result)
+    if result == BF16:
+        return _imported("half.narrow_to_bfloat16")
     if target.architecture == "aarch64":
         return None
     in_hardware = result.bits <= target.float_bits
@@ -85,5 +90,5 @@ def _definition(
     if source == F16 and (target.has("fullfp16") or not converts_single):
         return partial(_imported("half.widen"), element=result)
     if result == F16 and not (converts_single and source == F32):
-        return _imported("half.narrow")
+        return _imported("half.narrow_in_hardware" if target.has("f16c") else "half.narrow")
     return None

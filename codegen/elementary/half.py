@@ -1,12 +1,13 @@
-"""Conversions to and from float16, for which LLVM would otherwise call a run-time library."""
+"""Conversions to and from halves, for which LLVM would otherwise call a run-time library."""
 
 from graphkiln.codegen.elementary.arithmetic import FORMATS, flip_sign, format_of, from_bits
+from graphkiln.ir.loops.halves import carried_into_upper_half, upper_half
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.types import F32, I16, I32, RegisterType
+from graphkiln.ir.types import F16, F32, I16, I32, RegisterType
 
 _HALF, _SINGLE = FORMATS[16], FORMATS[32]
 _SIGN = 0x8000
-_QUIET_NAN = 0x7E00
+_QUIET_NAN, _QUIET_SINGLE = 0x7E00, 0x7FC00000
 _SMALLEST_SUBNORMAL = 2.0**-24
 
 
@@ -37,3 +38,25 @@ def narrow(x: Num) -> Num:
     )
     sign = x.bits().as_unsigned() >> x.type.bits - 16 & _SIGN
     return from_bits((result | sign).convert(I16))
+
+
+def narrow_in_hardware(x: Num) -> Num:
+    return _rounded_to_odd(x).convert(F16)
+
+
+def widen_bfloat16(x: Num, element: RegisterType) -> Num:
+    return from_bits(x.bits().as_unsigned().convert(I32) << 16).convert(element)
+
+
+def narrow_to_bfloat16(x: Num) -> Num:
+    x = x if x.type.scalar == F32 else _rounded_to_odd(x)
+    quiet = x.bits() & _SIGN << 16 | _QUIET_SINGLE
+    return upper_half(x.is_nan().where(quiet, carried_into_upper_half(x)))
+
+
+def _rounded_to_odd(x: Num) -> Num:
+    """A float32 whose last bit is set if it is not `x`, so that both have one nearest half."""
+    nearest = x.convert(F32)
+    back = nearest.convert(x.type)
+    toward_zero = nearest.bits() - (abs(back) > abs(x)).convert(I32)
+    return from_bits(toward_zero | back.differs(x).convert(I32))

@@ -13,9 +13,9 @@ from graphkiln.ir.attributes import Number
 from graphkiln.ir.core import Array
 from graphkiln.ir.types import MemRefType, RegisterType
 
-# A float16 travels as its bits. As a `half`, even a move may become a call of a soft-float library.
+# A half travels as its bits. As LLVM's `half`, even a move may call a soft-float library.
 # `%index` is a name for the integer type of pointers, which each module defines.
-_ELEMENTS = {"index": "%index", "f16": "i16", "f32": "float", "f64": "double"}
+_ELEMENTS = {"index": "%index", "f16": "i16", "bf16": "i16", "f32": "float", "f64": "double"}
 
 UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
 

@@ -17,10 +17,11 @@ from graphkiln.codegen.export.interface import (
     Parameter,
 )
 from graphkiln.codegen.export.report import Needs
+from graphkiln.ir.floats import is_half
 from graphkiln.ir.signature import Failure
-from graphkiln.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from graphkiln.ir.types import BOOL, FLOAT32, FLOAT64, DType
 
-_C_TYPES = {BOOL: "bool", FLOAT16: "uint16_t", FLOAT32: "float", FLOAT64: "double"}
+_C_TYPES = {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"}
 _CHECKS_SHOWN = 8
 _WIDTH = 100
 
@@ -147,14 +148,14 @@ def check_text(failure: Failure) -> str:
 
 def _describe(array: Parameter) -> str:
     shape, dtype = array.type
-    text = f"{dtype}[{', '.join(map(str, shape))}]" + ", as its bits" * (dtype == FLOAT16)
+    text = f"{dtype}[{', '.join(map(str, shape))}]" + ", as its bits" * is_half(dtype)
     if array.capacity is None:
         return text
     return f"{text}, up to its capacity; {array.name}_shape[{len(shape)}] receives its shape"
 
 
 def _c_type(dtype: DType) -> str:
-    return _C_TYPES.get(dtype, f"{dtype}_t")
+    return "uint16_t" if is_half(dtype) else _C_TYPES.get(dtype, f"{dtype}_t")
 
 
 def _parameters(array: Parameter) -> list[str]:

@@ -10,8 +10,9 @@ from urllib.parse import quote
 
 from graphkiln.codegen.export.header import check_text
 from graphkiln.codegen.export.interface import LATE, Context, Interface, Library, Parameter
+from graphkiln.ir.floats import is_half
 from graphkiln.ir.sizes import Call, Size, terms_of
-from graphkiln.ir.types import BOOL, FLOAT16, DType
+from graphkiln.ir.types import BOOL, DType
 
 _FUNCTIONS = {"min": "Math.min", "max": "Math.max", "floordiv": "floordiv"}
 _CHECKS_SHOWN = 4
@@ -133,7 +134,7 @@ def _expression(size: Size) -> str:
 
 
 def _typed_array(dtype: DType) -> str:
-    if dtype in (BOOL, FLOAT16):
+    if dtype == BOOL or is_half(dtype):
         return f"Uint{8 * dtype.itemsize}Array"
     return "Big" * (dtype.kind != "f" and dtype.itemsize == 8) + f"{dtype.name.title()}Array"
 
@@ -155,7 +156,7 @@ def _declaration(function: Interface) -> Iterator[str]:
             results.append(f"Output<{data}>" if shape else _scalar(dtype))
             continue
         scalars = dict.fromkeys(
-            [_scalar(dtype), "number"] if not shape and dtype != FLOAT16 else []
+            [_scalar(dtype), "number"] if not shape and not is_half(dtype) else []
         )
         type_ = data if role != "in" else " | ".join([*scalars, f"Input<{data}>"])
         parameters.append(f"{'$' * (name in _RESERVED.split())}{name}: {type_}")

@@ -1,5 +1,6 @@
 const ARRAYS = {
-  bool: Uint8Array, float16: Uint16Array, float32: Float32Array, float64: Float64Array,
+  bool: Uint8Array, float16: Uint16Array, bfloat16: Uint16Array,
+  float32: Float32Array, float64: Float64Array,
   int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array,
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
 };
@@ -47,7 +48,9 @@ function flattened(value, label) {
 function converted(data, dtype, label) {
   const Type = ARRAYS[dtype];
   if (data instanceof Type) return data;
-  if (dtype === "float16") throw new TypeError(`${label} must be a Uint16Array of float16 bits`);
+  if (dtype.endsWith("float16")) {
+    throw new TypeError(`${label} must be a Uint16Array of ${dtype} bits`);
+  }
   const result = new Type(data.length);
   for (let i = 0; i < data.length; i++) {
     const x = data[i];

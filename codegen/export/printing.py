@@ -9,6 +9,7 @@ from graphkiln.codegen.export import numerals
 from graphkiln.codegen.export.numerals import letters, put, put_letters
 from graphkiln.codegen.export.support import Support
 from graphkiln.codegen.runtime.builder import Body, Routine, Word
+from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.formatting import as_bytes
 from graphkiln.ir.graph.host import Printout
 from graphkiln.ir.signature import Callback
@@ -74,6 +75,8 @@ def _item(dtype: DType, style: str, *, is_pair: bool) -> Body:
         if is_pair:
             parts = load(number * 2), load(number * 2 + 1)
             (_python_complex if style == "number" else _pair)(r, outlet, *parts, bits)
+        elif is_bfloat16(dtype):
+            r.call(numerals.put_float, outlet, load(number) << 16, 32, numerals.GENERAL)
         elif dtype.kind == "f":
             how = numerals.PYTHON if style == "number" else numerals.GENERAL
             r.call(numerals.put_float, outlet, load(number), bits, how)

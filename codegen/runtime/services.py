@@ -34,7 +34,9 @@ def _copy_of(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
 
 def _first_byte(array: Array) -> Any:
     """A pointer to an array that is contiguous, writable and not empty. `.ctypes` is slower."""
-    return ctypes.byref(ctypes.c_char.from_buffer(array.data))
+    # The buffer protocol has no code for bfloat16.
+    memory = array.view(np.uint16) if array.itemsize == 2 else array
+    return ctypes.byref(ctypes.c_char.from_buffer(memory.data))
 
 
 class Services:

@@ -13,7 +13,7 @@ import numpy as np
 from graphkiln.formats.onnx import ops
 from graphkiln.formats.onnx.expansion import expand
 from graphkiln.formats.onnx.graph import Graph, Node
-from graphkiln.formats.onnx.schemas import input_rules
+from graphkiln.formats.onnx.schemas import ELEMENT_CODES, input_rules, output_groups
 from graphkiln.formats.onnx.shape_arithmetic import on_sizes
 from graphkiln.formats.onnx.values import is_constant
 from graphkiln.frontend.errors import TraceError, located_at, mirrored
@@ -23,6 +23,7 @@ from graphkiln.frontend.values import Traced, TracedArray, as_array
 from graphkiln.frontend.values.convert import as_ndarray
 from graphkiln.ir.core import Location
 from graphkiln.ir.errors import IRError
+from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.graph.interpreter import CheckFailedError, interpret
 from graphkiln.ir.origins import Call
 from graphkiln.ir.sizes import evaluate, symbols_of
@@ -78,7 +79,7 @@ class Scope:
     def _node(self, node: Node, inputs: list[Any]) -> list[Any]:
         if node.body is not None:
             return self.run(node.body, _named(node.body, inputs))
-        _check_dtypes(node, inputs)
+        groups = _checked_dtypes(node, inputs)
         if node.source is not None:
             body = expand(node, inputs, self._values if _subgraphs(node) else ())
             return self.run(body, _named(body, inputs), self._line or node.line)
@@ -86,6 +87,8 @@ class Scope:
         assert implementation is not None
         subgraphs = {name: partial(self._call, graph) for name, graph in _subgraphs(node).items()}
         apply = partial(implementation.apply, node.attrs | subgraphs, len(node.outputs))
+        if any(map(is_bfloat16, groups.values())):
+            apply = partial(_in_bfloat16, apply, node, groups)
         results = None
         if not subgraphs and not implementation.takes_raw_values:
             fold = partial(_folded, apply)
@@ -113,18 +116,32 @@ def _named(function: Graph, inputs: Sequence[Any]) -> dict[str, Any]:
     return dict.fromkeys(function.inputs) | dict(zip(function.inputs, inputs, strict=False))
 
 
-def _check_dtypes(node: Node, inputs: Sequence[Any]) -> None:
-    """NumPy would promote where ONNX refuses."""
+def _checked_dtypes(node: Node, inputs: Sequence[Any]) -> dict[str, DType]:
+    """The dtype of each group of inputs. NumPy would promote where ONNX refuses."""
     rules = input_rules(node.op, node.opset, node.domain)
     groups: dict[str, DType] = {}
     for position, value in enumerate(inputs):
         if value is None or type(value) is list:
             continue
-        name, dtypes, group = rules[min(position, len(rules) - 1)]
-        if value.dtype not in dtypes:
+        name, codes, group = rules[min(position, len(rules) - 1)]
+        if value.dtype not in ELEMENT_CODES or ELEMENT_CODES[value.dtype] not in codes:
             raise ValueError(f"the input {name} cannot be {value.dtype} in opset {node.opset}")
         if group is not None and groups.setdefault(group, value.dtype) != value.dtype:
             raise ValueError(f"the input {name} is {value.dtype}, and must be {groups[group]}")
+    return groups
+
+
+def _in_bfloat16(
+    apply: Any, node: Node, groups: dict[str, DType], inputs: Sequence[Any]
+) -> list[Any]:
+    """Some NumPy functions widen bfloat16, and ONNX's ops do not."""
+    results: list[Any] = apply(inputs)
+    names = output_groups(node.op, node.opset, node.domain)
+    for position, result in enumerate(results):
+        dtype = groups.get(names[min(position, len(names) - 1)] or "")
+        if dtype is not None and is_bfloat16(dtype) and getattr(result, "dtype", dtype) != dtype:
+            results[position] = result.astype(dtype)
+    return results
 
 
 def _folded(apply: Any, inputs: Sequence[Any]) -> list[Any] | None:

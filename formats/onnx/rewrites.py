@@ -9,6 +9,7 @@ import numpy as np
 from graphkiln.formats.onnx.graph import Graph, Node
 from graphkiln.formats.onnx.integer_layers import with_integer_layers
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import kind_of
 
 # From this opset on, ReduceLogSumExp takes its axes in either way that ReduceSum does.
 _AXES_AS_INPUT = 18
@@ -89,7 +90,7 @@ class _Rewriter:
 def _folded(conv: Node, epsilon: float, weights: Array, *vectors: Array) -> list[Array] | None:
     """The weights and the bias of `conv` with the batch norm in them."""
     groups, is_transposed = conv.attrs["group"], conv.op == "ConvTranspose"
-    if weights.ndim < 3 or weights.dtype.kind != "f" or groups < 1 or len(weights) % groups:
+    if weights.ndim < 3 or kind_of(weights.dtype) != "f" or groups < 1 or len(weights) % groups:
         return None
     channels = weights.shape[1] * groups if is_transposed else len(weights)
     if any(vector.shape != (channels,) for vector in vectors) or not weights.size:

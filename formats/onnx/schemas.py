@@ -5,15 +5,16 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphkiln.ir.extras import optional
+from graphkiln.ir.floats import DTypeTable
 from graphkiln.ir.types import DTYPE_NAMES, DType
 
 onnx = optional("onnx", "onnx", "Reading an ONNX model")
 
-ELEMENT_CODES: dict[DType, int] = {x: onnx.helper.np_dtype_to_tensor_dtype(x) for x in DTYPE_NAMES}
-_DTYPES = {code: dtype for dtype, code in ELEMENT_CODES.items()}
+ELEMENT_CODES: DTypeTable[int] = DTypeTable(
+    {x: onnx.helper.np_dtype_to_tensor_dtype(x) for x in DTYPE_NAMES}, onnx.TensorProto.BFLOAT16
+)
+_DTYPES = ELEMENT_CODES.inverse
 # Exporters write these though ONNX has no such ops. Each has the form of the op beside it.
 _UNOFFICIAL = {"Erfc": "Erf"}
 
@@ -49,10 +50,10 @@ def newest_opset(domain: str) -> int | None:
 
 
 class InputRule(NamedTuple):
-    """Inputs with the same `group` have the same dtype."""
+    """Inputs with the same `group` have the same dtype, which has one of the `codes`."""
 
     name: str
-    dtypes: frozenset[DType]
+    codes: frozenset[int]
     group: str | None
 
 
@@ -63,11 +64,18 @@ def input_rules(op: str, opset: int, domain: str) -> tuple[InputRule, ...]:
         InputRule(
             formal.name,
             frozenset(
-                np.dtype(dtype)
-                for code, dtype in _DTYPES.items()
+                code
+                for code in (*_DTYPES, onnx.TensorProto.BFLOAT16)
                 if f"tensor({_element_name(code)})" in formal.types
             ),
             formal.type_str if formal.is_homogeneous else None,
         )
         for formal in find_schema(op, opset, domain).inputs
     )
+
+
+@cache
+def output_groups(op: str, opset: int, domain: str) -> tuple[str | None, ...]:
+    """The `group` of the inputs whose dtype each output has. The last holds for any further."""
+    formals = find_schema(op, opset, domain).outputs
+    return tuple(formal.type_str if formal.is_homogeneous else None for formal in formals)

@@ -27,6 +27,7 @@ from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.tensor import TensorLike, wrap
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced, TracedNumber
+from graphkiln.ir.floats import kind_of
 
 if TYPE_CHECKING:
     from graphkiln.frontend.function.concrete import ConcreteFunction
@@ -134,7 +135,7 @@ def _outline(leaf: Any) -> Any:
     """What is known of an argument before the call runs."""
     if type(leaf) is TracedNumber:
         return TensorSpec((), leaf.type.dtype, weak=True)
-    if isinstance(leaf, (TensorLike, Traced, np.ndarray)) and leaf.dtype.kind in "biufc":
+    if isinstance(leaf, (TensorLike, Traced, np.ndarray)) and kind_of(leaf.dtype) in "biufc":
         return TensorSpec([n if type(n) is int else None for n in leaf.shape], leaf.dtype)
     return leaf
 

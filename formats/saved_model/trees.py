@@ -17,11 +17,12 @@ from graphkiln.frontend.complex_parts import DTYPES
 from graphkiln.frontend.function.specialization import Kind
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.frontend.tensor.tensor import Tensor
+from graphkiln.ir.floats import DTypeTable
 from graphkiln.ir.strings import STRING
 from graphkiln.ir.types import DType
 
-_DTYPES = {"string": STRING, **{dtype.name: dtype for dtype in DTYPES if dtype != STRING}}
-_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_DTYPE_NAMES = DTypeTable({STRING: "string", **DTYPES}, "bfloat16")
+_DTYPES = _DTYPE_NAMES.inverse
 _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind) if kind != "constant"}
 _CONTAINERS: dict[str, type] = {
     "tuple": tuple,
@@ -47,7 +48,6 @@ _ARRAYS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "fixed_scalar": (np.generic, lambda array: array[()]),
     "fixed_tensor": (Tensor, Tensor),
 }
-_NUMERIC = [dtype for dtype in _DTYPE_NAMES if dtype != STRING]
 
 
 class Slot:
@@ -97,7 +97,7 @@ def encode(tree: Any) -> dict[str, Any]:
 
 
 def _encode_constant(value: Any) -> dict[str, Any]:
-    if isinstance(value, np.ndarray | np.generic | Tensor) and native(value.dtype) in _NUMERIC:
+    if isinstance(value, np.ndarray | np.generic | Tensor) and native(value.dtype) in DTYPES:
         array = np.asarray(value)
         kind = next(name for name, (cls, _) in _ARRAYS.items() if isinstance(value, cls))
         text = array.astype(array.dtype.newbyteorder("<")).tobytes().hex()

@@ -51,6 +51,7 @@ from graphkiln.frontend.tensor.string_arrays import holds_strings
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, TracedScalar
+from graphkiln.ir.floats import kind_of
 
 T = TypeVar("T", bound=Table)
 
@@ -212,7 +213,7 @@ class Capture:
             cls = native(real.dtype).type
             return self.value(cls(real), call(cls, source))
         # A captured integer scalar is more often a size or a count than data.
-        is_data = is_scalar and (self.inputs.of_arguments or real.dtype.kind == "f")
+        is_data = is_scalar and (self.inputs.of_arguments or kind_of(real.dtype) == "f")
         is_data = is_data or bool((spec := self._spec(source)) and spec.weak)
         is_declared = self.inputs.of_arguments and self.settings.template is not None
         may_vary = not (source.is_fixed or is_declared) and (is_scalar or fits_a_register(real))

@@ -20,6 +20,7 @@ from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.values import Traced, TracedArray, TracedNumber, TracedScalar, as_size
 from graphkiln.ir.core import Array, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.sizes import Size, evaluate, symbols_of
 from graphkiln.ir.types import TensorType
 
@@ -63,7 +64,7 @@ def _probe(operands: Sequence[Traced], numbers: range) -> _Probe:
         actual = [evaluate(size, symbols) for size in shape]
         probe.sizes.extend(zip(shape, actual, strict=True))
         if (contents := operand.known()) is None:
-            if dtype.kind == "f":
+            if kind_of(dtype) == "f":
                 # Valid as probabilities, and as bounds in rising order.
                 contents = 1 / max(actual[-1], 1) if shape else 1 - 1 / (position + 2)
             else:

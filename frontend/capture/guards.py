@@ -11,6 +11,7 @@ import numpy as np
 
 from graphkiln.codegen.call.plan import PlanBuilder
 from graphkiln.frontend.capture.sources import Loader, Parameters, Source
+from graphkiln.ir.floats import is_inexact_number
 
 
 def same_constant(left: Any, right: Any) -> bool:
@@ -19,7 +20,7 @@ def same_constant(left: Any, right: Any) -> bool:
         return True
     if type(left) is not type(right):
         return False
-    if isinstance(left, (float, complex, np.inexact)):
+    if is_inexact_number(left):
         return np.asarray(left).tobytes() == np.asarray(right).tobytes()
     if isinstance(left, (tuple, list)):
         return len(left) == len(right) and (

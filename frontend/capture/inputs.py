@@ -17,6 +17,7 @@ from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import Storage, Traced, TracedArray, TracedNumber, TracedScalar, View
 from graphkiln.frontend.values.strings import TracedStrings, mark_string_op
 from graphkiln.ir.core import Array, Value
+from graphkiln.ir.floats import bfloat16, is_bfloat16
 from graphkiln.ir.sizes import Shape, Size, Symbolic, evaluate, symbol, symbols_of
 from graphkiln.ir.strings import CODE, STRING, dtype_name
 from graphkiln.ir.types import DType, TensorType
@@ -100,7 +101,9 @@ def describe(value: Any) -> str:
 
 def native(dtype: DType) -> DType:
     """The one spelling of `dtype`: in native byte order, and `int64` rather than `longlong`."""
-    return np.dtype(f"{dtype.kind}{dtype.itemsize}") if dtype.kind in "biufc" else dtype
+    if dtype.kind in "biufc":
+        return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+    return bfloat16() if is_bfloat16(dtype) else dtype
 
 
 def fits_a_register(number: object) -> bool:

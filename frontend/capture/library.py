@@ -17,7 +17,7 @@ _PURE_PACKAGES: frozenset[str] = frozenset().union(
     ("abc", "bisect", "builtins", "cmath", "collections", "copy", "dataclasses", "datetime"),
     ("decimal", "enum", "fractions", "functools", "graphkiln", "heapq", "itertools", "json"),
     ("keyword", "math", "numbers", "numpy", "operator", "re", "statistics", "string", "struct"),
-    ("textwrap", "types", "typing", "unicodedata"),
+    ("ml_dtypes", "textwrap", "types", "typing", "unicodedata"),
 )
 # Layers and optimizers are meant to be subclassed and changed.
 _TRACED_LIKE_USERS_CODE = "graphkiln.training."
@@ -57,7 +57,7 @@ def package_of(entity: Any) -> str:
     """The library that defines `entity`, whose part in C counts too. Empty for the user's code."""
     name = module_of(entity)
     package, module = name.partition(".")[0], sys.modules.get(name)
-    if package in ("numpy", "graphkiln") or package.startswith("namedtuple_"):
+    if package in ("numpy", "ml_dtypes", "graphkiln") or package.startswith("namedtuple_"):
         return package
     # A user's own `statistics.py` is not the library of that name.
     file = getattr(module, "__file__", None) or _STANDARD_LIBRARY

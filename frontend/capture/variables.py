@@ -26,6 +26,7 @@ from graphkiln.frontend.tensor.backend import without_gradient
 from graphkiln.frontend.trace import Region
 from graphkiln.frontend.values import Storage, Traced, TracedArray
 from graphkiln.ir.core import Array, Location, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import marks
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ class Variables:
         """An assignment has no gradient, so that of each read belongs to the variable itself."""
         self._restore_if_new(variable)
         value, first = self.memory(variable).read(), self.at_entry(variable)
-        if value is first or value.dtype.kind not in "fc":
+        if value is first or kind_of(value.dtype) not in "fc":
             return value
         return self._capture.trace.emit(marks.redirect_gradient, value, first)
 

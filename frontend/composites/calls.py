@@ -116,7 +116,8 @@ def _described(value: Any, operands: list[Value], depth: int = _DEEPEST_ARGUMENT
     cls = type(value)
     if cls is Opaque or (cls in _PLAIN and (cls is not int or -(2**63) <= value < 2**63)):
         return value
-    if issubclass(cls, np.dtype) or (cls is type and issubclass(value, np.number | np.bool_)):
+    is_scalar_type = cls is type and issubclass(value, np.generic)
+    if issubclass(cls, np.dtype) or is_scalar_type:
         return np.dtype(value) if np.dtype(value) in DTYPE_NAMES else Opaque("dtype")
     if depth and cls is dict and all(type(key) in _PLAIN for key in value):
         return {key: _described(x, operands, depth - 1) for key, x in value.items()}

@@ -34,6 +34,7 @@ from graphkiln.frontend.values import Term, TracedArray, as_index, as_size, cast
 from graphkiln.frontend.values.base import ops
 from graphkiln.frontend.values.terms import spread
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.sizes import Size
 from graphkiln.ir.types import DType
 
@@ -47,7 +48,13 @@ _ITEM_WRITTEN = (
 def is_numeric(items: Sequence[Any]) -> bool:
     """Whether it holds numbers alone, which lose nothing by being kept in an array."""
     numbers = (int, float, np.number, np.bool_)
-    return all(type(item) is Choice or isinstance(item, numbers) for item in items)
+    return all(
+        type(item) is Choice or isinstance(item, numbers) or _is_bfloat16(item) for item in items
+    )
+
+
+def _is_bfloat16(item: Any) -> bool:
+    return isinstance(item, np.generic) and is_bfloat16(item.dtype)
 
 
 def gathered(items: list[Any], *joining: Any) -> Run:

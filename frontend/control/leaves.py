@@ -27,6 +27,7 @@ from graphkiln.frontend.values import (
 )
 from graphkiln.frontend.values.strings import TracedStrings
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import is_inexact_number
 from graphkiln.ir.graph import sources
 from graphkiln.ir.sizes import Size, symbols_of
 from graphkiln.ir.types import BOOL, FLOAT64, INT64, DType, TensorType
@@ -160,7 +161,7 @@ def is_constant(value: Any) -> bool:
 
 
 def constant_key(value: Any) -> object:
-    if issubclass(type(value), float | complex | np.inexact):
+    if is_inexact_number(value):
         # This tells the two zeros apart, and makes a NaN equal to itself.
         return type(value), np.asarray(value).tobytes()
     by_value = is_constant(value) or issubclass(type(value), np.generic)

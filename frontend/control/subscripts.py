@@ -26,6 +26,7 @@ from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.values import Traced, TracedArray
 from graphkiln.frontend.values.base import ops
 from graphkiln.frontend.values.convert import unwrapped
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.types import DType
 
 _LONGEST_TABLE = 32
@@ -119,7 +120,7 @@ def _as_stored(value: Any, array: TracedArray) -> Any:
     """The common scalar of a choice, if `array` takes that as it would take each option."""
     if type(value) is not Choice or value.common is None:
         return value
-    if array.dtype.kind in "fcb" or array.dtype == value.common.dtype:
+    if kind_of(array.dtype) in "fcb" or array.dtype == value.common.dtype:
         return value.common
     # Converting each option first leaves one store, outside any branch.
     return split(value, partial(_as_element, array.dtype))

@@ -20,6 +20,7 @@ from graphkiln.frontend.structure import LEAF, Structure
 from graphkiln.frontend.tensor.string_arrays import as_strings
 from graphkiln.frontend.values.convert import detached
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.strings import STRING
 from graphkiln.ir.types import DType
 
@@ -119,6 +120,6 @@ def _converted(value: Any, spec: TensorSpec) -> Array:
         return strings
     value = detached(value)
     found = np.asarray(value)
-    if found.size and found.dtype.kind not in _CONVERTIBLE[spec.dtype.kind]:
+    if found.size and kind_of(found.dtype) not in _CONVERTIBLE[kind_of(spec.dtype)]:
         raise TypeError(f"the generator yielded {found.dtype} for {spec}")
     return np.array(value, spec.dtype)

@@ -18,6 +18,7 @@ from graphkiln.frontend.errors import located_at
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, Traced, TracedArray, TracedNumber, as_traced, cast
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import elementwise
 from graphkiln.ir.types import INT64, DType
 
@@ -73,7 +74,7 @@ def _common_dtype(options: list[Traced]) -> DType | None:
 
 
 def _holds(dtype: DType, number: TracedNumber) -> bool:
-    if dtype.kind in "fc" or np.can_cast(number.type.dtype, dtype):
+    if kind_of(dtype) in "fc" or np.can_cast(number.type.dtype, dtype):
         return True
     known = number.known()
     return known is not None and bool(np.array(known).astype(dtype) == known)

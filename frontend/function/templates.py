@@ -25,6 +25,7 @@ from graphkiln.frontend.tensor.backend import is_traced, python_type, xp
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import truth
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.strings import STRING
 
 
@@ -172,8 +173,8 @@ class _Matcher:
         value = opened_deeply(value)
         try:
             found = xp.asarray(value)
-            kinds = "biufc"[: "b.ifc".index(spec.dtype.kind.replace("u", "i")) + 1]
-            if found.size and found.dtype.kind not in kinds:
+            kinds = "biufc"[: "b.ifc".index(kind_of(spec.dtype).replace("u", "i")) + 1]
+            if found.size and kind_of(found.dtype) not in kinds:
                 raise ValueError(f"it holds {found.dtype}")
             array = xp.array(value, spec.dtype)
         except (ValueError, OverflowError) as error:

@@ -17,6 +17,7 @@ from graphkiln.frontend.tensor.operands import as_array
 from graphkiln.frontend.tensor.tensor import TensorLike, unwrap, wrap
 from graphkiln.frontend.values import TracedArray, TracedNumber, TracedScalar
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.types import DType
 
 
@@ -35,12 +36,12 @@ def dtype_of(x: Any) -> DType | None:
     if number := python_type(x):
         return np.dtype(number)
     dtype = x.dtype if is_array(x) or isinstance(x, TensorLike) else None
-    return dtype if isinstance(dtype, np.dtype) and dtype.kind in "biufc" else None
+    return dtype if isinstance(dtype, np.dtype) and kind_of(dtype) in "biufc" else None
 
 
 def is_inexact(x: Any) -> bool:
     dtype = dtype_of(x)
-    return dtype is not None and dtype.kind in "fc"
+    return dtype is not None and kind_of(dtype) in "fc"
 
 
 def require_floats(x: Any, label: str, role: str) -> None:

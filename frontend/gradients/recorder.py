@@ -9,6 +9,7 @@ from typing import Any
 from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.tensor import Tensor, TensorLike
 from graphkiln.frontend.trace import Trace, current_trace
+from graphkiln.ir.floats import kind_of
 
 
 class Recorder(ABC):
@@ -22,14 +23,14 @@ class Recorder(ABC):
     def watch(self, watched: TensorLike) -> None:
         if isinstance(watched, Variable):
             self.variables[id(watched)] = watched
-        elif isinstance(watched, Tensor) and watched.dtype.kind in "fc":
+        elif isinstance(watched, Tensor) and kind_of(watched.dtype) in "fc":
             self._watch_tensor(watched)
 
     def notices(self, variable: Variable) -> bool:
         """Whether a read of `variable` is recorded."""
         if self._watches_accessed and id(variable) not in self.variables and variable.trainable:
             self.watch(variable)
-        return id(variable) in self.variables and variable.dtype.kind in "fc"
+        return id(variable) in self.variables and kind_of(variable.dtype) in "fc"
 
     @abstractmethod
     def _watch_tensor(self, tensor: Tensor) -> None: ...

@@ -27,6 +27,7 @@ from graphkiln.frontend.trace import Trace
 from graphkiln.frontend.values import TracedArray, as_array
 from graphkiln.ir.autodiff.flow import Flow, forward_ops
 from graphkiln.ir.core import TERMINATORS, Array, Module, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import control, convolution, marks, reductions
 from graphkiln.ir.graph.copier import Copier
 from graphkiln.ir.graph.interpreter import interpret
@@ -189,7 +190,7 @@ def described_call(function: Any, args: Any, kwargs: Any) -> tuple[Pullback, lis
             return slice(*map(lifted, (leaf.start, leaf.stop, leaf.step)))
         if not isinstance(leaf, np.ndarray | np.generic):
             return leaf
-        if not leaf.ndim and leaf.dtype.kind not in "fc":
+        if not leaf.ndim and kind_of(leaf.dtype) not in "fc":
             return np.asarray(leaf)[()]
         inputs.append(leaf)
         return _Slot(leaf)
@@ -204,7 +205,7 @@ def _pull_back_call(
         replay = _shared_replay(call)
     except TraceError:
         # The structure of the graph may depend on integers, such as where to split.
-        replay = _traced(call, {k: x for k, x in enumerate(inputs) if x.dtype.kind not in "fc"})
+        replay = _traced(call, {k: x for k, x in enumerate(inputs) if kind_of(x.dtype) not in "fc"})
     return replay.pullback()(inputs, wanted, grads)
 
 

@@ -20,6 +20,7 @@ from graphkiln.frontend.trace import Region, Trace, active_trace, current_trace
 from graphkiln.frontend.values import Traced, TracedArray, View, as_array
 from graphkiln.ir.autodiff.flow import Flow, forward_ops, is_differentiable
 from graphkiln.ir.core import Op, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import marks, sources
 
 
@@ -79,7 +80,7 @@ class Tapes:
 
     def for_new_tensor(self, array: Traced) -> Traced:
         """Each Tensor has its own gradient, so it needs a value of its own, made when it is."""
-        if array.region is not self.trace.region or array.type.dtype.kind not in "fc":
+        if array.region is not self.trace.region or kind_of(array.type.dtype) not in "fc":
             return array
         value, ops = array.read(), self.trace.builder.block.ops
         if value.producer is None or value.producer.kind is not sources.constant:
@@ -193,7 +194,7 @@ class TraceRecorder(Recorder):
         pairs = [(self._value(x, is_source=False), as_array(seed).read()) for x, seed in seeds]
         values = [self._value(source, is_source=True) for source in sources]
         watched = [value for _, value in self._watched.values()]
-        watched += (tapes.anchor(x) for x in self.variables.values() if x.dtype.kind in "fc")
+        watched += (tapes.anchor(x) for x in self.variables.values() if kind_of(x.dtype) in "fc")
         twins = _twins([x for x, _ in self._watched.values()])
         watched += (twin for each in twins.values() for twin in each)
         self._ignore_the_pause()

@@ -23,6 +23,7 @@ from graphkiln.frontend.values import (
 from graphkiln.frontend.values.base import shape_text
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray, static_int, unwrapped
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.sizes import Shape
 from graphkiln.ir.types import FLOAT64, DType
 
@@ -42,8 +43,9 @@ def as_operand(x: Any) -> Operand:
 
 
 def promoted(operands: Iterable[Operand]) -> DType:
+    # With arrays, though not with dtypes, a Python float that comes before a bfloat16 widens it.
     return np.result_type(
-        *(x.dtype if isinstance(x, NumPyValue) else x.__class__() for x in operands)
+        *(np.empty(0, x.dtype) if isinstance(x, NumPyValue) else x.__class__() for x in operands)
     )
 
 
@@ -59,7 +61,7 @@ def number_as(x: Any, dtype: DType) -> Value:
         if dtype.kind not in "bc":
             raise mirrored(TypeError, f"a complex cannot be converted to {dtype}", "Take .real.")
         return cast(x.read(), dtype)
-    if dtype.kind in "fc":
+    if kind_of(dtype) in "fc":
         return cast(cast(x.read(), FLOAT64), dtype)
     if dtype.kind != "b" and (size := x.symbolic) is not None:
         limits, message = np.iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"
@@ -75,7 +77,7 @@ def checked_cast(x: Term, dtype: DType) -> Term:
     """Convert a scalar as `int` does, and raise if the result is beyond an integer `dtype`."""
     if dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-        if x.dtype.kind in "fc":
+        if kind_of(x.dtype) in "fc":
             x = x.cast(FLOAT64)
             x.equals(x).require(ValueError, "cannot convert float NaN to integer")
             fits = (x > float(low - 1) if low > -(2**53) else x >= float(low)) & (

@@ -302,3 +302,4 @@ def _make_scalar(kind: Any, x: Any = 0, /) -> Any:
 
 for _kind in {*(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong}:
     implements(_kind)(partial(_make_scalar, _kind))
+implements("ml_dtypes.bfloat16")(_make_scalar)

@@ -17,10 +17,11 @@ from graphkiln.frontend.numpy_ops.arguments import check_cast, delivered
 from graphkiln.frontend.numpy_ops.broadcasting import broadcast_shapes, replaced, resized, stretched
 from graphkiln.frontend.numpy_ops.products import Labelled, contract
 from graphkiln.frontend.numpy_ops.reductions import reduce
-from graphkiln.frontend.numpy_ops.registry import implements
+from graphkiln.frontend.numpy_ops.registry import implements, unsupported
 from graphkiln.frontend.values import TracedArray, TracedScalar, cast
 from graphkiln.frontend.values.base import shape_text
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray, static_int
+from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.sizes import Size
 from graphkiln.ir.types import DType
 
@@ -133,6 +134,11 @@ def einsum(
 
     participants = [*arrays, *([] if out is None else [as_ndarray(out)])]
     common = np.result_type(*(x.dtype for x in participants)) if dtype is None else as_dtype(dtype)
+    if is_bfloat16(common):
+        way_out = "Convert the operands to float32, which copies nothing, or use np.tensordot."
+        if optimize:
+            raise unsupported("np.einsum of bfloat16", way_out)
+        raise mirrored(TypeError, "invalid data type for einsum", way_out)
     labels = list(dict.fromkeys(label for labels in inputs for label in labels))
     aligned = [tuple(x.sizes.get(k, 1) for k in labels) for x in operands]
     shape = broadcast_shapes(aligned, shown=[x.dims for x in arrays])

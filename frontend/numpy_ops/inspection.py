@@ -28,6 +28,7 @@ from graphkiln.frontend.values import (
 )
 from graphkiln.frontend.values.convert import as_ndarray, only_element, static_int
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.sizes import Shape, product
 from graphkiln.ir.types import BOOL, FLOAT64, INT64
 
@@ -108,7 +109,7 @@ def _conjugate_number(x: Any) -> Any:
 
 def _widened(value: Value) -> Value:
     """In the dtype of the Python numbers of its kind."""
-    wide = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(value.dtype.kind, INT64)
+    wide = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(kind_of(value.dtype), INT64)
     return checked_cast(Term(value), wide).value
 
 

@@ -148,7 +148,7 @@ def view(x: Any, dtype: Any = None) -> NumPyValue:
         return same
     if target.itemsize != x.dtype.itemsize or target == BOOL or "c" in (x.dtype.kind, target.kind):
         raise unsupported(f"a view of {x.dtype} as {target}", "Use shifts and .astype().")
-    bits = Term(astype(x, np.uint8).read() if x.dtype == BOOL else x.read()).bitcast(target.kind)
+    bits = Term(astype(x, np.uint8).read() if x.dtype == BOOL else x.read()).bitcast(target)
     if not isinstance(x, TracedArray):
         return array_or_scalar(bits.value)
     if target.itemsize > 1 and not _is_from_arithmetic(x.storage):

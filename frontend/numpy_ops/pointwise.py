@@ -28,8 +28,9 @@ from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import NumPyValue, Term, TracedNumber, as_array
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray, static_int
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import is_bfloat16, kind_of
 from graphkiln.ir.graph import elementwise
-from graphkiln.ir.types import BOOL, FLOAT64, INT64, DType
+from graphkiln.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType
 
 
 def _cast_unchecked(x: Operand, dtype: DType) -> Operand:
@@ -129,6 +130,8 @@ def clip(
         bounds = [bound for bound in (low, high) if bound is not None]
         return apply_ufunc(ufunc, x, *bounds, out=out, dtype=dtype, casting=casting)
     common = promoted([x, low, high]) if dtype is None else as_dtype(dtype)
+    # NumPy's clip has no loop for bfloat16.
+    common = FLOAT32 if is_bfloat16(common) else common
 
     def clamp(x: Term, low: Term, high: Term) -> Any:
         return RULES[np.minimum](RULES[np.maximum](x, low), high)
@@ -163,7 +166,9 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
             return (term * factor).apply(elementwise.rint) / factor
         return ((term / factor).apply(elementwise.rint) * factor).cast(x.dtype)
 
-    return delivered(map_elements(rounded, [x], [x.dtype if x.dtype.kind == "f" else FLOAT64]), out)
+    return delivered(
+        map_elements(rounded, [x], [x.dtype if kind_of(x.dtype) == "f" else FLOAT64]), out
+    )
 
 
 implements(np.fix)(lambda x, out=None: apply_ufunc(np.trunc, x, out=out))

@@ -20,14 +20,15 @@ from graphkiln.frontend.values.base import shape_text
 from graphkiln.frontend.values.convert import as_ndarray, static_int
 from graphkiln.frontend.values.terms import reshaped, spread
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import working_dtype
 from graphkiln.ir.graph import reductions
 from graphkiln.ir.sizes import Size, product
-from graphkiln.ir.types import BOOL, FLOAT16, FLOAT32, DType
+from graphkiln.ir.types import BOOL, FLOAT32, DType
 
 
 def _multiply_matrices(x: Value, y: Value, dtype: DType) -> Value:
     # A sum of products of bools is positive in float32, however it is rounded, if any is true.
-    working = FLOAT32 if dtype in (BOOL, FLOAT16) else dtype
+    working = FLOAT32 if dtype == BOOL else working_dtype(dtype)
     left, right = (Term(value).cast(dtype).cast(working) for value in (x, y))
     return left.apply(reductions.matmul, right).cast(dtype).value
 

@@ -34,6 +34,7 @@ from graphkiln.frontend.values import (
 )
 from graphkiln.frontend.values.convert import only_element, unwrapped
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import elementwise
 from graphkiln.ir.types import FLOAT64, INT64
 
@@ -113,10 +114,9 @@ def length(x: Any, /) -> Any:
 
 @overrides(round)
 def round_(number: Any, ndigits: Any = None) -> Any:
-    if isinstance(number, np.ndarray):
-        raise mirrored(
-            TypeError, "type numpy.ndarray doesn't define __round__ method", "Use np.round."
-        )
+    if isinstance(number, np.ndarray | np.generic) and not hasattr(number.__class__, "__round__"):
+        name = f"{number.__class__.__module__}.{number.__class__.__name__}"
+        raise mirrored(TypeError, f"type {name} doesn't define __round__ method", "Use np.round.")
     if ndigits is None:
         is_float = isinstance(number, (float, np.floating))
         return to_int(
@@ -267,7 +267,7 @@ _register_quantifier(all, np.logical_and)
 @implements(method="number.is_integer")
 def is_integer(x: Any) -> Any:
     term = scalar_term(x)
-    return term.dtype.kind != "f" or TracedNumber(
+    return kind_of(term.dtype) != "f" or TracedNumber(
         (term - term.apply(elementwise.floor)).equals(0).value
     )
 

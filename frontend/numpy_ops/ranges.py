@@ -28,8 +28,9 @@ from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, TracedArray, as_array, as_index, as_size, from_size
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray, unwrapped
 from graphkiln.frontend.values.terms import positions
+from graphkiln.ir.floats import working_dtype
 from graphkiln.ir.sizes import Shape, Size
-from graphkiln.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from graphkiln.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType
 
 
 def counting(length: Size) -> Any:
@@ -81,7 +82,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         index = index if type(start) is int and start == 0 else index + int_term(as_index(start))
         return TracedArray.of(index.cast(result).value)
     # NumPy steps by the difference of the first two elements, once they are rounded.
-    working = FLOAT32 if result in (FLOAT16, BOOL) else result
+    working = FLOAT32 if result == BOOL else working_dtype(result)
     first, second = (
         Term(as_contents(x, result).read()).cast(working) for x in (start, start + step)
     )

@@ -17,15 +17,16 @@ from graphkiln.frontend.numpy_ops.subscripts import as_contents
 from graphkiln.frontend.numpy_ops.ufunc_rules import RULES
 from graphkiln.frontend.numpy_ops.ufuncs import as_mask
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import NumPyValue, Term, TracedArray, loops
+from graphkiln.frontend.values import DTYPES, NumPyValue, Term, TracedArray, loops
 from graphkiln.frontend.values.array import array_or_scalar
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray
 from graphkiln.frontend.values.terms import inverse
+from graphkiln.ir.floats import kind_of, working_dtype
 from graphkiln.ir.graph import reductions
 from graphkiln.ir.graph.elementwise import ELEMENTWISE
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.sizes import product
-from graphkiln.ir.types import BOOL, FLOAT16, FLOAT32, DType
+from graphkiln.ir.types import BOOL, DType
 
 # The primitive that each ufunc combines numbers with, and the one for bools.
 COMBINERS: dict[np.ufunc, tuple[str, str]] = {
@@ -44,14 +45,16 @@ COMBINERS: dict[np.ufunc, tuple[str, str]] = {
 def combiner(ufunc: np.ufunc, dtype: DType) -> str:
     """The name of the primitive that is `ufunc` on two operands of `dtype`."""
     name = COMBINERS[ufunc][dtype == BOOL] if ufunc in COMBINERS else ufunc.__name__
-    return name if dtype.kind in "fc" else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
+    return (
+        name if kind_of(dtype) in "fc" else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
+    )
 
 
 @cache
 def _accumulator(ufunc: np.ufunc, source: DType, asked: str, out: str) -> DType:
-    signature: Any = (np.dtype(asked) if asked else None, None, None)
+    signature: Any = (DTYPES.inverse[asked] if asked else None, None, None)
     with mirroring():
-        dtypes = (np.dtype(out) if out else None, source, None)
+        dtypes = (DTYPES.inverse[out] if out else None, source, None)
         resolved = ufunc.resolve_dtypes(
             dtypes, signature=signature, casting="unsafe", reduction=True
         )
@@ -59,8 +62,8 @@ def _accumulator(ufunc: np.ufunc, source: DType, asked: str, out: str) -> DType:
 
 
 def accumulator_dtype(ufunc: np.ufunc, x: NumPyValue, dtype: Any, out: Any) -> DType:
-    asked = "" if dtype is None else as_dtype(dtype).char
-    return _accumulator(ufunc, x.dtype, asked, "" if out is None else as_output(out).dtype.char)
+    asked = "" if dtype is None else DTYPES[as_dtype(dtype)]
+    return _accumulator(ufunc, x.dtype, asked, "" if out is None else DTYPES[as_output(out).dtype])
 
 
 def reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
@@ -86,7 +89,7 @@ def reduce(
     x = as_ndarray(array)
     axes = reduced_axes(axis, x.ndim)
     result_dtype = accumulator_dtype(ufunc, x, dtype, out)
-    working = FLOAT32 if result_dtype == FLOAT16 else result_dtype
+    working = working_dtype(result_dtype)
     combine = combiner(ufunc, working)
     mask = None if where is NO_VALUE else as_mask(where)
     has_initial = initial is not NO_VALUE and initial is not None
@@ -180,7 +183,7 @@ def _register_extreme(ufunc: np.ufunc, name: str, search: Primitive) -> None:
             x, primitive = matches, reductions.argmax
         else:
             primitive = search
-        searched = {BOOL: np.dtype(np.uint8), FLOAT16: FLOAT32}.get(x.dtype, x.dtype)
+        searched = np.dtype(np.uint8) if x.dtype == BOOL else working_dtype(x.dtype)
         found = array_or_scalar(Term(x.read()).cast(searched).apply(primitive, axis=along).value)
         return delivered(_with_kept_axes(found, reduced_axes(axis, rank), keepdims), out, "safe")
 

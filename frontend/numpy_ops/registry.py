@@ -102,6 +102,9 @@ def _lookup(function: Any) -> Callable[..., Any] | None:
     if found is None and isinstance(function, np.ufunc):
         # SciPy's ufuncs are known by name, which spares importing it.
         return FUNCTIONS.get(f"scipy.special.{function.__name__}")
+    if found is None and type(function) is type and function.__module__ == "ml_dtypes":
+        by_name = FUNCTIONS.get(f"ml_dtypes.{function.__name__}")
+        return by_name and partial(by_name, function)
     if found is None and _may_be_routine(function):
         _load_until(lambda: function in FUNCTIONS)
         return FUNCTIONS.get(function)

@@ -24,9 +24,10 @@ from graphkiln.frontend.numpy_ops.ufuncs import apply_ufunc, map_elements
 from graphkiln.frontend.values import NumPyValue, Term, TracedArray, as_array, from_size
 from graphkiln.frontend.values.convert import as_ndarray
 from graphkiln.frontend.values.terms import inverse
+from graphkiln.ir.floats import kind_of, working_dtype
 from graphkiln.ir.graph import elementwise
 from graphkiln.ir.sizes import product
-from graphkiln.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from graphkiln.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType
 
 
 def _count(x: TracedArray, axis: Any, keepdims: Any, where: Any) -> Any:
@@ -37,7 +38,7 @@ def _count(x: TracedArray, axis: Any, keepdims: Any, where: Any) -> Any:
 
 def _divided(total: NumPyValue, count: Any, dtype: DType | None = None) -> Any:
     """`total / count` in the dtype of `total`, or rounded further to `dtype`."""
-    real = FLOAT32 if total.dtype in (FLOAT16, FLOAT32, COMPLEX64) else FLOAT64
+    real = FLOAT32 if working_dtype(total.dtype) in (FLOAT32, COMPLEX64) else FLOAT64
 
     def divide(x: Term, n: Term) -> Term:
         quotient = Term.from_parts(x.real / n, x.imag / n) if x.dtype.kind == "c" else x / n
@@ -61,8 +62,8 @@ def mean(
     x, result_dtype = as_ndarray(a), optional_dtype(dtype)
     working = result_dtype
     if result_dtype is None:
-        result_dtype = x.dtype if x.dtype.kind in "fc" else FLOAT64
-        working = FLOAT32 if x.dtype == FLOAT16 else result_dtype
+        result_dtype = x.dtype if kind_of(x.dtype) in "fc" else FLOAT64
+        working = working_dtype(result_dtype)
     total = reduce(np.add, x, axis, working, None, keepdims, NO_VALUE, where)
     return delivered(_divided(total, _count(x, axis, keepdims, where), result_dtype), out)
 
@@ -88,7 +89,7 @@ def _variance(
         if type(ddof) is not int or ddof:
             raise mirrored(ValueError, "ddof and correction can't be provided simultaneously.")
         ddof = correction
-    if dtype is None and x.dtype.kind not in "fc":
+    if dtype is None and kind_of(x.dtype) not in "fc":
         dtype = FLOAT64
     if mean is NO_VALUE or mean is None:
         total = reduce(np.add, x, axis, dtype, None, True, NO_VALUE, where)
@@ -109,7 +110,7 @@ def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     variance = _variance(a, axis, dtype, None, *args, **kwargs)
-    working = variance.dtype if variance.dtype.kind in "fc" else FLOAT64
+    working = variance.dtype if kind_of(variance.dtype) in "fc" else FLOAT64
 
     def root(x: Term) -> Term:
         return x.apply(elementwise.sqrt).cast(variance.dtype)
@@ -133,7 +134,7 @@ def average(
         scale = map_elements(lambda n: n, [count], [result.dtype])
     else:
         w = _aligned_weights(as_ndarray(weights), x, axis)
-        dtype = np.result_type(x.dtype, w.dtype, *([] if x.dtype.kind in "fc" else [FLOAT64]))
+        dtype = np.result_type(x.dtype, w.dtype, *([] if kind_of(x.dtype) in "fc" else [FLOAT64]))
         scale = reduce(np.add, w, axis, dtype, None, keepdims)
         nonzero = Term(scale.read()).differs(0).reduce("bitwise_and")
         nonzero.require(ZeroDivisionError, "Weights sum to zero, can't be normalized")

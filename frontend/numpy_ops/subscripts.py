@@ -40,6 +40,7 @@ from graphkiln.frontend.values.convert import as_ndarray, detached, unwrapped
 from graphkiln.frontend.values.terms import positions, reshaped, spread, transposed
 from graphkiln.frontend.values.view import Axis, Cut
 from graphkiln.ir.core import Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import indexing
 from graphkiln.ir.sizes import Shape, product
 from graphkiln.ir.types import BOOL, INT64, DType
@@ -75,7 +76,7 @@ def _as_item(item: Any) -> Any:
     array = as_array(item)
     if 0 in array.dims and not isinstance(item, np.ndarray):
         return TracedArray.of(cast(array.read(), INT64))
-    if array.dtype.kind in "fc":
+    if kind_of(array.dtype) in "fc":
         problem = "arrays used as indices must be of integer (or boolean) type"
         raise mirrored(IndexError, problem, "Convert the indices with .astype(int).")
     return array

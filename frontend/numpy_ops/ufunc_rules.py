@@ -13,9 +13,10 @@ import numpy as np
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, loops
 from graphkiln.frontend.values.terms import spread
+from graphkiln.ir.floats import float_limits, is_bfloat16, is_half, kind_of, working_dtype
 from graphkiln.ir.graph import elementwise as e
 from graphkiln.ir.graph import marks, sources
-from graphkiln.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
+from graphkiln.ir.types import BOOL, FLOAT16, FLOAT64, INT64
 
 Rule = Callable[..., Any]
 
@@ -35,13 +36,12 @@ def _same(x: Term) -> Term:
 
 
 def in_float32(rule: Rule) -> Rule:
-    """Like NumPy, compute on float16 in float32 and round once."""
+    """Like NumPy, compute on halves in float32 and round once."""
 
     @wraps(rule)
     def widened(*operands: Term) -> Term:
-        is_half = operands[0].dtype == FLOAT16
-        result: Term = rule(*(x.cast(FLOAT32) if is_half else x for x in operands))
-        return result.cast(FLOAT16) if is_half else result
+        result: Term = rule(*(x.cast(working_dtype(x.dtype)) for x in operands))
+        return result.cast(operands[0].dtype)
 
     return widened
 
@@ -61,7 +61,7 @@ def _classifier(rule: Rule, for_integers: bool) -> Rule:
     def classify(x: Term) -> Any:
         if x.dtype.kind == "c":
             return rule(x.real) & rule(x.imag) if for_integers else rule(x.real) | rule(x.imag)
-        return rule(x) if x.dtype.kind == "f" else Term(active_trace().constant(for_integers))
+        return rule(x) if kind_of(x.dtype) == "f" else Term(active_trace().constant(for_integers))
 
     return classify
 
@@ -95,7 +95,7 @@ def exact_power(x: Term, y: Term) -> Term:
     if x.dtype.kind == "c":
         if exponent in range(1, 100):
             return _by_multiplying(x, int(exponent))
-    elif x.dtype.kind != "f":
+    elif kind_of(x.dtype) != "f":
         if exponent is not None and exponent > 0:
             return _by_multiplying(x, exponent)
         if x.dtype.kind == "i":
@@ -114,7 +114,7 @@ def exact_power(x: Term, y: Term) -> Term:
 
 
 def _power(x: Term, y: Term) -> Term:
-    if x.dtype.kind != "f" or x.dtype == FLOAT16 or y.value.shape:
+    if kind_of(x.dtype) != "f" or is_half(x.dtype) or y.value.shape:
         return exact_power(x, y)
     # NumPy takes the square root for a scalar exponent of 0.5, which differs at -inf and -0.0.
     exponent = _literal(y)
@@ -126,7 +126,7 @@ def _power(x: Term, y: Term) -> Term:
 def _reciprocal(x: Term) -> Term:
     if x.dtype.kind == "c":
         return x.equals(0).where(complex(math.nan, math.nan), 1 / x)
-    return 1 / x if x.dtype.kind == "f" else (1 / x.cast(FLOAT64)).cast(x.dtype)
+    return 1 / x if kind_of(x.dtype) == "f" else (1 / x.cast(FLOAT64)).cast(x.dtype)
 
 
 def _log_add_exp(exp: e.Elementwise, scale: float) -> Rule:
@@ -175,8 +175,8 @@ def _heaviside(x: Term, at_zero: Term) -> Term:
 
 def _next_after(x: Term, toward: Term) -> Term:
     bits = x.bitcast("i")
-    moved = (x < toward).equals(x > 0).where(bits + 1, bits - 1).bitcast("f")
-    smallest = x.like(np.finfo(x.dtype).smallest_subnormal).apply(e.copysign, toward)
+    moved = (x < toward).equals(x > 0).where(bits + 1, bits - 1).bitcast(x.dtype)
+    smallest = x.like(float_limits(x.dtype).smallest_subnormal).apply(e.copysign, toward)
     moved = x.equals(toward).where(
         x if x.dtype == FLOAT16 else toward, x.equals(0).where(smallest, moved)
     )
@@ -185,7 +185,8 @@ def _next_after(x: Term, toward: Term) -> Term:
 
 def _spacing(x: Term) -> Term:
     # NumPy measures float16 upward, and the others away from zero.
-    toward = x.like(math.inf) if x.dtype == FLOAT16 else (x < 0).where(x.like(-math.inf), math.inf)
+    down = x.bitcast("i") < 0 if is_bfloat16(x.dtype) else x < 0
+    toward = x.like(math.inf) if x.dtype == FLOAT16 else down.where(x.like(-math.inf), math.inf)
     return (abs(x) < math.inf).where(_next_after(x, toward) - x, math.nan)
 
 

@@ -21,7 +21,15 @@ from graphkiln.frontend.numpy_ops.arguments import (
 from graphkiln.frontend.numpy_ops.broadcasting import broadcast_shapes, stretched, stretched_value
 from graphkiln.frontend.numpy_ops.registry import implements, unsupported
 from graphkiln.frontend.numpy_ops.ufunc_rules import RULES, Rule, exact_power
-from graphkiln.frontend.values import NumPyValue, Term, TracedArray, TracedNumber, as_array, cast
+from graphkiln.frontend.values import (
+    DTYPES,
+    NumPyValue,
+    Term,
+    TracedArray,
+    TracedNumber,
+    as_array,
+    cast,
+)
 from graphkiln.frontend.values.base import OPERATORS, shape_text
 from graphkiln.frontend.values.convert import as_dtype
 from graphkiln.frontend.values.terms import spread
@@ -40,8 +48,8 @@ def _loop_dtypes(
 ) -> tuple[DType, ...]:
     options: dict[str, Any] = {"casting": casting}
     if dtype is not None:
-        options["signature"] = (None,) * ufunc.nin + (dtype,) * ufunc.nout
-    kinds = tuple(np.dtype(kind) if isinstance(kind, str) else kind for kind in kinds)
+        options["signature"] = (None,) * ufunc.nin + (DTYPES.inverse[dtype],) * ufunc.nout
+    kinds = tuple(DTYPES.inverse[kind] if isinstance(kind, str) else kind for kind in kinds)
     names = " and ".join(getattr(kind, "name", None) or kind.__name__ for kind in kinds)
     with mirroring(f"Convert the {names} with .astype() first."):
         resolved = ufunc.resolve_dtypes(kinds + (None,) * (ufunc.nargs - len(kinds)), **options)
@@ -54,9 +62,9 @@ def loop_dtypes(
     """The dtypes that NumPy computes `ufunc` in, for its operands and then its results."""
     # A dtype is equal to the Python type that it is the default for, so it is keyed by its name.
     kinds: Any = tuple(
-        [x.dtype.char if isinstance(x, NumPyValue) else x.__class__ for x in operands]
+        [DTYPES[x.dtype] if isinstance(x, NumPyValue) else x.__class__ for x in operands]
     )
-    return _loop_dtypes(ufunc, kinds, None if dtype is None else as_dtype(dtype).char, casting)
+    return _loop_dtypes(ufunc, kinds, None if dtype is None else DTYPES[as_dtype(dtype)], casting)
 
 
 def _term(x: Operand, dtype: DType, shape: Shape, order: Sequence[int]) -> Term:

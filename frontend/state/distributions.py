@@ -18,6 +18,7 @@ from graphkiln.frontend.state.threefry import Stream
 from graphkiln.frontend.tensor.backend import current_version, require, xp
 from graphkiln.frontend.tensor.operands import as_array, as_floats, integer, integers
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
+from graphkiln.ir.floats import float_limits, kind_of
 from graphkiln.ir.types import DType
 
 # A truncated normal keeps what lies within two standard deviations, which is this share.
@@ -27,7 +28,7 @@ _LARGEST_LOG = -math.log(1 - _KEPT**2)
 
 def _working(dtype: DTypeLike) -> tuple[DType, int]:
     """The dtype that samples of `dtype` are computed in, and its width."""
-    if np.dtype(dtype).kind != "f":
+    if kind_of(np.dtype(dtype)) != "f":
         raise TypeError(f"these samples are floats, and cannot have dtype {np.dtype(dtype)}")
     working = np.result_type(dtype, np.float32)
     return working, 8 * working.itemsize
@@ -107,7 +108,7 @@ def uniform(stream: Stream, shape: Any, minval: Any, maxval: Any, dtype: DTypeLi
     if resolved.kind in "iu":
         return wrap(_uniform_integers(stream, shape, minval, maxval, resolved))
     working, width = _working(dtype)
-    fraction = _fraction(stream.bits(shape, width), np.finfo(resolved).nmant, working)
+    fraction = _fraction(stream.bits(shape, width), float_limits(resolved).nmant, working)
     low, high = as_array(minval, dtype), as_array(1 if maxval is None else maxval, dtype)
     samples = xp.asarray(fraction * (xp.asarray(high, working) - low) + low, dtype)
     # Rounding may reach the upper end, which is excluded.

@@ -22,6 +22,7 @@ from graphkiln.frontend.tensor.backend import is_array, is_traced, python_type
 from graphkiln.frontend.tensor.operands import as_array, is_tensor, leaves, natural_dtype
 from graphkiln.frontend.tensor.tensor import Tensor, convert_to_tensor, wrap
 from graphkiln.frontend.values import TracedNumber, contains_traced
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.types import DType
 
 _USES: Counter[str] = Counter()
@@ -110,7 +111,7 @@ def as_inputs(inputs: Any, dtype: DType | None) -> Any:
     def converted(leaf: Any) -> Any:
         if not (is_tensor(leaf) or is_array(leaf) or isinstance(leaf, list)):
             return leaf
-        if dtype is not None and natural_dtype(leaf).kind == "f":
+        if dtype is not None and kind_of(natural_dtype(leaf)) == "f":
             return in_dtype(leaf, dtype)
         return convert_to_tensor(leaf)
 

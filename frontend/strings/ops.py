@@ -18,6 +18,7 @@ from graphkiln.frontend.tensor.backend import require, xp
 from graphkiln.frontend.tensor.operands import as_array, integers
 from graphkiln.frontend.tensor.string_arrays import holds_strings
 from graphkiln.frontend.tensor.tensor import Tensor, convert_to_tensor, wrap
+from graphkiln.ir.floats import float_limits, kind_of
 from graphkiln.ir.graph import host
 from graphkiln.ir.strings import CODE
 from graphkiln.ir.types import BOOL
@@ -148,7 +149,7 @@ def _in_case(case: str, first_letter: str, input: Any, encoding: str) -> Tensor:
 def to_number(input: Any, out_type: DTypeLike = np.float32, name: str | None = None) -> Tensor:
     """Parse each string. White space around a number is ignored."""
     (strings,), dtype = operands_of("to_number", input), np.dtype(out_type)
-    if dtype.kind not in "iuf":
+    if kind_of(dtype) not in "iuf":
         raise TypeError(f"to_number gives integers or floats, not {dtype}")
     types = [(strings.shape[:-1], each) for each in (dtype, BOOL)]
     numbers, valid = codes.on_host(host.to_number, [strings], types, dtype=dtype)
@@ -170,7 +171,7 @@ def as_string(
     `fill` is a flag of printf, such as "0". Bools give "true" and "false".
     """
     array, width, precision = as_array(input), operator.index(width), operator.index(precision)
-    kind = array.dtype.kind
+    kind = kind_of(array.dtype)
     if fill not in ("", " ", "+", "-", "0", "#"):
         raise InvalidArgumentError(f'fill must be "", " ", "+", "-", "0" or "#", not {fill!r}')
     if scientific and shortest:
@@ -189,7 +190,7 @@ def as_string(
         return _tensor(codes.joined([(is_short * code_of(" ")).astype(CODE), strings]))
     letter = "d" if kind != "f" else "e" if scientific else "g" if shortest else "f"
     conversion = f"%{fill}{width if width > 0 else ''}{f'.{precision}' * (precision >= 0)}{letter}"
-    digits = math.ceil(math.log10(np.finfo(array.dtype).max)) if letter == "f" else 20
+    digits = math.ceil(math.log10(float_limits(array.dtype).max)) if letter == "f" else 20
     room = (*array.shape, max(width, digits + max(precision, 6) + 2))
     operands_of("as_string")
     (result,) = codes.on_host(host.as_string, [array], [(room, CODE)], conversion=conversion)

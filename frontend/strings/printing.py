@@ -23,6 +23,7 @@ from graphkiln.frontend.tensor.string_arrays import holds_strings
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced
 from graphkiln.ir import formatting
+from graphkiln.ir.floats import is_inexact_number
 from graphkiln.ir.graph import host
 
 _FILE = "file://"
@@ -81,7 +82,9 @@ def _is_writable(stream: Any) -> bool:
 
 
 def _is_value(leaf: Any) -> bool:
-    is_array = isinstance(leaf, Traced | np.ndarray | np.number | np.bool_)
+    is_array = isinstance(leaf, Traced | np.ndarray | np.integer | np.bool_) or is_inexact_number(
+        leaf
+    )
     return is_array or is_tensor(leaf) or python_type(leaf) is not None
 
 

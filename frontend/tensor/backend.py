@@ -13,16 +13,40 @@ from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import Traced, TracedArray, truth
 from graphkiln.frontend.values.base import ops
 from graphkiln.frontend.values.strings import TracedStrings
+from graphkiln.ir.floats import is_bfloat16, kind_of
 from graphkiln.ir.graph import marks
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.strings import STRING
+from graphkiln.ir.types import FLOAT32
+
+# On bfloat16 these round each partial sum, or give another dtype, or fail. Tensors do none of that.
+_UNFIT_FOR_BFLOAT16 = frozenset(
+    {np.sum, np.prod, np.mean, np.var, np.std, np.matmul, np.einsum, np.clip, np.linalg.norm}
+)
 
 
 def current_version(function: Any) -> Callable[..., Any]:
     """A NumPy function. In a trace it is traced even if no argument is, as in `np.zeros(9)`."""
+    version = function
     if current_trace() is not None:
-        return partial(_call_traced, function)
-    return partial(recording.call, function) if recording.thread.tapes else function
+        version = partial(_call_traced, function)
+    elif recording.thread.tapes:
+        version = partial(recording.call, function)
+    return partial(keeping_bfloat16, version) if function in _UNFIT_FOR_BFLOAT16 else version
+
+
+def keeping_bfloat16(function: Any, /, *args: Any, **options: Any) -> Any:
+    """If all arrays are bfloat16, call `function` on them in float32, and round its result."""
+    dtypes = [x.dtype for x in args if is_array(x)]
+    if not dtypes or not all(map(is_bfloat16, dtypes)) or options.get("out") is not None:
+        return function(*args, **options)
+    if (dtype := options.get("dtype")) is not None:
+        if not is_bfloat16(np.dtype(dtype)):
+            return function(*args, **options)
+        options["dtype"] = FLOAT32
+    wide = [x.astype(FLOAT32) if is_array(x) else x for x in args]
+    result = function(*wide, **options)
+    return result.astype(dtypes[0]) if result.dtype == FLOAT32 else result
 
 
 def _call_traced(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,14 +108,14 @@ def apply_primitive(primitive: Primitive, array: Any) -> Any:
 
 
 def without_gradient(array: Any) -> Any:
-    if isinstance(array, Traced) and array.type.dtype.kind in "fc":
+    if isinstance(array, Traced) and kind_of(array.type.dtype) in "fc":
         return apply_primitive(marks.stop_gradient, array)
     return recording.plain(array)
 
 
 def with_gradient_of(model: Callable[[], Any], array: Any) -> Any:
     """`array`, with the gradient of `model()`. An op that uses this runs by `recording.call`."""
-    if not isinstance(array, Traced) or array.type.dtype.kind not in "fc":
+    if not isinstance(array, Traced) or kind_of(array.type.dtype) not in "fc":
         return array
     return TracedArray.of(
         active_trace().emit(marks.redirect_gradient, array.read(), model().read())

@@ -18,6 +18,7 @@ from graphkiln.frontend.tensor.operands import (
 )
 from graphkiln.frontend.tensor.string_arrays import is_string_dtype
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.strings import STRING
 
 __all__ = [
@@ -99,12 +100,12 @@ def range(
     if not is_traced(unwrap(delta)) and delta == 0:
         raise ValueError("the step of a range cannot be 0")
     # Any float outranks any integer, and so int64 with float32 gives float32.
-    widest = max(map(natural_dtype, bounds), key=lambda t: (t.kind == "f", t.itemsize))
+    widest = max(map(natural_dtype, bounds), key=lambda t: (kind_of(t) == "f", t.itemsize))
     dtype = widest if dtype is None else np.dtype(dtype)
-    if "f" not in (widest.kind, dtype.kind):
+    if "f" not in (kind_of(widest), kind_of(dtype)):
         return wrap(xp.arange(*integers(bounds), dtype=dtype))
     # TensorFlow counts the steps in the result's precision.
-    exact = dtype if dtype.kind == "f" else widest
+    exact = dtype if kind_of(dtype) == "f" else widest
     first, last, step = (as_array(bound, exact) for bound in bounds)
     count = xp.ceil((last - first) / step).astype(np.int64)
     return cast(first + xp.arange(count).astype(exact) * step, dtype)
@@ -112,7 +113,7 @@ def range(
 
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Tensor:
     dtype = natural_dtype((start, stop))
-    dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
+    dtype = dtype if kind_of(dtype) == "f" else np.dtype(np.float64)
     ends = (as_array(end, dtype) for end in (start, stop))
     return wrap(xp.linspace(*ends, integer(num), dtype=dtype, axis=axis))
 

@@ -1,6 +1,10 @@
-"""The dtypes under TensorFlow's names. They are NumPy's own objects."""
+"""The dtypes under TensorFlow's names. They are NumPy's own objects, or `ml_dtypes`'s."""
+
+from typing import Any
 
 import numpy as np
+
+from graphkiln.ir import floats
 
 __all__ = [
     "bool",
@@ -38,3 +42,9 @@ complex64 = np.dtype(np.complex64)
 complex128 = np.dtype(np.complex128)
 # Each element is `bytes`, as in the arrays that TensorFlow gives.
 string = np.dtype(object)
+
+
+def __getattr__(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return floats.bfloat16()

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphkiln.frontend.tensor.backend import is_array, is_traced, python_type, xp
+from graphkiln.frontend.tensor.backend import is_array, is_traced, keeping_bfloat16, python_type, xp
 from graphkiln.frontend.tensor.string_arrays import as_strings, holds_strings, is_string_dtype
+from graphkiln.ir.floats import is_half, kind_of
 from graphkiln.ir.strings import STRING
 from graphkiln.ir.types import DType
 
@@ -66,7 +67,7 @@ def natural_dtype(value: Any) -> DType:
 
 def _numeric_dtype(value: Any) -> DType:
     dtype: DType = (value if is_array(value) else np.asarray(value)).dtype
-    if dtype.kind not in "biufc":
+    if kind_of(dtype) not in "biufc":
         what = f"an array of {dtype}" if is_array(value) else f"a {type(value).__name__}"
         raise TypeError(f"a Tensor holds numbers or strings alone, and cannot be made from {what}")
     return dtype.newbyteorder("=")
@@ -85,7 +86,8 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> Any:
 def as_floats(value: Any) -> Any:
     """`value` in the dtype that NumPy's elementary functions compute in."""
     array = as_array(value)
-    return xp.asarray(array, dtype=np.result_type(array.dtype, np.float16))
+    dtype = array.dtype if is_half(array.dtype) else np.result_type(array.dtype, np.float16)
+    return xp.asarray(array, dtype=dtype)
 
 
 def owned_array(value: Any, dtype: DTypeLike | None = None) -> Any:
@@ -113,8 +115,8 @@ def matched(*operands: Any) -> list[Any]:
 
 def follows(value: Any, dtype: DType) -> bool:
     """Whether `value` takes the `dtype` of a tensor that it meets."""
-    kinds = {"c": "biufc", "f": "biuf", "i": "iu", "u": "iu"}.get(dtype.kind, "")
-    return natural_dtype(value).kind in kinds
+    kinds = {"c": "biufc", "f": "biuf", "i": "iu", "u": "iu"}.get(kind_of(dtype), "")
+    return kind_of(natural_dtype(value)) in kinds
 
 
 def _follow(value: Any, dtype: DType) -> Any:
@@ -138,6 +140,8 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
         dtype = natural_dtype(arrays)
         if dtype.kind in "iu" and dtype.itemsize <= 2:
             arrays = [xp.asarray(array, dtype=np.float32) for array in arrays]
+    if ufunc is np.matmul:
+        return keeping_bfloat16(ufunc, *arrays, **options)
     return ufunc(*arrays, **options)
 
 

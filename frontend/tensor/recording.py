@@ -19,6 +19,7 @@ import numpy as np
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values.base import OPERATORS
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import kind_of
 
 # Takes a step's inputs, whether each one's gradient is wanted, and a cotangent or None for each
 # output. Gives a cotangent or None for each input.
@@ -97,7 +98,7 @@ def _unless_tensors(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 
 
 def _is_inexact(value: object) -> bool:
-    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc"
+    return isinstance(value, np.ndarray | np.generic) and kind_of(value.dtype) in "fc"
 
 
 def map_arguments(function: Callable[[Any], Any], value: Any) -> Any:

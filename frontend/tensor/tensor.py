@@ -32,6 +32,7 @@ from graphkiln.frontend.tensor.recording import Recorded, plain
 from graphkiln.frontend.values import Traced
 from graphkiln.frontend.values.convert import detached
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.strings import STRING, dtype_name
 from graphkiln.ir.types import DType
 
@@ -145,7 +146,11 @@ class TensorLike:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         # Unlike a plain view, this one cannot be made writable again.
-        view = np.asarray(np.asarray(plain(self._value)).data.toreadonly())
+        array = np.asarray(plain(self._value))
+        if is_bfloat16(array.dtype):
+            view = np.asarray(array.view(np.uint16).data.toreadonly()).view(array.dtype)
+        else:
+            view = np.asarray(array.data.toreadonly())
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:

@@ -23,6 +23,7 @@ from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import TracedArray, as_size, from_size
 from graphkiln.frontend.values.base import shape_text
 from graphkiln.frontend.values.convert import as_ndarray, static_int
+from graphkiln.ir.floats import kind_of, working_dtype
 from graphkiln.ir.graph import convolution
 from graphkiln.ir.graph.convolution import Geometry
 from graphkiln.ir.graph.primitive import Primitive
@@ -36,7 +37,7 @@ from graphkiln.ir.sizes import (
     product,
     symbols_of,
 )
-from graphkiln.ir.types import FLOAT16, FLOAT32, DType
+from graphkiln.ir.types import DType
 
 P = ParamSpec("P")
 Steps = int | Sequence[int]
@@ -118,7 +119,7 @@ def average_pool(
 ) -> Any:
     """The mean of the elements that each window covers, among which the padding is not."""
     (x,), dtype = _operands(x)
-    if dtype.kind != "f":
+    if kind_of(dtype) != "f":
         raise mirrored(TypeError, f"average pooling takes floats, not {dtype}")
     inputs, taps = _dims(x)[1:-1], _steps(window, x.ndim - 2, "the window's sizes")
     geometry, sizes = _place_windows(inputs, taps, strides, padding, dilation, _cannot_pool(x))
@@ -153,13 +154,13 @@ def _operands(*given: Any) -> tuple[list[Any], DType]:
     """The arrays in the dtype that they are computed in, and the result's dtype."""
     arrays = [xp.asarray(x) if current_trace() is None else as_ndarray(x) for x in given]
     dtype = np.result_type(*(x.dtype for x in arrays))
-    if dtype.kind not in "iuf":
+    if kind_of(dtype) not in "iuf":
         raise mirrored(TypeError, f"convolution and pooling take integers and floats, not {dtype}")
     if len({x.ndim for x in arrays}) > 1 or arrays[0].ndim < 3:
         shapes = " and ".join(map(_shown, arrays))
         need = "a batch axis, spatial axes and a channel axis, and a filter needs as many axes"
         raise mirrored(ValueError, f"an input needs {need}: got {shapes}")
-    return [xp.asarray(x, dtype=FLOAT32 if dtype == FLOAT16 else dtype) for x in arrays], dtype
+    return [xp.asarray(x, dtype=working_dtype(dtype)) for x in arrays], dtype
 
 
 def _dims(x: Any) -> Shape:

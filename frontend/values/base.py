@@ -13,6 +13,7 @@ from graphkiln.frontend.errors import ConcreteValueError, TraceError
 from graphkiln.frontend.trace import Region, Trace, active_trace, current_trace
 from graphkiln.frontend.values.text import placeholder
 from graphkiln.ir.core import Array, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.sizes import Shape
 from graphkiln.ir.types import TensorType
 
@@ -150,7 +151,7 @@ class Traced:
         return bool(self.concrete("as a condition", way_out))
 
     def __index__(self) -> int:
-        if self.type.dtype.kind in "fc":
+        if kind_of(self.type.dtype) in "fc":
             raise TypeError(f"a traced {self.describe()} cannot be interpreted as an integer")
         way_out = "Index an array rather than a list, or pass the number as a Python int."
         return operator.index(self.concrete("as a Python int", way_out))

@@ -16,6 +16,7 @@ from graphkiln.frontend.values.number import TracedNumber, from_size
 from graphkiln.frontend.values.storage import Storage
 from graphkiln.frontend.values.terms import Term, cast, reshaped
 from graphkiln.ir.core import Array, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import marks
 from graphkiln.ir.sizes import SYMBOL_LIMIT, Size, product
 from graphkiln.ir.types import BOOL, INT64, DType
@@ -38,7 +39,7 @@ def detached(x: Any) -> Any:
         return type(x)(map(detached, x))
     if (inner := unwrapped(x)) is x or not isinstance(inner, Traced):
         return inner if inner is x else np.asarray(getattr(inner, "plain", inner))
-    if inner.type.dtype.kind not in "fc":
+    if kind_of(inner.type.dtype) not in "fc":
         return inner
     value = active_trace().emit(marks.detach, inner.read())
     if not isinstance(inner, TracedArray):

@@ -132,9 +132,9 @@ class Term:
     def cast(self, dtype: DType) -> Term:
         return Term(cast(self.value, dtype))
 
-    def bitcast(self, kind: str) -> Term:
-        """The same bits as a dtype of `kind`, which is "i", "u" or "f"."""
-        dtype = np.dtype(f"{kind}{self.dtype.itemsize}")
+    def bitcast(self, to: str | DType) -> Term:
+        """The same bits as a dtype, or as NumPy's own of the kind "i", "u" or "f"."""
+        dtype = np.dtype(f"{to}{self.dtype.itemsize}") if isinstance(to, str) else to
         return self if dtype == self.dtype else self.apply(elementwise.bitcast, dtype=dtype)
 
     def with_gradient_of(self, model: Term) -> Term:

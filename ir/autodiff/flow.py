@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator, Mapping
 
 from graphkiln.ir.core import Op, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import control, elementwise, marks
 from graphkiln.ir.graph.primitive import Primitive
 
 
 def is_differentiable(value: Value) -> bool:
-    return value.dtype.kind in "fc"
+    return kind_of(value.dtype) in "fc"
 
 
 def _dependencies(op: Op) -> Iterator[tuple[Iterable[Value], Iterable[Value]]]:

@@ -21,9 +21,9 @@ import numpy as np
 from graphkiln.ir.core import Array, Attrs, Value, require
 from graphkiln.ir.graph.pool_gradient import max_pool_gradient
 from graphkiln.ir.graph.primitive import Primitive, checked_shape
-from graphkiln.ir.graph.reductions import identity
+from graphkiln.ir.graph.reductions import identity, is_summable
 from graphkiln.ir.sizes import Shape, Size, exact_quotient
-from graphkiln.ir.types import BOOL, FLOAT16, TensorType
+from graphkiln.ir.types import TensorType
 
 if TYPE_CHECKING:
     from graphkiln.ir.graph.rule_builder import RuleBuilder
@@ -70,7 +70,9 @@ def per_group(channels: Size, groups: Size) -> Size:
 
 
 def _check_operands(first: TensorType, second: TensorType) -> None:
-    require(first.dtype == second.dtype not in (BOOL, FLOAT16), "wrong dtypes in a convolution")
+    require(
+        first.dtype == second.dtype and is_summable(first.dtype), "wrong dtypes in a convolution"
+    )
     require(first.rank == second.rank >= 2, "wrong ranks in a convolution")
 
 
@@ -112,7 +114,7 @@ def _pool_type(
     x: TensorType, *, combine: str, window: Shape, sizes: Shape, **geometry: Any
 ) -> TensorType:
     require(combine in ("add", "maximum"), f"cannot pool with {combine}")
-    require(x.rank >= 2 and x.dtype not in (BOOL, FLOAT16), f"cannot pool {x}")
+    require(x.rank >= 2 and is_summable(x.dtype), f"cannot pool {x}")
     Geometry(**geometry).check(x.shape[1:-1], window, sizes)
     return TensorType((x.shape[0], *sizes, x.shape[-1]), x.dtype)
 

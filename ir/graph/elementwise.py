@@ -103,6 +103,7 @@ def _ufunc(
     cost: int = 1,
     result: DType | None = None,
     eager: Any = None,
+    takes_halves: bool = False,
 ) -> Elementwise:
     arity = eager.__code__.co_argcount if eager else getattr(np, name).nin
 
@@ -113,7 +114,8 @@ def _ufunc(
             require(False, f"{name} does not take {', '.join(str(x.dtype) for x in types)}")
         return TensorType(_common_shape(*types), dtype if result is None else result)
 
-    return Elementwise(name, infer, eager or getattr(np, name), _in_float32(lower), slopes, cost)
+    lower = lower if takes_halves else _in_float32(lower)
+    return Elementwise(name, infer, eager or getattr(np, name), lower, slopes, cost)
 
 
 def _instruction(name: str, kind: Any, slopes: Slopes | None, cost: int = 1) -> Elementwise:
@@ -158,7 +160,7 @@ fmod = _ufunc("fmod", NUMBERS, rules.fmod, slopes.remainder, cost=30)
 power = _ufunc("power", NUMBERS, rules.power, slopes.power, cost=50)
 negative = _ufunc("negative", NUMBERS, operator.neg, lambda out, x: [-1])
 absolute = _ufunc("absolute", NUMBERS, abs, lambda out, x: [x.apply("sign")])
-sign = _ufunc("sign", NUMBERS, rules.sign, lambda out, x: [0], cost=3)
+sign = _ufunc("sign", NUMBERS, rules.sign, lambda out, x: [0], cost=3, takes_halves=True)
 maximum = _ufunc("maximum", NUMBERS, rules.maximum, slopes.extreme)
 minimum = _ufunc("minimum", NUMBERS, rules.minimum, slopes.extreme)
 fmax = _ufunc("fmax", FLOATS, rules.fmax, slopes.extreme)

@@ -15,6 +15,7 @@ import numpy as np
 
 from graphkiln.ir import formatting
 from graphkiln.ir.core import Array, Op, OpKind, Value, require
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.strings import CODE, STRING, decode, encode
 from graphkiln.ir.types import BOOL, DType, TensorType
 
@@ -84,7 +85,7 @@ def _is_codes(value: Value) -> bool:
 
 
 def _has_style(value: Value, style: str) -> bool:
-    is_pairs = value.dtype.kind == "f" and value.shape[-1:] == (2,)
+    is_pairs = kind_of(value.dtype) == "f" and value.shape[-1:] == (2,)
     return {
         "tensor": True,
         "complex": is_pairs,
@@ -134,7 +135,9 @@ format_ = HostOp("format", Printout._fields[:3], _verify_format, _format)
 def _verify_as_string(op: Op) -> None:
     (numbers,), conversion = op.operands, op.attrs["conversion"]
     require(_CONVERSION.fullmatch(conversion), f"{conversion!r} is not a conversion of printf")
-    require(conversion.endswith("d") == (numbers.dtype.kind != "f"), "the dtype does not fit it")
+    require(
+        conversion.endswith("d") == (kind_of(numbers.dtype) != "f"), "the dtype does not fit it"
+    )
     require(_is_codes(op.result) and op.result.shape[:-1] == numbers.shape, "a string for each")
 
 
@@ -170,7 +173,7 @@ change_case = HostOp("change_case", ("to",), _verify_change_case, _change_case)
 
 def _verify_to_number(op: Op) -> None:
     (codes,), dtype = op.operands, op.attrs["dtype"]
-    require(_is_codes(codes) and dtype.kind in "iuf", "it takes strings and gives numbers")
+    require(_is_codes(codes) and kind_of(dtype) in "iuf", "it takes strings and gives numbers")
     expected = [TensorType(codes.shape[:-1], each) for each in (dtype, BOOL)]
     require([x.type for x in op.results] == expected, "it gives a number and a bool for each")
 

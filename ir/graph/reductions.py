@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphkiln.ir.core import Array, Value, require
+from graphkiln.ir.floats import is_half, kind_of
 from graphkiln.ir.graph.contributions import Contribution, Product
 from graphkiln.ir.graph.elementwise import ELEMENTWISE
 from graphkiln.ir.graph.primitive import Primitive, checked_axes
 from graphkiln.ir.sizes import Size, product
-from graphkiln.ir.types import BOOL, FLOAT16, INT64, DType, TensorType
+from graphkiln.ir.types import BOOL, INT64, DType, TensorType
 
 if TYPE_CHECKING:
     from graphkiln.ir.graph.rule_builder import RuleBuilder
@@ -31,11 +32,16 @@ def identity(combine: str, dtype: DType) -> float:
         case "bitwise_and":
             return 1 if dtype == BOOL else -1 if dtype.kind == "i" else np.iinfo(dtype).max
         case "maximum":
-            return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min
+            return -math.inf if kind_of(dtype) == "f" else np.iinfo(dtype).min
         case "minimum":
-            return math.inf if dtype.kind == "f" else np.iinfo(dtype).max
+            return math.inf if kind_of(dtype) == "f" else np.iinfo(dtype).max
     require(combine in ("fmax", "fmin"), f"cannot reduce with {combine}")
     return math.nan
+
+
+def is_summable(dtype: DType) -> bool:
+    """The others are widened before a product or a search."""
+    return dtype != BOOL and not is_half(dtype)
 
 
 def check_combiner(combine: str, dtype: DType) -> None:
@@ -58,7 +64,7 @@ def _without(x: TensorType, axes: Axes, dtype: DType) -> TensorType:
 def _reduce_type(x: TensorType, *, combine: str, axes: Axes) -> TensorType:
     check_combiner(combine, x.dtype)
     identity(combine, x.dtype)
-    require(x.dtype != FLOAT16, "float16 is reduced in float32")
+    require(not is_half(x.dtype), f"{x.dtype} is reduced in float32")
     return _without(x, axes, x.dtype)
 
 
@@ -103,7 +109,7 @@ reduce = Primitive("reduce", _reduce_type, _reduce, _reduce_vjp)
 
 
 def _position_type(x: TensorType, *, axis: int) -> TensorType:
-    require(x.dtype not in (BOOL, FLOAT16), f"{x.dtype} is widened before it is searched")
+    require(is_summable(x.dtype), f"{x.dtype} is widened before it is searched")
     return _without(x, (axis,), INT64)
 
 
@@ -149,7 +155,7 @@ scan = Primitive(
 
 
 def _matmul_type(x: TensorType, y: TensorType) -> TensorType:
-    require(x.dtype == y.dtype and x.dtype not in (BOOL, FLOAT16), "wrong dtypes in matmul")
+    require(x.dtype == y.dtype and is_summable(x.dtype), "wrong dtypes in matmul")
     fits = x.rank == y.rank >= 2 and (*x.shape[:-2], x.shape[-1]) == y.shape[:-1]
     require(fits, f"cannot multiply {x.shape} by {y.shape}")
     return TensorType((*x.shape[:-1], y.shape[-1]), x.dtype)

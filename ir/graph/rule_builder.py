@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from graphkiln.ir.core import Attrs, Block, Value
+from graphkiln.ir.floats import working_dtype
 from graphkiln.ir.graph import control, elementwise, indexing, reductions, sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.formula import Formula
 from graphkiln.ir.sizes import Shape, Size, Symbolic
-from graphkiln.ir.types import FLOAT16, FLOAT32, INT64, DType, TensorType, scalar_type
+from graphkiln.ir.types import INT64, DType, TensorType, scalar_type
 
 
 class RuleBuilder(GraphBuilder):
@@ -70,7 +71,7 @@ class RuleBuilder(GraphBuilder):
         axes = tuple(range(x.type.rank) if axes is None else axes)
         if not axes:
             return x
-        wide = self.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+        wide = self.cast(x, working_dtype(x.dtype))
         return self.cast(self.emit(reductions.reduce, wide, combine="add", axes=axes), x.dtype)
 
     def summed_like(self, x: Value, operand: Value) -> Value:

@@ -119,7 +119,10 @@ def hypot(x: Num, y: Num) -> Num:
 def sign(x: Num) -> Num:
     if x.unsigned:
         return x.min(1)
-    return (x > 0).where(1, (x < 0).where(-1, x.equals(0).where(0, x)))
+    # Unlike NumPy, `ml_dtypes` keeps the sign of a zero.
+    keeps_zero, stored, x = x.type.scalar == BF16, x.type.scalar, widened(x)
+    result = (x > 0).where(1, (x < 0).where(-1, x if keeps_zero else x.equals(0).where(0, x)))
+    return narrowed(result, stored) if stored.is_half else result
 
 
 def _is_plain_distance(y: Num) -> bool:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from graphkiln.ir.attributes import IntArray, Number, Verbatim
 from graphkiln.ir.core import OpKind, Value
+from graphkiln.ir.floats import bfloat16
 from graphkiln.ir.loops import ops
 from graphkiln.ir.types import I1, I64, INDEX, RegisterType
 
@@ -18,6 +21,8 @@ _FLOAT_FORMATS = {16: "<e", 32: "<f", 64: "<d"}
 
 def encode(value: float, type_: RegisterType) -> Number:
     """`value` as a constant: rounded for a float type, wrapped for an integer one."""
+    if type_.element == "bf16":
+        return Number(int(np.array(value, bfloat16()).view(np.uint16)), type_)
     if type_.is_float:
         return Number(
             int.from_bytes(struct.pack(_FLOAT_FORMATS[type_.bits], value), "little"), type_
@@ -31,10 +36,12 @@ def encode(value: float, type_: RegisterType) -> Number:
 def decode(number: Number) -> float:
     if not number.type.is_float:
         return number.bits
-    width = number.type.bits
-    value: float = struct.unpack(_FLOAT_FORMATS[width], number.bits.to_bytes(width // 8, "little"))[
-        0
-    ]
+    bits, width = (
+        (number.bits << 16, 32)
+        if number.type.element == "bf16"
+        else (number.bits, number.type.bits)
+    )
+    value: float = struct.unpack(_FLOAT_FORMATS[width], bits.to_bytes(width // 8, "little"))[0]
     return value
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from graphkiln.ir.attributes import IntArray, Number, Reference, Verbatim
 from graphkiln.ir.core import Array, Attrs, Block, Func, Module, Op, Value
 from graphkiln.ir.errors import IRError
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.loops.num import decode, encode
 from graphkiln.ir.sizes import Symbolic
 from graphkiln.ir.types import (
@@ -54,16 +55,17 @@ def _literal(number: Number) -> str:
         return str(value)
     if not math.isfinite(value):
         return f"0x{number.bits:X}"
-    text = str(np.dtype(f"float{number.type.bits}").type(value))
+    text = str(DTYPE_NAMES.inverse[number.type.element].type(value))
     if encode(float(text), number.type) != number:
         text = repr(value)
-    return text if "." in text else text.replace("e", ".0e")
+    digits, mark, exponent = text.partition("e")
+    return text if "." in text else f"{digits}.0{mark}{exponent}"
 
 
 def _elements(array: Array) -> str:
     if array.ndim:
         return f"[{', '.join(_elements(array[k, ...]) for k in range(len(array)))}]"
-    if array.dtype.kind == "f":
+    if kind_of(array.dtype) == "f":
         bits = int(array.view(f"u{array.itemsize}"))
         return _literal(Number(bits, register_type(array.dtype)))
     return str(array.item()).lower()

@@ -11,9 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphkiln.ir.core import Block, Op, OpKind, Value
+from graphkiln.ir.floats import float_limits
 from graphkiln.ir.graph import brackets, reductions, views
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph.builder import GraphBuilder
@@ -129,7 +128,7 @@ def _is_arithmetic(op: Op) -> bool:
 
 
 def _tolerance(x: Value) -> float:
-    return _ROUNDING_OF_CONSTANTS * float(np.finfo(x.dtype).eps)
+    return _ROUNDING_OF_CONSTANTS * float(float_limits(x.dtype).eps)
 
 
 def _gelu(graph: _Graph, curve: Op) -> _Match | None:

@@ -7,9 +7,8 @@ from collections import Counter, deque
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from graphkiln.ir.core import Op, Value
+from graphkiln.ir.floats import float_limits
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph import marks, reductions, views
 from graphkiln.ir.sizes import Shape, symbols_of
@@ -170,7 +169,7 @@ def _is_peak(value: Value, logits: Value) -> bool:
     match _plain(value).producer:
         case Op(ew.maximum, [floor, value]):
             limit = number_in(floor)
-            if limit not in (-math.inf, np.finfo(floor.dtype).min):
+            if limit not in (-math.inf, float_limits(floor.dtype).min):
                 return False
     return _is_reduction(value, "maximum", logits)
 

@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
-
 from graphkiln.ir.core import Op, Value
+from graphkiln.ir.floats import float_limits, kind_of
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph import indexing, reductions, views
 from graphkiln.ir.sizes import Shape, Size, is_nonnegative, product
@@ -155,7 +154,7 @@ def _is_neutral(op: Op, operand: Value) -> bool:
     if op.kind is ew.bitwise_and:
         return operand.dtype == BOOL and number == 1
     # Adding 0.0 turns -0.0 into 0.0, and so does subtracting -0.0.
-    zero_sign = -1 if op.kind is ew.add and operand.dtype.kind == "f" else 1
+    zero_sign = -1 if op.kind is ew.add and kind_of(operand.dtype) == "f" else 1
     return number == 0 and math.copysign(1, number) == zero_sign
 
 
@@ -177,7 +176,7 @@ def multiply_by_ordinary_number(b: Rewriter, op: Op) -> Value | None:
 @ALGEBRA.on(ew.divide)
 def divide_by_power_of_two(b: Rewriter, op: Op) -> Value | None:
     x, y = op.operands
-    divisor, smallest = _number(y), float(np.finfo(y.dtype).smallest_normal)
+    divisor, smallest = _number(y), float(float_limits(y.dtype).smallest_normal)
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5:
         return None
     if not smallest <= abs(divisor) <= 1 / smallest:

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from graphkiln.frontend.profiling.profile import profile as profile
     from graphkiln.frontend.strings.ops import as_string as as_string
     from graphkiln.frontend.strings.printing import print as print
+    from graphkiln.frontend.tensor.dtypes import bfloat16 as bfloat16
     from graphkiln.viewer.drawing import Drawing as Drawing
     from graphkiln.viewer.drawing import view as view
 else:
@@ -59,6 +60,7 @@ else:
         "TensorArray": "frontend.data.tensor_array",
         "as_string": "frontend.strings.ops",
         "map_fn": "frontend.control.mapping",
+        "bfloat16": "frontend.tensor.dtypes",
         "print": "frontend.strings.printing",
         "scan": "frontend.control.mapping",
         "Profile": "frontend.profiling.profile",

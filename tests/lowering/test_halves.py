@@ -11,8 +11,7 @@ from graphkiln.ir.types import register_type
 from graphkiln.lowering.pipeline import lower
 from support.compare import assert_same
 from support.graphs import assert_each_runs_like_numpy, graph_of, tensor
-
-HALVES = pytest.mark.parametrize("half", [gk.float16], ids=str)
+from support.halves import HALVES
 
 
 def quarters(half, *shape):

@@ -27,7 +27,7 @@ def test_one_message_lists_all_that_is_unsupported(tmp_path):
         """
     g (bool c, float[2] x, string[2] text) => (float[2] y) {
         noise = RandomNormalLike(x)
-        narrow = Cast<to = 16>(noise)
+        narrow = Cast<to = 19>(noise)
         words = StringConcat(text, text)
         called = local.Defined(x)
         y = If(c) <
@@ -40,7 +40,7 @@ def test_one_message_lists_all_that_is_unsupported(tmp_path):
     )
     with pytest.raises(gk.onnx.UnsupportedModelError, match=r"odd\.onnx") as caught:
         gk.onnx.load(saved(model, tmp_path / "odd.onnx"))
-    listed = ("RandomNormalLike", "bfloat16", "StringConcat", "local.Mystery", "Bernoulli")
+    listed = ("RandomNormalLike", "float8e5m2", "StringConcat", "local.Mystery", "Bernoulli")
     assert [name for name in (*listed, "Multinomial") if name not in str(caught.value)] == []
 
 

@@ -44,6 +44,11 @@ def assert_same(actual, expected, case):
         return
     if isinstance(expected, onnx.TensorProto):
         expected = onnx.numpy_helper.to_array(expected)
+    if np.asarray(expected).dtype == gk.bfloat16:
+        # The case's own tolerance is less than one step. ONNX's runner allows this much.
+        assert actual.dtype == gk.bfloat16
+        assert_allclose(actual.astype("f4"), expected.astype("f4"), 2**-6, case.atol, strict=True)
+        return
     assert_allclose(actual, np.asarray(expected), case.rtol, case.atol, strict=True)
 
 

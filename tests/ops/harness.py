@@ -3,12 +3,13 @@
 import warnings
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 import pytest
 from ops.operands import ALL, COMPLEX, LAYOUTS
 
 import graphkiln as gk
-from support.compare import assert_same
+from support.compare import assert_same, kind_of
 
 _SCALAR_DRAWS = 30
 
@@ -78,7 +79,7 @@ def assert_close(actual, expected, dtype, epsilons=0, **tolerance):
         return
     if epsilons:
         dtypes = (np.dtype(dtype), getattr(expected, "dtype", np.dtype("f8")), np.dtype("f8"))
-        error = epsilons * max(float(np.finfo(x).eps) for x in dtypes if x.kind in "fc")
+        error = epsilons * max(float(ml_dtypes.finfo(x).eps) for x in dtypes if kind_of(x) in "fc")
         tolerance |= {"rtol": error, "atol": error}
     assert_same(actual, expected, **tolerance)
 

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
+
+from support.compare import kind_of
 
 BOOL = ("?",)
 SIGNED = ("i1", "i2", "i4", "i8")
@@ -27,8 +30,8 @@ SIZES = (
 def special_values(dtype):
     if dtype.kind == "b":
         return np.array([False, True])
-    if dtype.kind == "f":
-        info = np.finfo(dtype)
+    if kind_of(dtype) == "f":
+        info = ml_dtypes.finfo(dtype)
         sizes = [0, 0.1, 0.5, 1, 2, 2.5, 7, 1000, info.smallest_subnormal, info.max, np.inf]
         return np.array([*sizes, *(-size for size in map(float, sizes)), np.nan], dtype)
     info = np.iinfo(dtype)
@@ -42,12 +45,12 @@ def _special(rng, count, dtype, position):
         return rng.choice(pool, count)
     # The first two operands run through every pair; ordinary values fill the rest.
     pairs = pool[np.indices((len(pool),) * 2)[position % 2].ravel()]
-    ordinary = rng.normal(size=count - len(pairs)) * (3 if dtype.kind == "f" else 30)
+    ordinary = rng.normal(size=count - len(pairs)) * (3 if kind_of(dtype) == "f" else 30)
     return np.concatenate([pairs, (abs(ordinary) if dtype.kind == "u" else ordinary).astype(dtype)])
 
 
 def _exact(rng, count, dtype, position):
-    if dtype.kind == "f":
+    if kind_of(dtype) == "f":
         return (rng.integers(-8, 9, count) / 4).astype(dtype)
     return rng.integers(-5 * (dtype.kind == "i"), 2 if dtype.kind == "b" else 9, count).astype(
         dtype
@@ -56,7 +59,7 @@ def _exact(rng, count, dtype, position):
 
 def _spiked(rng, count, dtype, position):
     values = _exact(rng, count, dtype, position)
-    spikes = [np.nan, np.inf, -np.inf, -0.0] if dtype.kind == "f" else special_values(dtype)
+    spikes = [np.nan, np.inf, -np.inf, -0.0] if kind_of(dtype) == "f" else special_values(dtype)
     chosen = rng.random(count) < 0.08
     values[chosen] = rng.choice(spikes, chosen.sum())
     return values

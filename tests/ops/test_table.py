@@ -3,6 +3,7 @@
 import zlib
 
 import pytest
+from ml_dtypes import bfloat16
 from ops.harness import Trial
 from ops.operands import LAYOUTS, SIZES
 from ops.table import ROWS
@@ -16,6 +17,17 @@ def name_of(op):
 
 CASES = [pytest.param(row, op, id=name_of(op)) for row in ROWS for op in row.ops]
 SAMPLE = [pytest.param(row, op, id=name_of(op)) for row in ROWS for op in row.ops[: row.sampled]]
+# These refuse bfloat16, or its scalars do not have them.
+NOT_FOR_BFLOAT16 = (
+    "np.histogram",
+    "np.nanmedian",
+    "np.nanquantile",
+    "np.nanpercentile",
+    ".is_integer",
+)
+BFLOAT16_CASES = [
+    x for x in CASES if "f2" in x.values[0].dtypes and not x.id.startswith(NOT_FOR_BFLOAT16)
+]
 
 
 def test_every_op_has_a_row():
@@ -46,3 +58,17 @@ def test_every_dtype_size_and_layout(row, op):
         general = Trial(row, op, dtype, unknown_sizes=True)
         for sizes in SIZES:
             general.check(sizes)
+
+
+@pytest.mark.parametrize(("row", "op"), BFLOAT16_CASES[::24])
+def test_sample_on_bfloat16(row, op):
+    Trial(row, op, bfloat16, unknown_sizes=False).check(SIZES[0])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("row", "op"), BFLOAT16_CASES)
+def test_bfloat16(row, op):
+    Trial(row, op, bfloat16, unknown_sizes=False).check(SIZES[0], "strided")
+    general = Trial(row, op, bfloat16, unknown_sizes=True)
+    for sizes in SIZES:
+        general.check(sizes)

@@ -34,6 +34,10 @@ def assert_same(actual, expected, *, ulps=0, rtol=0, atol=0, signed_zero=True, p
         assert actual == expected, f"{path} is {actual!r}, not {expected!r}"
 
 
+def kind_of(dtype):
+    return "f" if dtype.name == "bfloat16" else dtype.kind
+
+
 def _kind(x):
     # `np.longlong` and `np.int64` are two classes for one dtype.
     return x.dtype if isinstance(x, np.generic) else type(x)
@@ -47,7 +51,7 @@ def _assert_same_array(actual, expected, path, **options):
         size = np.fmax(np.abs(expected.real), np.abs(expected.imag))
         agree = _floats_agree(actual.real, expected.real, size, **options)
         agree &= _floats_agree(actual.imag, expected.imag, size, **options)
-    elif expected.dtype.kind == "f":
+    elif kind_of(expected.dtype) == "f":
         agree = _floats_agree(actual, expected, np.abs(expected), **options)
     else:
         agree = np.asarray(actual == expected)

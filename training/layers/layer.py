@@ -16,6 +16,7 @@ from graphkiln.frontend.state.module import Module
 from graphkiln.frontend.state.updates import in_dtype, require_shape
 from graphkiln.frontend.state.variable import Variable
 from graphkiln.frontend.tensor.tensor import Tensor
+from graphkiln.ir.floats import kind_of
 from graphkiln.training import initializers
 
 __all__ = ["Input", "InputLayer", "Layer"]
@@ -114,7 +115,7 @@ class Layer(Module):
         if None in sizes:
             raise ValueError(f"the variable {name!r} cannot have the unknown size in {sizes}")
         if initializer is None:
-            initializer = "glorot_uniform" if np.dtype(dtype).kind == "f" else "zeros"
+            initializer = "glorot_uniform" if kind_of(np.dtype(dtype)) == "f" else "zeros"
         values = initializers.get(initializer)(sizes, dtype=dtype)
         weight = Variable(
             values, trainable and self._trainable, name=name, dtype=dtype, shape=sizes

@@ -14,6 +14,7 @@ from graphkiln.frontend.numpy_ops.arguments import as_axis, as_shape
 from graphkiln.frontend.tensor.backend import require, xp
 from graphkiln.frontend.values import TracedArray, as_array, as_index, truth
 from graphkiln.frontend.values.convert import as_ndarray
+from graphkiln.ir.floats import is_half, kind_of
 from graphkiln.ir.types import FLOAT32
 
 T = TypeVar("T")
@@ -121,16 +122,16 @@ def scalar(x: Tensor) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """float16 is computed on as float32, and rounded once."""
-    return x.astype(FLOAT32) if x.dtype == np.float16 else x
+    """A half is computed on as float32, and rounded once."""
+    return x.astype(FLOAT32) if is_half(x.dtype) else x
 
 
 def lowest(dtype: Any) -> Any:
-    return -np.inf if dtype.kind == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
+    return -np.inf if kind_of(dtype) == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
 
 
 def highest(dtype: Any) -> Any:
-    return np.inf if dtype.kind == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
+    return np.inf if kind_of(dtype) == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
 
 
 def rounded_to(x: Tensor, dtype: Any) -> Tensor:

@@ -16,6 +16,7 @@ from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.tensor.backend import apply_primitive, require, xp
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import truth
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import elementwise
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.types import BOOL, INT64, DType
@@ -59,7 +60,7 @@ def mean(*operands: Tensor) -> Tensor:
 
 @op("Div")
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype.kind == "f":
+    if kind_of(a.dtype) == "f":
         return a / b
     return (a - np.fmod(a, b) if a.dtype.kind == "i" else a) // b
 
@@ -71,7 +72,7 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
 
 @op("Pow")
 def power(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind == "f" and (y.dtype.kind != "f" or y.dtype.itemsize < x.dtype.itemsize):
+    if kind_of(x.dtype) == "f" and (kind_of(y.dtype) != "f" or y.dtype.itemsize < x.dtype.itemsize):
         y = y.astype(x.dtype)
     if type(y.size) is int and y.size == 1 and (exponent := y.known()) is not None:
         # A scalar exponent is seen, and a small one multiplied out.
@@ -80,7 +81,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _in_floats(primitive: Primitive, x: Tensor) -> Tensor:
-    floats = widened(x) if x.dtype.kind == "f" else x.astype(np.float64)
+    floats = widened(x) if kind_of(x.dtype) == "f" else x.astype(np.float64)
     return apply_primitive(primitive, floats).astype(x.dtype)
 
 

@@ -12,6 +12,7 @@ from graphkiln.formats.onnx.ops.registry import Tensor, op
 from graphkiln.frontend.numpy_ops.arguments import as_axis
 from graphkiln.frontend.tensor.backend import require, xp
 from graphkiln.frontend.values import as_index
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.types import FLOAT64, INT64
 
 _COMBINERS: dict[str, Any] = {
@@ -68,7 +69,7 @@ def _scattered(data: Tensor, index: tuple[Tensor, ...], updates: Tensor, reducti
         return result
     is_mean = reduction == "mean"
     # A sum may not fit where its mean does.
-    dtype = np.dtype(f"{data.dtype.kind}8") if is_mean else data.dtype
+    dtype = np.dtype(f"{kind_of(data.dtype)}8") if is_mean else data.dtype
     result = data.astype(dtype)
     combine.at(result, index, updates.astype(dtype))
     if not is_mean:

@@ -37,7 +37,8 @@ def gemm(
 
 @op("Einsum")
 def einsum(*operands: Tensor, equation: str) -> Tensor:
-    return np.einsum(equation.replace(" ", ""), *operands)
+    result = np.einsum(equation.replace(" ", ""), *map(widened, operands))
+    return result.astype(operands[0].dtype)
 
 
 @op("Det")

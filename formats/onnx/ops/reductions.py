@@ -25,6 +25,7 @@ from graphkiln.formats.onnx.ops.registry import Ints, Tensor, op
 from graphkiln.formats.onnx.ops.shapes import squeeze
 from graphkiln.frontend.numpy_ops.arguments import as_axis
 from graphkiln.frontend.tensor.backend import require, xp
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.types import INT64
 
 Axes = tuple[int, ...]
@@ -46,7 +47,7 @@ def log_of_total(shifted: Tensor, axes: Axes) -> Tensor:
 
 
 def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    x = x if kind_of(x.dtype) == "f" else x.astype(np.float64)
     top = x.max(axes, keepdims=True, initial=-np.inf)
     top = np.where(np.isfinite(top), top, 0)
     return (log_of_total(x - top, axes) + top).squeeze(axes)

@@ -20,6 +20,7 @@ from graphkiln.formats.onnx.ops.registry import Ints, Raw, Tensor, op
 from graphkiln.formats.onnx.values import is_constant, traced
 from graphkiln.frontend.tensor.backend import is_traced, require, xp
 from graphkiln.frontend.values import as_index
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.sizes import SYMBOL_LIMIT
 from graphkiln.ir.types import FLOAT32, FLOAT64, INT64
 
@@ -171,7 +172,13 @@ def resize(
     if locate is _cropped:
         require(len(bounds := _floats(roi)) == 2 * len(axes), "roi needs two values for each axis")
         plans = [plan._replace(roi=bounds[k :: len(axes)]) for k, plan in enumerate(plans)]
-    x = data if is_nearest else widened(data) if data.dtype.kind == "f" else data.astype(FLOAT64)
+    x = (
+        data
+        if is_nearest
+        else widened(data)
+        if kind_of(data.dtype) == "f"
+        else data.astype(FLOAT64)
+    )
     outside = []
     for k, plan in zip(axes, plans, strict=True):
         if _is_idle(plan):

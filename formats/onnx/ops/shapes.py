@@ -33,6 +33,7 @@ from graphkiln.frontend.numpy_ops.positions import cut
 from graphkiln.frontend.tensor.backend import require, xp
 from graphkiln.frontend.values import as_size
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.sizes import SYMBOL_LIMIT, product
 
 
@@ -233,7 +234,7 @@ def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Tensor:
 @op("Range", ignores=("stash_type",))
 def range_(start: Raw, limit: Raw, delta: Raw) -> Tensor:
     dtype = start.dtype
-    if dtype.kind != "f":
+    if kind_of(dtype) != "f":
         (first,), (stop,), (step,) = map(integers, (start, limit, delta))
         require(step != 0, "delta is zero")
         return xp.arange(first, stop, step).astype(dtype)

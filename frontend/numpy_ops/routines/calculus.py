@@ -52,7 +52,10 @@ def _uneven_slopes(f: Any, steps: Any, edge_order: int) -> tuple[Any, Any, Any]:
 
 
 def _derivative(x: Any, axis: int, spacing: Any, edge_order: int) -> Any:
-    f, result = np.moveaxis(x, axis, -1), np.empty_like(x)
+    f, result = (
+        np.moveaxis(x, axis, -1),
+        np.empty_like(x, x.dtype if x.dtype.kind in "bfc" else FLOAT64),
+    )
     problem = "too few samples for a numerical gradient: at least (edge_order + 1) are required"
     active_trace().check_order(edge_order + 1, f.dims[-1], ValueError, problem)
     if not as_array(spacing).ndim:

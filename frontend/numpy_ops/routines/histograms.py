@@ -32,6 +32,7 @@ from graphkiln.frontend.numpy_ops.routines.searching import as_vector, insertion
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import as_array, as_index, as_size, from_size
 from graphkiln.frontend.values.convert import unwrapped
+from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.sizes import product
 from graphkiln.ir.types import FLOAT64, INT64
 
@@ -108,6 +109,8 @@ def _given_edges(bins: Any) -> Any:
 
 def _as_data(a: Any) -> Any:
     x = as_numpy(a)
+    if is_bfloat16(x.dtype):
+        raise unsupported("a histogram of bfloat16", "Convert the data to float32.")
     if x.dtype.kind == "c":
         raise unsupported("a histogram of complex numbers", "Take their real parts or sizes.")
     return x.astype(np.uint8) if x.dtype.kind == "b" else x

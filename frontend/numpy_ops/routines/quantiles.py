@@ -10,10 +10,12 @@ import numpy as np
 
 from graphkiln.frontend.errors import mirroring
 from graphkiln.frontend.numpy_ops.arguments import NO_VALUE, as_axes, delivered
+from graphkiln.frontend.numpy_ops.registry import unsupported
 from graphkiln.frontend.numpy_ops.routines.common import as_numpy, folding, never_empty, require
 from graphkiln.frontend.numpy_ops.routines.sorting import in_order
 from graphkiln.frontend.trace import suspended
 from graphkiln.frontend.values.convert import unwrapped
+from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.types import INT64, DType
 
 
@@ -43,6 +45,8 @@ class _Samples(NamedTuple):
 
 
 def _samples(x: Any, axis: Any, *, skips_nan: bool) -> _Samples:
+    if skips_nan and is_bfloat16(x.dtype):
+        raise unsupported("a median or a quantile of bfloat16 without its NaNs", "Use float32.")
     axes = as_axes(axis, x.ndim)
     kept = [k for k in range(x.ndim) if k not in axes]
     length = math.prod([x.shape[k] for k in axes])

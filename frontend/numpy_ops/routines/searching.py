@@ -17,13 +17,14 @@ from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term
 from graphkiln.frontend.values.array import array_or_scalar
 from graphkiln.frontend.values.loops import fold
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import indexing
 from graphkiln.ir.types import FLOAT64, INT64
 
 
 def _precedes(x: Term, y: Term) -> Term:
     """In the order of `sort`, which has NaN last."""
-    return x.equals(x) & ~(y <= x) if x.dtype.kind == "f" else x < y
+    return x.equals(x) & ~(y <= x) if kind_of(x.dtype) == "f" else x < y
 
 
 def insertion_points(table: Any, values: Any, *, after_equals: bool) -> Any:

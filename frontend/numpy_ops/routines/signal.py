@@ -15,8 +15,9 @@ from graphkiln.frontend.numpy_ops.routines.loops import each
 from graphkiln.frontend.numpy_ops.routines.searching import as_vector
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import as_index, as_size, from_size
+from graphkiln.ir.floats import working_dtype
 from graphkiln.ir.sizes import Size
-from graphkiln.ir.types import FLOAT16, FLOAT32, FLOAT64
+from graphkiln.ir.types import FLOAT64
 
 # Up to this many taps a filter is one kernel. A longer one takes several passes over its result.
 _MOST_UNROLLED_TAPS, _TAPS_PER_PASS = 32, 8
@@ -48,7 +49,7 @@ def _convolution(x: Any, y: Any, first: Size, count: Size) -> Any:
     facts, dtype = active_trace().facts, np.result_type(x.dtype, y.dtype)
     if facts.proves(y.dims[0] - x.dims[0] - 1):
         x, y = y, x
-    working = FLOAT32 if dtype == FLOAT16 else dtype
+    working = working_dtype(dtype)
     signal, taps = x.astype(working), empty(y.shape, working)
     taps[::-1] = y
     (length,), (width,) = signal.dims, taps.dims

@@ -18,13 +18,14 @@ from graphkiln.frontend.numpy_ops.routines.merge_sort import merge_sort
 from graphkiln.frontend.values import Term, TracedArray
 from graphkiln.frontend.values.convert import unwrapped
 from graphkiln.frontend.values.terms import positions
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import indexing
 from graphkiln.ir.types import DType
 
 
 def _keys(x: Term, *, zeros_tie: bool) -> Term:
     """Integers in the order of `x`, with NaN last."""
-    if x.dtype.kind != "f":
+    if kind_of(x.dtype) != "f":
         return x.cast(np.dtype(np.uint8)) if x.dtype.kind == "b" else x
     bits = x.bitcast("i")
     largest = np.iinfo(bits.dtype).max
@@ -34,9 +35,9 @@ def _keys(x: Term, *, zeros_tie: bool) -> Term:
 
 
 def _values(keys: Term, dtype: DType) -> Term:
-    if dtype.kind != "f":
+    if kind_of(dtype) != "f":
         return keys.cast(dtype)
-    return (keys < 0).where(keys ^ np.iinfo(keys.dtype).max, keys).bitcast("f")
+    return (keys < 0).where(keys ^ np.iinfo(keys.dtype).max, keys).bitcast(dtype)
 
 
 def order_of(x: Any) -> Any:
@@ -51,11 +52,11 @@ def order_of(x: Any) -> Any:
 
 def in_order(x: Any, *, stable: bool = False) -> Any:
     """Sorted along the last axis. Unless `stable`, -0.0 comes before 0.0 and all NaNs are one."""
-    if x.dtype.kind == "c" or (stable and x.dtype.kind == "f"):
+    if x.dtype.kind == "c" or (stable and kind_of(x.dtype) == "f"):
         return np.take_along_axis(x, order_of(x), -1)
     (keys,) = merge_sort(_keys(Term(x.read()), zeros_tie=False))
     values = _values(keys, x.dtype)
-    if x.dtype.kind == "f":
+    if kind_of(x.dtype) == "f":
         # No gradient passes through the keys. The second sort runs only if one is taken.
         rows = (positions(x.dims, axis) for axis in range(x.ndim - 1))
         picked = Term(x.read()).apply(indexing.gather, *rows, order_of(x).read())

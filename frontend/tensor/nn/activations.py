@@ -26,6 +26,7 @@ from graphkiln.frontend.tensor.operands import (
     same_dtype,
 )
 from graphkiln.frontend.tensor.tensor import Tensor, unwrap, wrap
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph.standard_composites import GELU
 
 # fmt: off
@@ -52,7 +53,7 @@ def relu6(features: Any, name: str | None = None) -> Tensor:
 
 def leaky_relu(features: Any, alpha: float = 0.2, name: str | None = None) -> Tensor:
     array = as_array(features)
-    if array.dtype.kind != "f":
+    if kind_of(array.dtype) != "f":
         array = as_array(array, np.float32)
     return wrap(xp.where(array > 0, array, array * alpha))
 

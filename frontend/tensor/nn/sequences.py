@@ -15,6 +15,7 @@ from graphkiln.frontend.tensor.math import sigmoid, tanh
 from graphkiln.frontend.tensor.norms import clip_by_norm
 from graphkiln.frontend.tensor.operands import as_array, as_floats, is_tensor
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
+from graphkiln.ir.floats import float_limits
 from graphkiln.ir.graph.standard_composites import LSTM, Attention
 
 __all__ = ["embedding_lookup", "lstm", "lstm_cell", "scaled_dot_product_attention"]
@@ -70,7 +71,8 @@ def lstm_cell(
     x = as_floats(inputs)
     forward, recurrent, offsets = _weights(x, kernel, recurrent_kernel, bias)
     hidden, cell = (as_array(part, x.dtype) for part in state)
-    gates = (x @ forward if offsets is None else x @ forward + offsets) + hidden @ recurrent
+    gates = xp.matmul(x, forward)
+    gates = (gates if offsets is None else gates + offsets) + xp.matmul(hidden, recurrent)
     return _next_state(gates, cell, activation, recurrent_activation)
 
 
@@ -118,14 +120,16 @@ def _steps(
     (batch, time, features), units = x.shape, recurrent.shape[0]
     order = slice(None, None, -1 if call.go_backwards else 1)
     # All of the inputs go through one product, which leaves the loop only the recurrent one.
-    projected = xp.reshape(xp.swapaxes(x, 0, 1)[order], (time * batch, features)) @ forward
+    projected = xp.matmul(
+        xp.reshape(xp.swapaxes(x, 0, 1)[order], (time * batch, features)), forward
+    )
     projected = projected if offsets is None else projected + offsets
     rows = [wrap(xp.reshape(projected, (time, batch, 4 * units)))]
     if mask is not None:
         rows.append(wrap(xp.copy(xp.swapaxes(mask, 0, 1)[order])))
 
     def step(state: tuple[Tensor, ...], row: list[Tensor]) -> tuple[Any, Tensor]:
-        gates = as_array(row[0]) + as_array(state[0]) @ recurrent
+        gates = as_array(row[0]) + xp.matmul(as_array(state[0]), recurrent)
         following: Any = _next_state(gates, state[1], activation, recurrent_activation)
         if mask is not None:
             pairs = zip(following, state, strict=True)
@@ -159,14 +163,14 @@ def scaled_dot_product_attention(
 
 
 def _attend(q: Any, k: Any, v: Any, attn_mask: Any, is_causal: bool, scale: Any) -> Any:
-    scores = (q * as_array(scale, q.dtype)) @ xp.swapaxes(k, -1, -2)
+    scores = xp.matmul(q * as_array(scale, q.dtype), xp.swapaxes(k, -1, -2))
     masks = [] if attn_mask is None else [attn_mask]
     if is_causal:
         masks.append(xp.arange(scores.shape[-1]) <= xp.arange(scores.shape[-2])[:, None])
     for mask in masks:
         offsets = xp.where(mask, 0, -np.inf) if mask.dtype.kind == "b" else mask
         scores = scores + xp.asarray(offsets, q.dtype)
-    peak = xp.max(scores, axis=-1, keepdims=True, initial=np.finfo(q.dtype).min)
+    peak = xp.max(scores, axis=-1, keepdims=True, initial=float_limits(q.dtype).min)
     weights = xp.exp(scores - without_gradient(peak))
     total = xp.sum(weights, axis=-1, keepdims=True)
-    return weights / (total + (total == 0)) @ v
+    return xp.matmul(weights / (total + (total == 0)), v)

@@ -1,0 +1,54 @@
+"""float16 and bfloat16: every value through each conversion, and the rounding between fused ops."""
+
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from support.compare import assert_same
+from support.halves import HALVES, chains, conversions, every_value, operands_of_conversions
+
+
+def check(function, *args, **tolerance):
+    with np.errstate(all="ignore"):
+        assert_same(gk.function(function)(*args), function(*args), **tolerance)
+
+
+@HALVES
+def test_conversions(half):
+    check(conversions, *operands_of_conversions(half))
+
+
+def test_bfloat16_beyond_an_integer_dtype_is_zero():
+    check(lambda x: [x.astype(code) for code in "bBhHiIqQ"], every_value(gk.bfloat16))
+
+
+@HALVES
+def test_each_op_of_a_chain_rounds(half):
+    x = every_value(half)
+    check(chains, x, np.random.default_rng(0).permutation(x), signed_zero=False)
+
+
+@HALVES
+def test_moves_keep_every_bit(half):
+    x = every_value(half)
+    moved = gk.function(lambda x: np.where(x.view(np.int16) % 3 == 0, x, x[::-1]))(x)
+    assert moved.tobytes() == np.where(x.view(np.int16) % 3 == 0, x, x[::-1]).tobytes()
+
+
+@HALVES
+def test_sums_are_kept_in_float32(half):
+    def sums(x):
+        return x.sum(0), x.sum(1), x[:, :9].sum(), x.mean(0), x.mean(), np.dot(x[0], x[1])
+
+    x = np.random.default_rng(0).integers(0, 9, (700, 900)) / 8
+    expected = tuple(total.astype(half) for total in sums(x))
+    assert_same(gk.function(sums)(x.astype(half)), expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [np.histogram, np.nanmedian, lambda x: np.einsum("i,i", x, x, optimize=True)],
+)
+def test_what_numpy_does_oddly_with_bfloat16_is_refused(call):
+    with pytest.raises(gk.TraceError, match=r"bfloat16(?s:.*)float32"):
+        gk.function(lambda x: call(x))(np.ones(4, gk.bfloat16))
