@@ -116,6 +116,15 @@ class Kernels:
             by_thread = np.array([*pool.map(lambda n: [*spans(n)], range(len(buffers)))])
         return float((by_thread[..., 1].max(axis=0) - by_thread[..., 0].min(axis=0)).min())
 
+    def bandwidth(self, kind, footprint, tries):
+        """The bytes that all threads read and write in a second, in the best way of that kind."""
+        # An odd count keeps the streams out of each other's cache sets.
+        count = footprint // CORES // (BLOCK * self.width) | 1
+        buffers = [_aligned(count * BLOCK * self.width) for _ in range(CORES)]
+        repeats = max(2, (1 << 29) // footprint)
+        times = [self.seconds(name, buffers, count, repeats, tries) for name in self.variants[kind]]
+        return CORES * len(buffers[0]) * repeats / min(times)
+
 
 def _aligned(size):
     """Every page is written, since untouched ones would all be one page of zeros."""
@@ -126,23 +135,15 @@ def _aligned(size):
 def measure(tries):
     """Flops a second on one thread and on all, and bytes a second on all by footprint."""
     kernels, passes = Kernels(), 4_000_000
-    limits = {"flops": {}, "read": {}, "copy": {}}
+    limits = {"flops": {}}
     for dtype in "float32", "float64":
         flops = 2 * CHAINS * passes * kernels.width // np.dtype(dtype).itemsize
         limits["flops"][dtype] = [
             n * flops / kernels.seconds(dtype, [_aligned(64) for _ in range(n)], passes, 1, tries)
             for n in (1, CORES)
         ]
-    for footprint in FOOTPRINTS:
-        # An odd count keeps the streams out of each other's cache sets.
-        count = footprint // CORES // (BLOCK * kernels.width) | 1
-        buffers = [_aligned(count * BLOCK * kernels.width) for _ in range(CORES)]
-        repeats = max(2, (1 << 29) // footprint)
-        for kind, variants in kernels.variants.items():
-            seconds = min(
-                kernels.seconds(name, buffers, count, repeats, tries) for name in variants
-            )
-            limits[kind][str(footprint)] = CORES * len(buffers[0]) * repeats / seconds
+    for kind in kernels.variants:
+        limits[kind] = {str(size): kernels.bandwidth(kind, size, tries) for size in FOOTPRINTS}
     return limits
 
 

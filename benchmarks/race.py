@@ -50,10 +50,11 @@ class Race:
                     return {OURS: {"failed": f"{REFERENCE} gave nothing to check by: {failure}"}}
         return {peer: entries[peer] for peer in self.peers}
 
-    def run(self, workload):
+    def run(self, workload, each_round=lambda: None):
         """For each peer, its `seconds` a call, or why it is `absent` or `failed`."""
         entries = self._enter(workload)
         for _ in range(self.rounds):
+            each_round()
             times = {
                 peer: entry["seconds"] for peer, entry in entries.items() if "seconds" in entry
             }

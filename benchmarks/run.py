@@ -14,17 +14,18 @@ from pathlib import Path
 
 import limits
 import report
+import tables
 from peers import OURS, PEERS
 from race import Race
 from worker import Failed, Worker
-from workloads import GROUPS, LARGE_PRODUCTS, LOOPS, SWEEP, WORKLOADS
+from workloads import DECODING, GROUPS, LARGE_PRODUCTS, LOOPS, SWEEP, WORKLOADS
 
 SECTIONS = "limits", "speed", "cold", "blas", "sweep", "startup"
 ONE_THREAD = {"GRAPHKILN_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 AVX2 = {"GRAPHKILN_TARGET": "x86-64-v3", "OPENBLAS_CORETYPE": "Haswell"}
 BLAS_SETTINGS = {
-    "One thread": ONE_THREAD,
-    "All threads": {},
+    "one thread": ONE_THREAD,
+    "all threads": {},
     "AVX2, one thread": AVX2 | ONE_THREAD,
     "AVX2, all threads": AVX2,
 }
@@ -59,12 +60,24 @@ class Benchmark:
 
     def _save(self):
         if self.options.results:
+            self.options.results.parent.mkdir(parents=True, exist_ok=True)
             self.options.results.write_text(json.dumps(self.results, indent=1))
 
     def _race(self, section, workloads, peers, **environment):
         with closing(Race(peers, self.rounds, self.seconds, **environment)) as race:
             for workload in workloads if peers else ():
-                self._record(section, workload.name, race.run(workload))
+                is_decoding = workload is DECODING and OURS in peers
+                entries = self._decode(race) if is_decoding else race.run(workload)
+                self._record(section, workload.name, entries)
+
+    def _decode(self, race):
+        """Memory's speed drifts, so it takes turns with the peers."""
+        kernels, rates = limits.Kernels(), []
+        entries = race.run(
+            DECODING, lambda: rates.append(kernels.bandwidth("read", limits.FOOTPRINTS[-1], 3))
+        )
+        entries[OURS]["bandwidth"] = max(rates)
+        return entries
 
     def limits(self):
         self.results["limits"] = limits.measure(tries=2 * self.rounds)
@@ -149,6 +162,8 @@ def parse_options():
     names = [*GROUPS, "Large products", "Sweep", *WORKLOADS]
     if not any(map(options.only.search, names)):
         parser.error(f"no workload or group matches {options.only.pattern!r}")
+    if options.page and not options.page.is_file():
+        parser.error(f"there is no page {options.page} to write into")
     if options.sections is None:
         is_partial = options.only.pattern or options.peers != [*PEERS]
         options.sections = ["speed"] if is_partial else SECTIONS
@@ -166,6 +181,13 @@ def main():
     benchmark = Benchmark(options, results)
     for section in options.sections:
         getattr(benchmark, section)()
+    parts = tables.render(results)
+    print(*parts.values(), sep="\n\n")
+    if options.page:
+        import chart
+
+        options.page.write_text(tables.fill(options.page.read_text("utf-8"), parts), "utf-8")
+        chart.draw(results, options.page.with_suffix(".svg"))
     for failure in benchmark.failures:
         print("Failed:", " ".join(failure.split())[:400], file=sys.stderr)
     sys.exit(bool(benchmark.failures))

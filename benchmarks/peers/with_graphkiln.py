@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 
+import numpy as np
 from programs import models, networks
 
 import graphkiln as gk
@@ -29,7 +30,7 @@ def _gpt2(name):
 
     if name == "gpt2_prompt":
         return gpt2.gpt2
-    return lambda ids, weights: gpt2.generate(ids, weights, networks.NEW_TOKENS)
+    return lambda ids, weights: gpt2.generate(ids, weights, np.int64(networks.NEW_TOKENS))
 
 
 def _imported(file, inputs, unknown_sizes):
