@@ -60,4 +60,5 @@ def progress(name, entries):
         return " ".join([duration(entry.get("seconds") or entry["first_call"]), *sizes])
 
     cells = [f"{peer} {describe(x)}" for peer, x in entries.items() if "absent" not in x]
-    print(f"{name}: {', '.join(cells)}", file=sys.stderr, flush=True)
+    if cells:
+        print(f"{name}: {', '.join(cells)}", file=sys.stderr, flush=True)

@@ -73,6 +73,9 @@ class Measurements:
     def choose(self, name, budget):
         """Keep the quickest spelling. Give its results, their bytes with the arguments', its
         place among the spellings and its rough time."""
+        # Once glibc has freed so large a block, it reuses smaller ones without page faults. A
+        # peer's time would otherwise depend on which workloads came before.
+        np.empty(31 << 20, np.uint8)
         calls, to_arrays = self._prepare(WORKLOADS[name])
         tried = []
         for place, call in enumerate(calls):

@@ -18,6 +18,10 @@ erf = lax.erf
 running_minimum = lax.cummin
 
 
+def channels_last(images):
+    return images.transpose(0, 2, 3, 1)
+
+
 def convolve(images, layer, stride):
     filters, layouts = layer["filters"], ("NHWC", "HWIO", "NHWC")
     margins, groups = [(len(filters) // 2,) * 2] * 2, images.shape[-1] // filters.shape[2]

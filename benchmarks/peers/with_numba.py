@@ -121,13 +121,19 @@ def standardise_columns(x):
     return out
 
 
+@helper
+def _raise_to(highest, row, offset):
+    for j in range(len(row)):
+        old, new = highest[j], row[j] + offset
+        highest[j] = new if new > old else old
+
+
 def max_over_time(x):
     out = np.empty((x.shape[0], x.shape[2]), x.dtype)
     for i in prange(len(x)):
         out[i] = x[i, 0]
         for t in range(1, x.shape[1]):
-            for j in range(x.shape[2]):
-                out[i, j] = max(out[i, j], x[i, t, j])
+            _raise_to(out[i], x[i, t], f32(0))
     return out
 
 
@@ -182,8 +188,8 @@ def two_towers(x, left, right):
     towers = np.empty((2, *x.shape), x.dtype)
     for side in prange(2):
         y = x
-        for weight in right if side else left:
-            y = np.tanh(y @ weight)
+        for layer in range(len(left)):
+            y = np.tanh(y @ (right[layer] if side else left[layer]))
         towers[side] = y
     return towers[0] + towers[1]
 
@@ -206,14 +212,19 @@ def depthwise_convolution(images, filters, bias):
     return out
 
 
+@numba.njit
+def _escape_time(real, imaginary):
+    x, y, count = 0.0, 0.0, 0
+    while count < MANDELBROT_STEPS and x * x + y * y <= 4:
+        x, y, count = x * x - y * y + real, 2 * x * y + imaginary, count + 1
+    return count
+
+
 def mandelbrot(reals, imaginaries):
     counts = np.empty((len(imaginaries), len(reals)), np.int64)
     for i in prange(len(imaginaries)):
         for j in range(len(reals)):
-            x, y, count = 0.0, 0.0, 0
-            while count < MANDELBROT_STEPS and x * x + y * y <= 4:
-                x, y, count = x * x - y * y + reals[j], 2 * x * y + imaginaries[i], count + 1
-            counts[i, j] = count
+            counts[i, j] = _escape_time(reals[j], imaginaries[i])
     return counts
 
 
@@ -251,9 +262,7 @@ def viterbi(emissions, transitions):
     for t in range(1, len(emissions)):
         best[:] = -1e30
         for i in range(len(scores)):
-            score, row = scores[i], transitions[i]
-            for j in range(len(best)):
-                best[j] = max(best[j], score + row[j])
+            _raise_to(best, transitions[i], scores[i])
         for j in range(len(best)):
             scores[j] = best[j] + emissions[t, j]
     return scores

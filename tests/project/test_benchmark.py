@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 ADD = "add float32 4"
 
@@ -29,7 +31,6 @@ def test_a_wrong_result_fails_the_run_and_gets_no_time(tmp_path):
     assert "seconds" not in entries["graphkiln"]
 
 
-@pytest.mark.slow
 def test_partial_runs_are_merged_and_fill_the_page(tmp_path):
     page, results = Path(shutil.copy(ROOT / "docs/performance.md", tmp_path)), tmp_path / "raw.json"
     for options in (
