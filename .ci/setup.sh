@@ -27,7 +27,7 @@ install_system_packages() {
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
             missing+=("$package")
     done
-    python3 -c 'import ensurepip, venv' 2>/dev/null || missing+=(python3 python3-venv)
+    python3 -c 'import ensurepip, venv' 2>/dev/null || missing+=(python3 python3-dev python3-venv)
     if ((${#missing[@]})); then
         # One unreachable source need not matter: the install fails if it does.
         apt-get update -qq || true
