@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from graphkiln.codegen import llvm
 from graphkiln.codegen.cache import machine
-from graphkiln.codegen.emit import boundary
+from graphkiln.codegen.emit import boundary, strands
 from graphkiln.codegen.emit.entry import ENTRY, EntryWriter, JitEntryWriter
 from graphkiln.codegen.emit.syntax import runtime_symbol
 from graphkiln.codegen.emit.unit import JitUnit, Unit
@@ -87,10 +87,12 @@ def with_hints(text: str, entries: Mapping[str, Module]) -> llvm.Source:
 
     `entries` has each program by the symbol of its entry.
     """
-    loops = {
-        name: [op for op in module.entry.body.walk() if op.kind in (ops.for_, ops.while_)]
-        for name, module in entries.items()
-    }
+    loops: dict[str, list[Op]] = {}
+    for name, module in entries.items():
+        forks = enumerate(strands.forks_in(module.entry))
+        bodies = {strands.strands_symbol(name, n): fork.regions[0] for n, fork in forks}
+        for symbol, body in {name: module.entry.body, **bodies}.items():
+            loops[symbol] = [op for op in body.walk() if op.kind in (ops.for_, ops.while_)]
     vectorize = any(_may_vectorize(loop) for found in loops.values() for loop in found)
     return llvm.Source(text, tuple(name for name, found in loops.items() if found), vectorize)
 

@@ -34,7 +34,9 @@ class Part(NamedTuple):
 def split(unit: Unit, work: int, *, entry_alone: bool) -> list[Part]:
     """The main part, and then the others. A call is known to do at least `work`."""
     uses = _Uses(unit.definitions)
-    kernels = unit.repeating - {f"@{ENTRY}"}
+    # The program's own loops are in the entry, and in its strands.
+    own = {x for x in unit.repeating if x.partition(".strands")[0] == f"@{ENTRY}"}
+    kernels = unit.repeating - own
     roots = [x for x in (f"@{CALL}", f"@{MEASURE}") if x in unit.definitions]
     main = uses.reached(roots, stops=kernels)
     costs = {x: uses.cost(x) for x in main if x in kernels}
@@ -42,7 +44,7 @@ def split(unit: Unit, work: int, *, entry_alone: bool) -> list[Part]:
     lines = sum(text.count("\n") for text in glue)
     # With fastmath, how far code is optimised shows in its results.
     is_cold = work >= _WORK_PER_COLD_LINE * lines
-    is_cold &= f"@{ENTRY}" not in unit.repeating and not unit.fastmath
+    is_cold &= not own and not unit.fastmath
     is_alone = is_cold or entry_alone
     head_start = 0 if is_alone else sum(map(len, glue))
     shares = _deal(costs, head_start, _PARTS_PER_THREAD * unit.threads if unit.threads > 1 else 1)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from copy import copy
 
 from graphkiln.codegen import frame
+from graphkiln.codegen.emit import strands
 from graphkiln.codegen.emit.function import FunctionWriter
 from graphkiln.codegen.emit.syntax import UNLIKELY, llvm_type, runtime_symbol
 from graphkiln.codegen.emit.unit import Unit
+from graphkiln.codegen.emit.writer import Writer
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.frame import Request, Status
-from graphkiln.ir.core import Func, Op, Value
-from graphkiln.ir.loops import helpers
+from graphkiln.ir.core import Block, Func, Op, Value, free_values
+from graphkiln.ir.loops import helpers, ops
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import MemRefType
@@ -37,9 +40,13 @@ class EntryWriter(FunctionWriter):
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit, f"@{ENTRY}", unit.fastmath)
         self._exits: list[str] = []
+        # While a fork's strands are written: the position in program order.
+        self.position: int | None = None
 
     def write(self, function: Func) -> None:
         _check_fits(Signature.of(function), self.unit.target)
+        self._arguments = set(function.body.arguments)
+        self._forks = list(strands.forks_in(function))
         self.name_afresh(function.body.arguments)
         self.set_up(function)
         self.block(function.body)
@@ -63,8 +70,82 @@ class EntryWriter(FunctionWriter):
         """What comes last, however the call ends."""
 
     def leave(self, status: str) -> None:
+        if self.position is None:
+            self._exit(status)
+        else:
+            strands.note_stop(self, status, self.position)
+            self.do("ret void")
+
+    def _exit(self, status: str) -> None:
         self._exits.append(f"[{status}, %{self.label}]")
         self.jump("leave")
+
+    def begin_rare(self, condition: str) -> str:
+        """Start a block that seldom runs, and give the label of what follows."""
+        rare, proceed = self.fresh("rare"), self.fresh("proceed")
+        self.branch(condition, rare, proceed, UNLIKELY)
+        self.begin(rare)
+        return proceed
+
+    def parallel(self, op: Op) -> None:
+        if ops.STRANDS not in op.attrs:
+            super().parallel(op)
+            return
+        count = self.names[op.operands[1]]
+        may_stop = strands.calls(op, helpers.POSITION)
+        outcome = strands.new_outcome(self, int(count)) if may_stop else "null"
+        body = copy(self)
+        body.symbol = strands.strands_symbol(self.symbol, self._forks.index(op))
+        arguments = [(x, x.rpartition(" ")[2]) for x in self.leading_parameters]
+        arguments += [("ptr %outcome", outcome), *body._write_strands(op, self.names)]
+        closure = strands.define_task(self, body, body.symbol, arguments)
+        if self.unit.threads > 1:
+            self.run_tasks(f"{body.symbol}.task", closure, count, strands=True)
+        else:
+            for number in range(int(count)):
+                self.do(f"call void {body.symbol}.task(ptr {closure}, i64 {number}, i64 0)")
+        if may_stop:
+            proceed = self.begin_rare(strands.has_stopped(self, outcome))
+            report = strands.first_report(self, outcome)
+            self.take_details(report)
+            self._exit(self.let(f"load i32, ptr {report}"))
+            self.begin(proceed)
+
+    def _write_strands(self, op: Op, outer: dict[Value, str]) -> list[tuple[str, str]]:
+        """Start afresh as the body of a fork. Gives a parameter for each value that it needs."""
+        Writer.__init__(self)
+        self.names, self.position = {}, 0
+        # Views are made again, since memory that is `noalias` must be reached by one pointer.
+        views = [x.producer for x in free_values(op) if x.producer and x.producer.kind is ops.view]
+        needed = [x for view in views for x in view.operands] + free_values(op)
+        parameters = []
+        for value in dict.fromkeys(needed):
+            if not outer[value].startswith("%"):
+                self.names[value] = outer[value]
+            elif not (value.producer and value.producer.kind is ops.view):
+                self.names[value] = self.fresh()
+                own = self._parameter(value) if value in self._arguments else self.typed(value)
+                parameters.append((own, outer[value]))
+        (block,), prologue = op.regions, Block()
+        self.names[block.arguments[0]] = "%task"
+        if strands.calls(op, helpers.POLL):
+            proceed = self.begin_rare(self.let("icmp slt i64 %task, 0"))
+            self.poll()
+            self.do("ret void")
+            self.begin(proceed)
+        prologue.ops = [*views, *block.ops]
+        self.block(prologue)
+        self.do("ret void")
+        return parameters
+
+    def take_details(self, report: str) -> None:
+        """Those of the failure in a strand's report."""
+
+    def poll(self) -> None:
+        if self.position is not None:
+            proceed = self.begin_rare(strands.is_overtaken(self, self.position))
+            self.do("ret void")
+            self.begin(proceed)
 
     def helper(self, name: str, op: Op) -> str | None:
         if name == helpers.FAIL.name:
@@ -76,7 +157,11 @@ class EntryWriter(FunctionWriter):
             )
         elif name.startswith(helpers.CALLBACK_PREFIX):
             raise CodegenError("ahead-of-time code cannot call back into Python")
-        elif name != helpers.POLL.name:
+        elif name == helpers.POSITION.name:
+            self.position = int(self.names[op.operands[0]])
+        elif name == helpers.POLL.name:
+            self.poll()
+        else:
             return super().helper(name, op)
         return None
 
@@ -89,7 +174,7 @@ class JitEntryWriter(EntryWriter):
     def set_up(self, function: Func) -> None:
         self._slots: dict[str, tuple[str, str]] = {}
         self._slot_setup: list[str] = []
-        self._calls: Counter[str] = Counter()
+        self._calls: Counter[tuple[str, str]] = Counter()
         self._setup_gap = self.leave_gap()
 
     def clean_up(self) -> None:
@@ -101,11 +186,8 @@ class JitEntryWriter(EntryWriter):
         arguments = [self.names[operand] for operand in op.operands]
         match name:
             case helpers.FAIL.name:
-                for number, detail in enumerate(arguments[1:], frame.DETAILS):
-                    self.do(f"store i64 {detail}, ptr {self.word('%frame', number)}")
-            case helpers.POLL.name:
-                self._poll()
-                return None
+                report = "%frame" if self.position is None else strands.own_report(self)
+                self._store_details(arguments[1:], report)
             case helpers.RESERVE.name | helpers.RESERVED.name:
                 memory, capacity = self._slot(arguments[0])
                 if name == helpers.RESERVE.name:
@@ -120,28 +202,31 @@ class JitEntryWriter(EntryWriter):
                 return None
         return super().helper(name, op)
 
+    def _store_details(self, details: list[str], header: str) -> None:
+        for number, detail in enumerate(details, frame.DETAILS):
+            self.do(f"store i64 {detail}, ptr {self.word(header, number)}")
+
+    def take_details(self, report: str) -> None:
+        places = (self.word(report, n) for n in range(frame.DETAILS, frame.HEADER_WORDS))
+        self._store_details([self.let(f"load i64, ptr {place}") for place in places], "%frame")
+
     def call_function(self, callee: Func, op: Op) -> None:
-        if self._calls[self.label] == _MOST_CALLS_IN_A_BLOCK:
+        if self._calls[self.symbol, self.label] == _MOST_CALLS_IN_A_BLOCK:
             # Unlike a plain jump, this is never merged away. It is no instruction.
             proceed = self.fresh("proceed")
             self.do(f'callbr void asm sideeffect "", ""() to label %{proceed} []')
             self.begin(proceed)
-        self._calls[self.label] += 1
+        self._calls[self.symbol, self.label] += 1
         super().call_function(callee, op)
 
     def _leave_if(self, condition: str, status: Status) -> None:
-        stop, proceed = self.fresh("stop"), self.fresh("proceed")
-        self.branch(condition, stop, proceed, UNLIKELY)
-        self.begin(stop)
-        self.leave(str(status))
+        proceed = self.begin_rare(condition)
+        if self.position is None:
+            self.leave(str(status))
+        else:
+            strands.note_stop(self, str(status), strands.INTERRUPTED)
+            self.do("ret void")
         self.begin(proceed)
-
-    def _begin_rare(self, condition: str) -> str:
-        """Start a block that seldom runs. `_end_rare` takes the result."""
-        rare, proceed = self.fresh("rare"), self.fresh("proceed")
-        self.branch(condition, rare, proceed, UNLIKELY)
-        self.begin(rare)
-        return proceed
 
     def _end_rare(self, proceed: str) -> None:
         self.jump(proceed)
@@ -162,7 +247,7 @@ class JitEntryWriter(EntryWriter):
 
     def _reserve(self, memory: str, capacity: str, size: str) -> None:
         room = self.let(f"load i64, ptr {capacity}")
-        proceed = self._begin_rare(self.let(f"icmp uge i64 {size}, {room}"))
+        proceed = self.begin_rare(self.let(f"icmp uge i64 {size}, {room}"))
         self._leave_if(self.let(f"icmp ugt i64 {size}, {1 << 60}"), Status.OUT_OF_MEMORY)
         self._free(memory)
         # A quarter of the old capacity to spare keeps a growing array from coming back each time.
@@ -175,11 +260,14 @@ class JitEntryWriter(EntryWriter):
         self._leave_if(self.let(f"icmp eq ptr {address}, null"), Status.OUT_OF_MEMORY)
         self._end_rare(proceed)
 
-    def _poll(self) -> None:
+    def poll(self) -> None:
+        super().poll()
         place = self.word("%frame", frame.POLL_FLAG)
         flag = self.let(f"load ptr, ptr {place}")
-        due = self.let(f"load volatile i8, ptr {flag}")
-        proceed = self._begin_rare(self.let(f"icmp ne i8 {due}, 0"))
+        due = self.let(f"icmp ne i8 {self.let(f'load volatile i8, ptr {flag}')}, 0")
+        if self.position is not None:
+            due = self.let(f"and i1 {due}, {self.let('icmp eq i64 %worker, 0')}")
+        proceed = self.begin_rare(due)
         handler = runtime_symbol("on_poll")
         self.unit.definitions[handler] = f"{handler} = external global i8"
         # If a poll could change the arrays, no element could stay in a register across one.

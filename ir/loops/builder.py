@@ -310,16 +310,18 @@ class LoopBuilder:
         op = self.emit(ops.if_, [condition.value], [x.type for x in arms[0].yielded], arms)
         return [Num(self, result) for result in op.results]
 
-    def parallel(self, tasks: Index, body: Callable[[Num], None]) -> None:
+    def parallel(self, tasks: Index, body: Callable[[Num], None], *, strands: bool = False) -> None:
         """Run `body(task)` for each task, in any order and on any thread."""
         block = Block([INDEX])
         with self._inside(_Task(block, len(self._scopes))):
             body(Num(self, block.arguments[0]))
             self.emit(ops.end_parallel, ())
         bounds = [self.index(bound).value for bound in (0, tasks, 1)]
-        self.emit(
+        op = self.emit(
             ops.parallel, bounds, (), [block], operandSegmentSizes=IntArray("i32", (1, 1, 1, 0))
         )
+        if strands:
+            op.attrs[ops.STRANDS] = True
 
 
 class _Task(_Scope):

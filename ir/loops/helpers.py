@@ -26,6 +26,10 @@ WORKER = Helper("graphkiln_worker", (), (INDEX,))
 # Ends the call if the user has pressed Ctrl-C. Cheap enough for every pass of a loop.
 POLL = Helper("graphkiln_poll", ())
 
+# In a strand: a constant that tells where in program order the ops that follow stand. Of several
+# strands that end the call, the earliest counts.
+POSITION = Helper("graphkiln_position", (INDEX,))
+
 # Takes a constant slot number and a size in bytes, and gives the slot's heap memory, aligned to 64
 # bytes. A slot that has to grow loses its contents. A negative size ends the call as out of memory.
 RESERVE = Helper("graphkiln_reserve", (INDEX, INDEX), (BYTES,))
@@ -39,7 +43,7 @@ OUTPUT = Helper("graphkiln_output", (INDEX, INDEX), (BYTES,))
 # The nanoseconds of the system's monotonic clock.
 CLOCK = Helper("graphkiln_clock", (), (I64,))
 
-BY_NAME = {x.name: x for x in (FAIL, WORKER, POLL, RESERVE, RESERVED, OUTPUT, CLOCK)}
+BY_NAME = {x.name: x for x in (FAIL, WORKER, POLL, POSITION, RESERVE, RESERVED, OUTPUT, CLOCK)}
 
 
 def callback(number: int, sizes: int, arrays: tuple[MemRefType, ...]) -> Helper:

@@ -214,4 +214,6 @@ if_ = OpKind("scf.if", _verify_if, regions=2)
 while_ = OpKind("scf.while", _verify_while, regions=2)
 # Runs from 0 in steps of 1. Each pass is one task for the thread pool. It is never nested.
 parallel = OpKind("scf.parallel", _verify_parallel, regions=1)
+# Marks one in the entry function whose tasks are different parts of the program.
+STRANDS = "graphkiln.strands"
 call = OpKind("func.call", _verify_call, effect=True)

@@ -64,4 +64,4 @@ def _emit_kernel(function: Func, module: Module, target: Target) -> Kernel:
     else:
         emit_nest(emitter, scratch, ops)
     extents = (op.attrs.get("extents", [op.attrs.get("extent", 0)]) for op in function.body.walk())
-    return Kernel(b.finish(), sizes, scratch.bytes, tuple(dict.fromkeys(chain(*extents))))
+    return Kernel(function, b.finish(), sizes, scratch.bytes, tuple(dict.fromkeys(chain(*extents))))

@@ -12,23 +12,37 @@ from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.signature import Callback, Failure, Signature
-from graphkiln.ir.sizes import Size, is_nonnegative, maximum, product, substitute, symbol, terms_of
+from graphkiln.ir.sizes import (
+    Size,
+    evaluate,
+    is_nonnegative,
+    maximum,
+    product,
+    substitute,
+    symbol,
+    terms_of,
+)
 from graphkiln.ir.symbols import symbols_in
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BYTES, F32, F64, I32, I64, INDEX, BufferType, MemRefType, memory_type
 from graphkiln.lowering.bounds import Limits
+from graphkiln.lowering.loops import forks
 from graphkiln.lowering.loops.lanes import Lanes
-from graphkiln.lowering.loops.memory import User, plan_memory
+from graphkiln.lowering.loops.memory import MemoryPlan, User, plan_memory
 from graphkiln.lowering.loops.nests import NestEmitter
 from graphkiln.lowering.loops.polls import with_polls
 from graphkiln.lowering.loops.schedule import plan_vectors
+from graphkiln.lowering.loops.strands import emit_fork
 
 # Tiny arrays are often read an element at a time, and moving a few in and out of vectors is slower
 # than computing on each.
 _FEWEST_LANES = 4
+# Forks may take this much of the workspace, and beyond it double what is needed without them.
+_BYTES_FOR_FORKS, _TYPICAL_SIZE = 16 << 20, 256
 
 
 class Kernel(NamedTuple):
+    source: Func
     function: Func
     sizes: tuple[str, ...]
     scratch_bytes: Size
@@ -40,7 +54,7 @@ def emit_entry(function: Func, kernels: dict[str, Kernel], module: Module, targe
     signature = Signature.of(function)
     b = LoopBuilder(module, target, function.name, signature.entry_types())
     emitter = _EntryEmitter(b, function, kernels)
-    emitter.region(function.body)
+    emitter.region(emitter.body)
     signature = signature._replace(
         failures=tuple(emitter.failures),
         callbacks=tuple(emitter.callbacks),
@@ -66,11 +80,29 @@ class _EntryEmitter(NestEmitter):
         launches = (op for op in function.body.walk() if op.kind is kernel.launch)
         self.scratch_bytes = {op: self.scratch_of(op) for op in launches}
         self.limits = Limits(*function.attrs["limits"]) if "limits" in function.attrs else None
-        self.plan = plan_memory(function.body, sizes, self.scratch_bytes, b.target, self.limits)
+        self.body, self.plan = self.arranged(function)
+        self.on_stack: set[Value] = set()
+        self.positions: dict[Op, int] = {}
         self.current_lengths: dict[Value, Value] = {}
         self.current_offsets = {buffer: b.stack_memory(INDEX, 1) for buffer in self.plan.swapped}
         for buffer, cell in self.current_offsets.items():
             b.store(self.size(self.plan.offsets[buffer]), cell, 0)
+
+    def arranged(self, function: Func) -> tuple[Block, MemoryPlan]:
+        """The body with its forks, unless they would take too much memory."""
+        target, sizes = self.b.target, Signature.of(function).sizes
+
+        def planned(body: Block) -> tuple[Block, MemoryPlan]:
+            return body, plan_memory(body, sizes, self.scratch_bytes, target, self.limits)
+
+        functions = {name: (x.source, x.function) for name, x in self.kernels.items()}
+        if (body := forks.with_forks(function, functions, self.scratch_bytes, target)) is None:
+            return planned(function.body)
+        forked, typical = planned(body), dict.fromkeys(sizes, _TYPICAL_SIZE)
+        if (excess := evaluate(forked[1].workspace_bytes, typical) - _BYTES_FOR_FORKS) <= 0:
+            return forked
+        plain = planned(function.body)
+        return forked if excess <= 2 * evaluate(plain[1].workspace_bytes, typical) else plain
 
     def scratch_of(self, launch: Op) -> Size:
         callee = self.kernels[launch.attrs["callee"].name]
@@ -79,6 +111,8 @@ class _EntryEmitter(NestEmitter):
         )
 
     def emit(self, op: Op, lanes: Lanes) -> None:
+        if op in self.positions:
+            self.b.call(helpers.POSITION, self.positions[op])
         match op.kind:
             case kernel.alloc:
                 self.allocate(op)
@@ -93,6 +127,9 @@ class _EntryEmitter(NestEmitter):
                 offsets = self.b.load(first, 0), self.b.load(second, 0)
                 self.b.store(offsets[1], first, 0)
                 self.b.store(offsets[0], second, 0)
+            case forks.fork:
+                self.positions.update(op.attrs["positions"])
+                emit_fork(self, op, self.on_stack, self.region)
             case kernel.launch:
                 self.launch(op)
             case kernel.callback:
@@ -157,6 +194,7 @@ class _EntryEmitter(NestEmitter):
         buffer = op.result
         if buffer not in self.plan.offsets and buffer not in self.plan.slots:
             element = memory_type(buffer.dtype).element
+            self.on_stack.add(buffer)
             self.memories[buffer] = self.b.stack_memory(element, max(buffer.type.size, 1))
         elif kernel.is_resizable(buffer):
             self.current_lengths[buffer] = self.b.stack_memory(INDEX, 1)

@@ -2,13 +2,16 @@
 
 Buffers that are never alive together share. A tiny one goes on the stack, and one whose size
 follows from the inputs' sizes in the workspace. Any other gets room there too if it has a limit,
-and else a slot of heap memory.
+and else a slot of heap memory. The strands of a fork are alive together, and each has a block of
+its own for the buffers that only it uses.
 """
 
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from graphkiln.ir import kernel
@@ -25,6 +28,7 @@ from graphkiln.ir.sizes import (
 )
 from graphkiln.ir.target import Target
 from graphkiln.lowering.bounds import Limits
+from graphkiln.lowering.loops.forks import fork
 from graphkiln.lowering.loops.packing import Extent, height, pack
 from graphkiln.lowering.work import is_tiny_buffer
 
@@ -52,6 +56,15 @@ class _Need(NamedTuple):
     bytes: Size
     first: int
     last: int
+
+
+class _Strand(NamedTuple):
+    """The times of its ops, and of its whole fork."""
+
+    first: int
+    last: int
+    fork_first: int
+    fork_last: int
 
 
 def plan_memory(
@@ -87,10 +100,11 @@ def plan_memory(
         if resizable or not symbols_of(counts) <= entry_sizes:
             if (room := _room(counts, limits)) is None:
                 # Reserving a slot may move it, so its life starts there and not at its first use.
-                heap.append(_Need({user: 0}, 0, born, last))
+                heap.append(lifetimes.widened(_Need({user: 0}, 0, born, last)))
                 continue
             count = rooms[user] = room
         needs.append(_Need({user: 0}, count * itemsize, first, last))
+    needs = _kept_apart(needs, lifetimes, target.alignment)
     offsets, end = _lay_out(needs, target.alignment, search=limits is not None)
     slots = {
         user: slot
@@ -115,6 +129,20 @@ def plan_nest(nest: Op, alignment: int) -> tuple[dict[User, Size], Size]:
     return _lay_out(needs, alignment, search=True)
 
 
+def _kept_apart(needs: list[_Need], lifetimes: _Lifetimes, alignment: int) -> list[_Need]:
+    shared: list[_Need] = []
+    private: dict[_Strand, list[_Need]] = {}
+    for need in needs:
+        if (strand := lifetimes.strand_at(need.first)) and need.last <= strand.last:
+            private.setdefault(strand, []).append(need)
+        else:
+            shared.append(lifetimes.widened(need))
+    for strand, own in private.items():
+        places, size = _lay_out(own, alignment, search=False)
+        shared.append(_Need(places, size, strand.fork_first, strand.fork_last))
+    return shared
+
+
 def _room(counts: list[Size], limits: Limits | None) -> Size | None:
     room: Size = 0
     for count in counts:
@@ -134,12 +162,16 @@ class _Lifetimes:
         self.swaps: list[tuple[Value, ...]] = []
         self.resized: dict[Value, list[Size]] = {}
         self.launched: set[Value] = set()
+        self.strands: list[_Strand] = []
 
     def walk(self, block: Block) -> set[Value]:
         """Returns the buffers that `block` uses."""
         used: set[Value] = set()
         for op in block.ops:
             start = self.now = self.now + 1
+            if op.kind is fork:
+                used |= self._walk_strands(op)
+                continue
             if op.kind is kernel.alloc:
                 self.born[op.result] = start
             elif op.kind is kernel.launch:
@@ -159,6 +191,27 @@ class _Lifetimes:
                 first, _ = self.spans.get(buffer, (start, start))
                 self.spans[buffer] = (min(first, start), self.now)
         return used
+
+    def _walk_strands(self, op: Op) -> set[Value]:
+        used: set[Value] = set()
+        ends = [self.now]
+        for region in op.regions:
+            used |= self.walk(region)
+            ends.append(self.now)
+        self.strands += [_Strand(a + 1, b, ends[0], ends[-1]) for a, b in pairwise(ends)]
+        return used
+
+    def strand_at(self, time: int) -> _Strand | None:
+        count = bisect_right(self.strands, time, key=lambda strand: strand.first)
+        return self.strands[count - 1] if count and time <= self.strands[count - 1].last else None
+
+    def widened(self, need: _Need) -> _Need:
+        """To the whole of any fork in which it starts or ends."""
+        first, last = self.strand_at(need.first), self.strand_at(need.last)
+        return need._replace(
+            first=first.fork_first if first else need.first,
+            last=last.fork_last if last else need.last,
+        )
 
     def join_swapped(self) -> None:
         changed = True
@@ -183,7 +236,9 @@ def _lay_out(needs: list[_Need], alignment: int, *, search: bool) -> tuple[dict[
     extents = [Extent(size, need.first, need.last) for size, need in static]
     starts = pack(extents, unit=alignment, search=search)
     offsets: dict[User, Size] = {
-        user: at for (_, need), at in zip(static, starts, strict=True) for user in need.places
+        user: start + at
+        for (_, need), start in zip(static, starts, strict=True)
+        for user, at in need.places.items()
     }
     end: Size = height(extents, starts)
     blocks = []
@@ -212,7 +267,7 @@ def _pack_multiples(
         below = (j for j in steps if extents[j].meets(extents[k]))
         steps[k] = max((steps[j] + bool(starts[j] % alignment) for j in below), default=0)
         start = round_up(starts[k] * unit, alignment) + steps[k] * alignment
-        places.update(dict.fromkeys(family[k][1].places, start))
+        places.update((user, start + at) for user, at in family[k][1].places.items())
     spare = max(step + bool(starts[k] % alignment) for k, step in steps.items()) * alignment
     size = round_up(height(extents, starts) * unit, alignment) + spare
     return _Need(places, size, min(x.first for x in extents), max(x.last for x in extents))
