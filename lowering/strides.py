@@ -47,6 +47,9 @@ def jumps_along(access: Op, index: str) -> bool:
 
 
 def is_in_place(loop: Op) -> bool:
+    """Whether a pass may read what it writes, so that it must not run twice."""
+    if loop.attrs.get("repeatable"):
+        return False
     inner = list(loop.walk())
     written = {buffer_of(op) for op in inner if op.kind is kernel.store}
     return any(op.kind is kernel.load and buffer_of(op) in written for op in inner)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphkiln.ir.core import Op, Value
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, multiply
@@ -30,6 +30,19 @@ def factors_of(reduction: Op) -> Sequence[Value] | None:
     source = element.producer
     is_float_sum = reduction.attrs["combine"] == "add" and element.dtype.kind == "f"
     return source.operands if is_float_sum and source and source.kind is multiply else None
+
+
+def _folded(state: State, lanes: int, merge: Callable[[State, State], State]) -> State:
+    left_over: list[State] = []
+    while (count := state[0].type.lanes) > lanes:
+        half = count // 2
+        if count % 2:
+            left_over.append([x.lane(count - 1) for x in state])
+        low, high = ([x.shuffle(range(k, k + half)) for x in state] for k in (0, half))
+        state = merge(low, high)
+    for other in left_over:
+        state = merge(state, other)
+    return state
 
 
 class Accumulator:
@@ -74,16 +87,7 @@ class Accumulator:
 
     def fold(self, state: State, lanes: int) -> State:
         """Merge lanes until `lanes` are left."""
-        left_over: list[State] = []
-        while (count := state[0].type.lanes) > lanes:
-            half = count // 2
-            if count % 2:
-                left_over.append([x.lane(count - 1) for x in state])
-            low, high = ([x.shuffle(range(k, k + half)) for x in state] for k in (0, half))
-            state = self.merge(low, high)
-        for other in left_over:
-            state = self.merge(state, other)
-        return state
+        return _folded(state, lanes, self.merge)
 
     def result(self, state: State) -> Num:
         return state[0]
@@ -108,32 +112,44 @@ class CompensatedSum(Accumulator):
 
 
 class Position(Accumulator):
-    """Keeps the extreme so far, and the first place where it stood. NaN beats everything."""
+    """Keeps the extreme so far, and the first place where it stood. NaN beats everything.
 
-    def __init__(self, b: LoopBuilder, op: Op) -> None:
-        self.largest = op.attrs["combine"] == "argmax"
+    With an `origin`, places count from there, in lanes that are no wider than they need be.
+    """
+
+    def __init__(self, b: LoopBuilder, op: Op, origin: Num | None = None) -> None:
+        self.largest, self.origin = op.attrs["combine"] == "argmax", origin
         super().__init__(b, op, "maximum" if self.largest else "minimum")
-        extent = op.attrs["extent"]
-        is_short = isinstance(extent, int) and extent < 2**31
-        self.position_type = I32 if is_short and self.element.dtype.itemsize < 8 else I64
+        is_narrow = origin is not None and self.element.dtype.itemsize < 8
+        self.position_type = I32 if is_narrow else I64
 
     def start(self, lanes: int) -> State:
         return [*super().start(lanes), self.builder.constant(0, self.position_type).spread(lanes)]
 
-    def _beats(self, challenger: Num, best: Num) -> Num:
+    def beats(self, challenger: Num, best: Num) -> Num:
         if not best.type.is_float:
             return challenger > best if self.largest else challenger < best
         return ~(challenger <= best if self.largest else challenger >= best) & best.equals(best)
 
     def take(self, state: State, inputs: Sequence[Num], position: Num, fresh: Num | None) -> State:
         (best, where), (element,) = state, inputs
-        wins = self._beats(element, best) if fresh is None else self._beats(element, best) & fresh
+        wins = self.beats(element, best) if fresh is None else self.beats(element, best) & fresh
         return [wins.where(element, best), wins.where(position, where)]
 
     def merge(self, first: State, second: State) -> State:
-        ties = ~self._beats(first[0], second[0]) & (second[1] < first[1])
-        wins = self._beats(second[0], first[0]) | ties
+        ties = ~self.beats(first[0], second[0]) & (second[1] < first[1])
+        wins = self.beats(second[0], first[0]) | ties
         return [wins.where(new, old) for old, new in zip(first, second, strict=True)]
 
+    def fold(self, state: State, lanes: int) -> State:
+        """The extreme first, and then the least of its places."""
+        (best, where), width = state, state[0].type.lanes
+        if width == lanes:
+            return state
+        (extreme,) = _folded([best], lanes, super().merge)
+        repeated = extreme.shuffle([k % lanes for k in range(width)]) if lanes > 1 else extreme
+        where = self.beats(repeated, best).where((1 << where.type.bits - 1) - 1, where)
+        return [extreme, *_folded([where], lanes, lambda x, y: [x[0].min(y[0])])]
+
     def result(self, state: State) -> Num:
-        return state[1].convert(I64)
+        return state[1]

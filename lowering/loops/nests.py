@@ -29,6 +29,7 @@ from graphkiln.lowering.loops.lanes import (
     store_lanes,
 )
 from graphkiln.lowering.loops.overlap import needed_for_effects, work_to_do_early
+from graphkiln.lowering.loops.positions import locate
 from graphkiln.lowering.loops.schedule import Vectors
 from graphkiln.lowering.loops.shuffles import interleaved
 from graphkiln.lowering.loops.staging import Tile, block_length
@@ -157,7 +158,7 @@ class NestEmitter:
             at += self.values[offset].convert(INDEX)
         return self.memory(buffer), at, self.size(coefficient(op.attrs["at"], lanes.loop))
 
-    def _span(self, op: Op) -> Span:
+    def span(self, op: Op) -> Span:
         return self.spans.get(op) or Span(self.b.index(0), self.size(op.attrs["extent"]))
 
     def _repeat(self, op: Op, span: Span, step: int, body: Pass, state: State = ()) -> State:
@@ -230,7 +231,7 @@ class NestEmitter:
 
     def _split(self, op: Op) -> tuple[Span, Span]:
         """The part of the span of `op` that whole passes cover, and the rest."""
-        (start, stop), width, extent = self._span(op), self.vectors[op].width, op.attrs["extent"]
+        (start, stop), width, extent = self.span(op), self.vectors[op].width, op.attrs["extent"]
         if isinstance(extent, int) and extent % width == 0:
             return Span(start, stop), Span(self.b.index(extent), self.b.index(extent))
         if isinstance(extent, int) and op not in self.spans:
@@ -250,12 +251,12 @@ class NestEmitter:
 
         if (vectors := self.vectors.get(op)) is None:
             first = [self.values[x].spread(outer.width) for x in op.operands]
-            self._inner_passes(op, self._span(op), outer, lambda at, x: body(at, outer, x), first)
+            self._inner_passes(op, self.span(op), outer, lambda at, x: body(at, outer, x), first)
             return
         if vectors.lanes == 1:
-            self._repeat(op, self._span(op), vectors.width, lambda at, _: self._rows(op, at))
+            self._repeat(op, self.span(op), vectors.width, lambda at, _: self._rows(op, at))
             return
-        count, wide, span = vectors.lanes, self._lanes(op, vectors.width), self._span(op)
+        count, wide, span = vectors.lanes, self._lanes(op, vectors.width), self.span(op)
         if wide.shuffles:
             self._interleaved.update(interleaved_stores(block.ops, index))
         may_overlap = vectors.may_overlap and not self.unroll
@@ -335,8 +336,8 @@ class NestEmitter:
         self.symbols[index] = at
         self.run((x for x in body if not total.factors or x.results != (total.element,)), lanes)
         inputs = [self.values[x] for x in total.factors or (total.element,)]
-        if isinstance(total, Position):
-            at = at.convert(total.position_type)
+        if isinstance(total, Position) and total.origin is not None:
+            at = (at - total.origin).convert(total.position_type)
             if lanes.loop == index:
                 at += self.b.lane_numbers(lanes.width).convert(total.position_type)
         return total.take(state, inputs, at, fresh)
@@ -345,6 +346,8 @@ class NestEmitter:
         self, op: Op, total: Accumulator, outer: Lanes, rows: Sequence[NestEmitter] = ()
     ) -> State:
         """The state of `total` after the span of `op`, with a lane for each of `outer`."""
+        if isinstance(total, Position) and total.origin is None:
+            return locate(self, op, total, outer)
         index = op.attrs["index"]
 
         def take(at: Num, lanes: Lanes, state: State, fresh: Num | None = None) -> State:
@@ -354,7 +357,7 @@ class NestEmitter:
             return [row._take(op, total, at, lanes, [part], fresh)[0] for row, part in pairs]
 
         if op not in self.vectors:
-            return self._in_blocks(op, total, self._span(op), 1, outer, take)
+            return self._in_blocks(op, total, self.span(op), 1, outer, take)
         count, width, extent = self.vectors[op].lanes, self.vectors[op].width, op.attrs["extent"]
         whole, (end, stop) = self._split(op)
         state = self._in_blocks(op, total, whole, width, self._lanes(op, width), take)

@@ -16,9 +16,10 @@ class NestBuilder(GraphBuilder):
         super().__init__()
         self.location = location
 
-    def close(self, body: Block, index: str, extent: Size, *, ordered: bool = False) -> Op:
+    def close(self, body: Block, index: str, extent: Size, **how: bool) -> Op:
         body.ops.append(Op(kernel.yield_))
-        return self.add(kernel.for_, (), (), [body], index=index, extent=extent, ordered=ordered)
+        attrs = {"index": index, "extent": extent, "ordered": False, **how}
+        return self.add(kernel.for_, (), (), [body], **attrs)
 
     def copy(
         self, ops: Sequence[Op], values: dict[Value, Value], moved: Mapping[str, Size]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Op, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import sources
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
 from graphkiln.ir.sizes import symbols_of
@@ -67,7 +68,9 @@ def native_lanes(ops: Iterable[Op], target: Target) -> int:
     inner = [op for outer in ops for op in outer.walk()]
     widths = [x.dtype.itemsize for op in inner if op.kind is kernel.load for x in op.results]
     widths += [op.operands[0].dtype.itemsize for op in inner if op.kind is kernel.store]
-    floats = [max(x.dtype.itemsize, 4) for op in inner for x in op.results if x.dtype.kind == "f"]
+    floats = [
+        max(x.dtype.itemsize, 4) for op in inner for x in op.results if kind_of(x.dtype) == "f"
+    ]
     if any(op.kind is sources.size or op.kind is kernel.reduce for op in inner):
         widths.append(
             min(4, max((x.dtype.itemsize for op in inner for x in op.results), default=1))
@@ -139,7 +142,7 @@ def _microcontroller_lanes(loop: Op, target: Target) -> int:
     if any(map(factors_of, sums)) and sum(map(_scalar_cost, inner)) <= _SMALL_NEST:
         is_fixed_map = loop.kind is kernel.for_ and isinstance(loop.attrs["extent"], int)
         return 4 if target.has("mve.fp") or (target.has_fma and is_fixed_map) else 1
-    if any(dtype.kind == "f" for dtype in dtypes):
+    if any(kind_of(dtype) == "f" for dtype in dtypes):
         return 1
     return target.lanes(max((dtype.itemsize for dtype in dtypes), default=8))
 

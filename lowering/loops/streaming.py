@@ -10,14 +10,18 @@ from collections.abc import Sequence
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op, Value
+from graphkiln.ir.graph import elementwise as ew
+from graphkiln.ir.graph import sources
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, cast
-from graphkiln.ir.sizes import Size, ceildiv, coefficient, minimum, round_up, symbol
+from graphkiln.ir.sizes import Size, ceildiv, minimum, round_up, symbol
 from graphkiln.ir.target import Target
-from graphkiln.ir.types import FLOAT64, BufferType, scalar_type
+from graphkiln.ir.types import FLOAT64, INT64, BufferType, DType, scalar_type
 from graphkiln.lowering.loops.rebuilding import NestBuilder
+from graphkiln.lowering.strides import usual_stride
 
 _ROWS_AT_ONCE = 8
 _NARROWEST_ROW_BYTES = 512
+_EXTREMES = {"argmax": "maximum", "argmin": "minimum"}
 
 
 def stream_columns(ops: Sequence[Op], target: Target, threads: int) -> list[Op]:
@@ -25,8 +29,9 @@ def stream_columns(ops: Sequence[Op], target: Target, threads: int) -> list[Op]:
     streamed = []
     for op in ops:
         if op.kind is kernel.for_ and not op.attrs["ordered"]:
-            if reduction := _column_reduction(op, target):
-                op = _Streamer(op, reduction).blocks(target, threads)
+            nested = [x for x in op.regions[0].ops if x.regions]
+            if nested and all(_is_down_columns(x, op, target) for x in nested):
+                op = _Streamer(op).blocks(target, threads)
             else:
                 body = Block()
                 body.ops = stream_columns(op.regions[0].ops, target, 1)
@@ -35,91 +40,123 @@ def stream_columns(ops: Sequence[Op], target: Target, threads: int) -> list[Op]:
     return streamed
 
 
-def _column_reduction(loop: Op, target: Target) -> Op | None:
-    nested = [op for op in loop.regions[0].walk() if op.regions]
-    if target.bare_metal or len(nested) != 1 or nested[0].attrs.get("combine") not in ELEMENTWISE:
-        return None
-    (reduction,) = nested
+def _is_down_columns(reduction: Op, loop: Op, target: Target) -> bool:
+    body = reduction.regions[0]
+    if target.bare_metal or reduction.kind is not kernel.reduce or any(x.regions for x in body.ops):
+        return False
     across, down = loop.attrs["index"], reduction.attrs["index"]
-    loads = [op.attrs["at"] for op in reduction.walk() if op.kind is kernel.load]
-    steps = [(coefficient(at, across), coefficient(at, down)) for at in loads]
-    if not any(x == 1 and y not in (0, 1) for x, y in steps) or any(
-        x not in (0, 1) for x, _ in steps
-    ):
-        return None
-    row_bytes, rows = (
-        loop.attrs["extent"] * reduction.result.dtype.itemsize,
-        reduction.attrs["extent"],
-    )
+    loads = [op for op in body.ops if op.kind is kernel.load]
+    steps = [(usual_stride(op, across), usual_stride(op, down)) for op in loads]
+    if all(x != 1 or y in (0, 1) for x, y in steps) or any(x not in (0, 1) for x, _ in steps):
+        return False
+    widest = max(x.dtype.itemsize for x in (*body.yielded, *(op.result for op in loads)))
+    rows, row_bytes = reduction.attrs["extent"], loop.attrs["extent"] * widest
     limits = (
         (row_bytes, _NARROWEST_ROW_BYTES),
         (rows, 4 * _ROWS_AT_ONCE),
         (rows * row_bytes, target.l2_bytes),
     )
-    return (
-        None if any(isinstance(size, int) and size < least for size, least in limits) else reduction
-    )
+    return not any(isinstance(size, int) and size < least for size, least in limits)
+
+
+def _running_dtypes(reduction: Op) -> list[DType]:
+    """Those of the running results. A position follows the extreme that stands there."""
+    combine, dtype = reduction.attrs["combine"], reduction.regions[0].yielded[0].dtype
+    if combine in _EXTREMES:
+        return [dtype, INT64]
+    return [FLOAT64 if combine == "add" and dtype.kind == "f" else dtype]
 
 
 class _Streamer(NestBuilder):
-    def __init__(self, loop: Op, reduction: Op) -> None:
-        super().__init__(reduction.location)
-        self.loop, self.reduction = loop, reduction
-        self.column, self.row = loop.attrs["index"], reduction.attrs["index"]
-        position = loop.regions[0].ops.index(reduction)
-        self.before, self.after = (
-            loop.regions[0].ops[:position],
-            loop.regions[0].ops[position + 1 : -1],
-        )
-        dtype = reduction.result.dtype
-        is_float_sum = reduction.attrs["combine"] == "add" and dtype.kind == "f"
-        self.running_dtype = FLOAT64 if is_float_sum else dtype
+    """Each group of rows reads one half of the running results, and writes the other.
+
+    A last vector can then overlap the one before.
+    """
+
+    def __init__(self, loop: Op) -> None:
+        self.body = loop.regions[0].ops[:-1]
+        self.reductions = [op for op in self.body if op.regions]
+        super().__init__(self.reductions[0].location)
+        self.column, self.columns = loop.attrs["index"], loop.attrs["extent"]
+        self.running: dict[Op, list[Value]] = {}
 
     def blocks(self, target: Target, threads: int) -> Op:
-        columns, name = self.loop.attrs["extent"], f"{self.column}_block"
-        widest = target.l1_bytes // 2 // self.running_dtype.itemsize
-        width: Size = widest // 4
-        if isinstance(columns, int):
-            count = round_up(ceildiv(columns, widest), threads)
-            width = round_up(ceildiv(columns, count), target.lanes(1))
+        columns, name, lanes = self.columns, f"{self.column}_block", target.lanes(1)
+        itemsize = max(sum(x.itemsize for x in _running_dtypes(op)) for op in self.reductions)
+        widest = round_up(target.l1_bytes // 2 // itemsize, lanes)
+        count = round_up(ceildiv(columns, widest), threads)
+        width = round_up(ceildiv(columns, count), lanes)
+        self.half = width if isinstance(width, int) else widest
         self.first_column = symbol(name) * width
         even = isinstance(columns, int) and columns % width == 0
-        self.width: Size = width if even else minimum(width, columns - self.first_column)
+        self.width = width if even else minimum(width, columns - self.first_column)
         with self.inside(Block()) as body:
-            self.one_block(BufferType(width, self.running_dtype))
+            for reduction in self.reductions:
+                self.stream(reduction)
+            with self.inside(Block()) as finish:
+                self.at_column(self.body)
+            self.close(finish, self.column, self.width)
         return self.close(body, name, ceildiv(columns, width))
 
-    def one_block(self, type_: BufferType) -> None:
-        running, at = self.add(kernel.alloc, (), [type_]).result, symbol(self.column)
-        rows, group = self.reduction.attrs["extent"], f"{self.row}_group"
-        odd_rows = rows % _ROWS_AT_ONCE
-
-        def load() -> Value:
-            return self.add(kernel.load, [running], [scalar_type(type_.dtype)], at=at).result
-
+    def stream(self, reduction: Op) -> None:
+        rows, group = reduction.attrs["extent"], f"{reduction.attrs['index']}_group"
+        types = (BufferType(2 * self.half, dtype) for dtype in _running_dtypes(reduction))
+        self.running[reduction] = [self.add(kernel.alloc, (), [x]).result for x in types]
+        odd_rows, number = rows % _ROWS_AT_ONCE, symbol(group)
         with self.inside(Block()) as start:
-            self.add(kernel.store, [self.partial(0, odd_rows), running], at=at)
+            self.store(reduction, 0, self.partial(reduction, 0, odd_rows))
         self.close(start, self.column, self.width)
         with self.inside(Block()) as groups:
             with self.inside(Block()) as advance:
-                partial = self.partial(odd_rows + symbol(group) * _ROWS_AT_ONCE, _ROWS_AT_ONCE)
-                total = self.emit(ELEMENTWISE[self.reduction.attrs["combine"]], load(), partial)
-                self.add(kernel.store, [total, running], at=at)
-            self.close(advance, self.column, self.width)
+                partial = self.partial(reduction, odd_rows + number * _ROWS_AT_ONCE, _ROWS_AT_ONCE)
+                totals = self.merge(reduction, self.load(reduction, number), partial)
+                self.store(reduction, number + 1, totals)
+            self.close(advance, self.column, self.width, repeatable=True)
         self.close(groups, group, rows // _ROWS_AT_ONCE, ordered=True)
-        with self.inside(Block()) as finish:
-            values = {
-                self.reduction.result: self.emit(cast, load(), dtype=self.reduction.result.dtype)
-            }
-            self.copy(self.before + self.after, values, {self.column: self.first_column + at})
-        self.close(finish, self.column, self.width)
 
-    def partial(self, first_row: Size, rows: Size) -> Value:
+    def load(self, reduction: Op, groups_done: Size) -> list[Value]:
+        at = groups_done % 2 * self.half + symbol(self.column)
+        buffers = self.running[reduction]
+        return [self.add(kernel.load, [x], [scalar_type(x.dtype)], at=at).result for x in buffers]
+
+    def store(self, reduction: Op, groups_done: Size, totals: Sequence[Value]) -> None:
+        at = groups_done % 2 * self.half + symbol(self.column)
+        for total, buffer in zip(totals, self.running[reduction], strict=True):
+            self.add(kernel.store, [total, buffer], at=at)
+
+    def at_column(self, ops: Sequence[Op]) -> dict[Value, Value]:
+        """Copy `ops`, whose reductions are finished."""
         values: dict[Value, Value] = {}
-        moved = {
-            self.column: self.first_column + symbol(self.column),
-            self.row: first_row + symbol(self.row),
-        }
-        self.copy([*self.before, self.reduction], values, moved)
-        self.block.ops[-1].attrs["extent"] = rows
-        return self.emit(cast, values[self.reduction.result], dtype=self.running_dtype)
+        for op in ops:
+            if op.regions:
+                total = self.load(op, op.attrs["extent"] // _ROWS_AT_ONCE)[-1]
+                values[op.result] = self.emit(cast, total, dtype=op.result.dtype)
+            else:
+                self.copy([op], values, {self.column: self.first_column + symbol(self.column)})
+        return values
+
+    def partial(self, reduction: Op, first_row: Size, rows: Size) -> list[Value]:
+        values = self.at_column(self.body[: self.body.index(reduction)])
+        row, combine = reduction.attrs["index"], reduction.attrs["combine"]
+        moved = {self.column: self.first_column + symbol(self.column), row: first_row + symbol(row)}
+
+        def reduce(combine: str, dtype: DType) -> Value:
+            with self.inside(Block()) as body:
+                self.copy(reduction.regions[0].ops, values, moved)
+            attrs = {"index": row, "extent": rows, "combine": combine}
+            return self.add(kernel.reduce, (), [scalar_type(dtype)], [body], **attrs).result
+
+        result, dtype = reduce(combine, reduction.result.dtype), self.running[reduction][0].dtype
+        if combine not in _EXTREMES:
+            return [self.emit(cast, result, dtype=dtype)]
+        first = self.add(sources.size, (), [scalar_type(INT64)], value=first_row).result
+        return [reduce(_EXTREMES[combine], dtype), self.emit(ew.add, first, result)]
+
+    def merge(self, reduction: Op, old: list[Value], new: list[Value]) -> list[Value]:
+        combine = reduction.attrs["combine"]
+        total = self.emit(ELEMENTWISE[_EXTREMES.get(combine, combine)], old[0], new[0])
+        if combine not in _EXTREMES:
+            return [total]
+        changed = self.emit(ew.not_equal, total, old[0])
+        wins = self.emit(ew.bitwise_and, changed, self.emit(ew.equal, old[0], old[0]))
+        return [total, self.emit(ew.select, wins, new[1], old[1])]

@@ -1,8 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from graphkiln.codegen.targets import jit_target
-from graphkiln.ir.graph import reductions
+from graphkiln.ir.graph import elementwise, reductions, views
 from support.graphs import assert_each_runs_like_numpy, compiled, graph_of, tensor, whole_numbers
 
 
@@ -64,3 +66,44 @@ def test_one_body_reduces_every_size(dtype):
     shapes = [(0, 0), (0, 5), (5, 0), *((11, n) for n in range(1, 70)), (203, 2077), (40_000, 3)]
     calls = [[whole_numbers(*shape, dtype=dtype)] for shape in shapes]
     assert_each_runs_like_numpy(graph_of(body, tensor("m", "n", dtype=dtype)), calls)
+
+
+def extremes(b, x):
+    kinds = reductions.argmax, reductions.argmin
+    return [b.emit(kind, x, axis=0) for kind in kinds]
+
+
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("i1", marks=pytest.mark.slow)])
+def test_an_extreme_is_found_at_the_edges_of_blocks(dtype):
+    calls = []
+    for length in (1, 31, 511, 512, 513, 1024, 1025, 2049, 3000):
+        for first in {0, 511, 512, 1023, 1024, length - 1} & set(range(length)):
+            for special in (9, -9, np.nan) if dtype == "f4" else (127, -128):
+                x = whole_numbers(length, dtype=dtype)
+                x[first::700] = special
+                calls.append([x])
+    assert_each_runs_like_numpy(graph_of(extremes, tensor("n", dtype=dtype)), calls)
+
+
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("u1", marks=pytest.mark.slow)])
+def test_extremes_down_long_columns(dtype):
+    calls = []
+    for shape in itertools.product((1, 7, 8, 9, 16, 43), (1, 31, 33, 130, 2800)):
+        x = whole_numbers(*shape, dtype=dtype)
+        if dtype == "f4":
+            x.flat[5::37], x[:, 1:2] = np.nan, -np.inf
+        calls.append([x])
+    assert_each_runs_like_numpy(graph_of(extremes, tensor("m", "n", dtype=dtype)), calls)
+
+
+@pytest.mark.parametrize("shape", [(203, 4099), ("m", "n")])
+def test_a_reduction_down_columns_reads_the_one_before(shape):
+    def body(b, x):
+        largest = b.emit(reductions.reduce, x, combine="maximum", axes=(0,))
+        gaps = b.emit(
+            elementwise.subtract, x, b.emit(views.broadcast, largest, shape=x.shape, axes=(1,))
+        )
+        return b.emit(reductions.reduce, gaps, combine="add", axes=(0,))
+
+    x = whole_numbers(203, 4099) * np.arange(4099, dtype=np.float32)
+    assert_each_runs_like_numpy(graph_of(body, tensor(*shape)), [[x]])
