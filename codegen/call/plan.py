@@ -145,9 +145,6 @@ class PlanBuilder:
     def check_is(self, register: Register, value: object) -> None:
         self._check(Action.IS, register, value)
 
-    def check_is_weakly(self, register: Register, value: object) -> None:
-        self.check_same(register, self.weak_constant(value))
-
     def check_same(self, register: Register, other: Register) -> None:
         self._steps.append(Step(Action.SAME, (register, other)))
 

@@ -224,7 +224,8 @@ def test_guards(guarded, name):
 
 def test_a_weak_guard_keeps_nothing_alive_and_then_never_holds(guarded):
     things = [Thing()]
-    holds, reference = guarded(lambda b: b.check_is_weakly(0, things[0])), weakref.ref(things[0])
+    holds = guarded(lambda b: b.check_same(0, b.weak_constant(things[0])))
+    reference = weakref.ref(things[0])
     assert holds(things.pop())
     assert reference() is None
     assert not holds(None)

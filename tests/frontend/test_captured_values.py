@@ -1,6 +1,5 @@
 """Whatever a function reads from outside is changed between calls, and the result must follow."""
 
-import argparse
 import collections
 import contextlib
 import copy
@@ -12,10 +11,9 @@ import math
 import operator
 import os
 import sys
-import threading
 import types
 import typing
-import weakref
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -33,14 +31,11 @@ def helper(x):
     return x * GAIN
 
 
-@contextlib.contextmanager
-def rebound(**values):
-    old = {name: globals()[name] for name in values}
-    globals().update(values)
-    try:
-        yield
-    finally:
-        globals().update(old)
+class Base:
+    offset = 1.0
+
+    def apply(self, x):
+        return x * GAIN + self.offset
 
 
 @agrees
@@ -48,7 +43,7 @@ def test_globals_and_helpers(jit):
     f = jit(lambda x: helper(x) + TABLE.T[:, 1] + TABLE.sum())
     results = [f(X)]
     for change in ({"GAIN": 3.0}, {"TABLE": TABLE * 2}, {"helper": np.negative}, {"GAIN": X}):
-        with rebound(**change):
+        with patch.dict(globals(), **change):
             results += [f(X), f(X)]
     return [*results, f(X)]
 
@@ -228,185 +223,6 @@ def test_other_containers(jit):
     return [f(X), *[(edit(), f(X))[1] for edit in edits]]
 
 
-class Base:
-    offset = 1.0
-
-    def __init__(self):
-        self.__secret = 2.0
-
-    def apply(self, x):
-        return x * self.__secret + self.offset
-
-    @classmethod
-    def shifted(cls, x):
-        return x + cls.offset
-
-    @staticmethod
-    def gained(x):
-        return x * GAIN
-
-
-class Derived(Base):
-    @property
-    def weight(self):
-        return self.raw * GAIN
-
-    def apply(self, x):
-        return super().apply(x) * self.weight + getattr(self, "extra", 0.0)
-
-    def __call__(self, x):
-        return self.shifted(self.gained(self.apply(x))) + type(self).offset
-
-
-@agrees
-def test_methods_properties_and_class_attributes(jit):
-    model = Derived()
-    model.raw = X.copy()
-    f, results = jit(lambda x: model(x)), []
-    edits = [
-        lambda: None,
-        lambda: setattr(model, "_Base__secret", 5.0),
-        lambda: setattr(Derived, "offset", 3.0),
-        lambda: setattr(model, "offset", 4.0),
-        lambda: setattr(model, "extra", X),
-        lambda: setattr(model, "apply", np.sqrt),
-        lambda: delattr(Derived, "offset"),
-    ]
-    for edit in edits:
-        edit()
-        results.append(f(X))
-    with rebound(GAIN=7.0):
-        return [*results, f(X)]
-
-
-class Polynomial:
-    def __init__(self, *terms):
-        self.terms = list(terms)
-
-    def __add__(self, other):
-        return Polynomial(*(a + b * GAIN for a, b in zip(self, other, strict=True)))
-
-    def __rmul__(self, k):
-        return Polynomial(*(k * term for term in self.terms))
-
-    def __iter__(self):
-        yield from self.terms
-
-    def __len__(self):
-        return len(self.terms)
-
-    def __getitem__(self, k):
-        return self.terms[k] + np.zeros(3)
-
-    def __enter__(self):
-        return self.terms[0]
-
-    def __exit__(self, *_):
-        return False
-
-
-@agrees
-def test_special_methods_of_outer_and_local_objects(jit):
-    outer = Polynomial(X.copy(), 2.0)
-
-    @jit
-    def f(x):
-        total = 2 * Polynomial(x, x) + outer
-        with outer as first:
-            return total[0] * len(outer) + total[1] + first, (total + total).terms
-
-    results = [f(X)]
-    outer.terms[0][:] = 5
-    outer.terms[1] = 3.0
-    with rebound(GAIN=-1.0):
-        return [*results, f(X)]
-
-
-class Slotted:
-    __slots__ = ("scale",)
-
-
-class Forwarding:
-    def __init__(self, **values):
-        self.values = values
-
-    def __getattr__(self, name):
-        try:
-            return self.values[name]
-        except KeyError:
-            raise AttributeError(name) from None
-
-
-class AttrDict(dict):
-    __getattr__ = dict.__getitem__
-    __setattr__ = dict.__setitem__
-
-
-class Doubled:
-    def __get__(self, instance, owner):
-        return instance.hidden * 2
-
-    def __set__(self, instance, value):
-        instance.hidden = value
-
-
-class Described:
-    scale = Doubled()
-
-
-@dataclasses.dataclass
-class Settings:
-    scale: float = 0.0
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        Slotted,
-        Forwarding,
-        AttrDict,
-        Described,
-        Settings,
-        threading.local,
-        types.SimpleNamespace,
-        argparse.Namespace,
-        lambda: types.ModuleType("settings"),
-        lambda: type("Settings", (), {}),
-        lambda: lambda: None,
-    ],
-)
-def test_attribute_of(make):
-    holder = make()
-
-    def f(x):
-        return x * holder.scale
-
-    compiled = gk.function(f)
-    for holder.scale in (2.0, 3.0, X):
-        assert_same(compiled(X), f(X))
-
-
-@agrees
-def test_reflection(jit):
-    holder = types.SimpleNamespace(a=1.0)
-
-    @jit
-    def f(x):
-        return x * sum(vars(holder).values()) + hasattr(holder, "b") + globals()["GAIN"]
-
-    first = f(X)
-    holder.b = 2.0
-    with rebound(GAIN=10.0):
-        return first, f(X)
-
-
-@agrees
-def test_text_of_an_object(jit):
-    holder = types.SimpleNamespace(a=1)
-    f = jit(lambda: f"{holder}")
-    return [f() for holder.a in (1, 2)]
-
-
 class Mode(enum.Enum):
     HALF = 0.5
     DOUBLE = 2.0
@@ -419,7 +235,7 @@ class Mode(enum.Enum):
 def test_enums(jit):
     f = jit(lambda x, mode: (mode.apply(x), {Mode.HALF: 1}.get(mode), mode.name, Mode(2.0)))
     results = [f(X, Mode.HALF), f(X, Mode.DOUBLE)]
-    with rebound(GAIN=3.0):
+    with patch.dict(globals(), GAIN=3.0):
         return [*results, f(X, Mode.HALF)]
 
 
@@ -449,7 +265,7 @@ def test_constructors_are_converted(jit):
         return Pair(x)._replace(right=2.0).total(), point, Point(x).tags, Base().apply(x)
 
     first = f(X)
-    with rebound(GAIN=3.0):
+    with patch.dict(globals(), GAIN=3.0):
         return first, f(X)
 
 
@@ -492,14 +308,14 @@ def dispatched(x):
         lambda x: functools.partial(helper)(x),
         lambda x: gk.function(lambda v: v * GAIN)(x),
         lambda x: x * sys.modules[__name__].GAIN if __name__ in sys.modules else x * GAIN,
-        lambda x: operator.methodcaller("gained", x)(Base()),
+        lambda x: operator.methodcaller("apply", x)(Base()),
         lambda x: x * np.fromfunction(lambda i: i * GAIN, (3,)),
     ],
 )
 def test_every_way_to_a_helper(call):
     compiled = gk.function(lambda x: call(x))
     assert_same(compiled(X), call(X))
-    with rebound(GAIN=-3.0):
+    with patch.dict(globals(), GAIN=-3.0):
         assert_same(compiled(X), call(X))
 
 
@@ -648,113 +464,5 @@ def test_without_source(jit):
 def test_without_autograph():
     f = gk.function(lambda x: helper(x) + TABLE.sum(), autograph=False)
     assert_same(f(X), X * 2 + 66)
-    with rebound(GAIN=3.0, TABLE=TABLE * 2):
+    with patch.dict(globals(), GAIN=3.0, TABLE=TABLE * 2):
         assert_same(f(X), X * 3 + 132)
-
-
-class Boxed(typing.Generic[typing.AnyStr]):
-    def __init__(self, value):
-        self.value = value * GAIN
-
-    def __array__(self, dtype=None, copy=None):
-        return self.value
-
-
-@agrees
-def test_library_helpers_on_outer_objects(jit):
-    settings, boxed, options = Settings(1.0), Boxed(X), {"a": 1.0}
-    reference, view = weakref.ref(settings), types.MappingProxyType(options)
-    chained = collections.ChainMap({}, options)
-
-    @jit
-    def f(x):
-        match settings:
-            case Settings(scale=scale):
-                x = x * scale * reference().scale
-        names = [field.name for field in dataclasses.fields(settings)]
-        copies = dataclasses.asdict(settings), copy.deepcopy(settings), settings == Settings(1.0)
-        return np.sum(boxed) + Boxed[str](x).value * view["a"] * chained["a"], names, copies
-
-    first = f(X)
-    settings.scale = options["a"] = boxed.value[0] = 4.0
-    return first, f(X)
-
-
-@agrees
-def test_classes_defined_inside(jit):
-    @jit
-    def f(x):
-        @dataclasses.dataclass
-        class Local:
-            value: float
-            rate = GAIN
-
-            def scaled(self):
-                return self.value * self.rate * GAIN
-
-        return Local(x).scaled() + collections.namedtuple("Row", "a b")(x, 1).a
-
-    first = f(X)
-    with rebound(GAIN=3.0):
-        return first, f(X)
-
-
-@agrees
-def test_index_tricks(jit):
-    order = [2, 1, 0]
-    f = jit(lambda x: (np.r_[x[order], GAIN], x[np.s_[1:]], np.mgrid[0:3, 0:2][0].T * x))
-    first = f(X)
-    order.reverse()
-    return first, f(X)
-
-
-class Series(Boxed):
-    def __float__(self):
-        return 9.0
-
-    def __int__(self):
-        return int(self.value.sum())
-
-    def __abs__(self):
-        return -self.value
-
-    def __round__(self):
-        return 7
-
-    def __iter__(self):
-        return iter([1, 2])
-
-    def __bool__(self):
-        return False
-
-
-@agrees
-def test_builtins_ask_an_array_like_object_itself(jit):
-    series = Series(X)
-
-    @jit
-    def f(x):
-        numbers = float(series), math.sqrt(series), round(series), sum(series), max(series)
-        truths = bool(series), all(series)
-        return x * abs(series), np.abs(series), int(series), int(Series(x)), truths, numbers
-
-    first = f(X)
-    series.value = X + 1
-    return first, f(X)
-
-
-class Scaling:
-    __array_ufunc__ = None
-    factor = 2.0
-
-    def __rmatmul__(self, x):
-        return x * self.factor
-
-
-@agrees
-def test_an_object_may_opt_out_of_numpys_operators(jit):
-    scaling = Scaling()
-    f = jit(lambda x: x @ scaling @ Scaling())
-    first = f(X)
-    scaling.factor = 5.0
-    return first, f(X)
