@@ -36,15 +36,19 @@ def count(module, name):
     return sum(op.kind.name == name for f in module.functions.values() for op in f.body.walk())
 
 
-def fenced(array, at_end):
-    """A copy that ends or starts at a forbidden page, so that a stray access faults."""
+def fenced_bytes(count, at_end):
+    """Memory that ends or starts at a forbidden page, so that a stray access faults."""
     page = mmap.PAGESIZE
-    length = -(-array.nbytes // page) * page
+    length = -(-count // page) * page
     memory = np.frombuffer(mmap.mmap(-1, length + 2 * page), np.uint8)
     for fence in (0, page + length):
         assert ctypes.pythonapi.mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
-    start = page + (length - array.nbytes) * at_end
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    start = page + (length - count) * at_end
+    return memory[start : start + count]
+
+
+def fenced(array, at_end):
+    copy = fenced_bytes(array.nbytes, at_end).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
