@@ -14,7 +14,7 @@ from graphkiln.frontend.function import compilation
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.lowering import pipeline
 
-_PARALLEL, _TO_OBJECTS = LoopBuilder.parallel, llvm.to_objects
+_TO_OBJECTS = llvm.to_objects
 
 
 class Machine:
@@ -31,7 +31,7 @@ class Machine:
         target = self.target._replace(threads=threads or self.target.threads)
         changes = [
             (compilation, "jit_target", lambda: target),
-            (LoopBuilder, "parallel", lambda *arguments: self._parallel(*arguments)),
+            (LoopBuilder, "parallel", self._noting(LoopBuilder.parallel)),
             (llvm, "to_objects", functools.partial(_objects, quickly)),
         ]
         if not passes:
@@ -46,9 +46,12 @@ class Machine:
                 stack.enter_context(mock.patch.object(*change))
             yield target
 
-    def _parallel(self, *arguments):
-        self.has_split = True
-        return _PARALLEL(*arguments)
+    def _noting(self, parallel):
+        def noted(*arguments, **options):
+            self.has_split = True
+            return parallel(*arguments, **options)
+
+        return noted
 
 
 def _objects(quickly, sources, target, meanwhile=None):

@@ -177,7 +177,7 @@ class Reference:
             slopes.append(Slope([*direction.values()], value, 4 * noise / _STEP))
         radii = tuple(np.full(x.shape, np.inf) for x in floats.values())
         return Expected(
-            Outcome(tuple(map(np.copy, floats.values())), None, arguments),
+            Outcome(tuple(x.copy() for x in floats.values()), None, arguments),
             radii,
             True,
             tuple(slopes),
