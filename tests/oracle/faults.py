@@ -25,9 +25,7 @@ class Fault(NamedTuple):
 
 FAULTS = {
     "adding-zero-is-dropped": Fault(
-        "lowering/optimize/simplify.py",
-        'zero_sign = -1 if op.kind is ew.add and operand.dtype.kind == "f" else 1',
-        "zero_sign = 1",
+        "lowering/optimize/simplify.py", "zero_sign = -1 if", "zero_sign = 1 if"
     ),
     "slices-are-shared-whatever-their-steps": Fault(
         "lowering/optimize/rewriter.py",
@@ -47,7 +45,9 @@ FAULTS = {
         "lowering/loops/memory.py", "if op.kind is not control.if_:", "if not op.regions:"
     ),
     "masked-lanes-count-in-a-reduction": Fault(
-        "lowering/loops/nests.py", "state, lanes.mask())", "state, None)"
+        "lowering/loops/nests.py",
+        "fresh = first_lanes(stop - first,",
+        "fresh = first_lanes(stop - first + 1,",
     ),
     "a-split-reduction-loses-its-last-part": Fault(
         "lowering/loops/tasks.py",
