@@ -181,11 +181,76 @@ def normalisations(n):
     return program, (np.zeros((16, 64), np.float32),)
 
 
+def unrolled(n):
+    """A Python loop, in which no two kernels are equal."""
+
+    def program(x):
+        for k in range(n):
+            x = np.concatenate([x[k % 7 :], x[: k % 7]]) * (1 + k / n) - x.max()
+        return x
+
+    return program, vectors(1)
+
+
+def tiny_arrays(n):
+    def program(a, x):
+        for _ in range(n):
+            x = a @ x + np.sqrt(np.abs(x))
+        return x
+
+    return program, (np.eye(3) / 2, np.ones(3))
+
+
+def loop_body(n):
+    forward, arguments = scalars(n)
+    return lambda x: gk.while_loop(lambda y: y[0] < 1, lambda y: (y + 1 + 0 * forward(y),), (x,)), (
+        *arguments,
+    )
+
+
+def masked_writes(n):
+    def program(x):
+        y = x.copy()
+        for k in range(n):
+            gk.cond(y[k % 100] > k, lambda: y.__imul__(0.5), lambda: y)
+        return y
+
+    return program, vectors(1)
+
+
+def variables(n):
+    weights = [gk.Variable(x) for x in vectors(n)]
+
+    def program(x):
+        with gk.GradientTape() as tape:
+            loss = sum((w * x).sum() for w in weights)
+        for w, slope in zip(weights, tape.gradient(loss, weights), strict=True):
+            w.assign_sub(0.1 * slope)
+        return loss
+
+    return program, vectors(1)
+
+
+def inputs(n):
+    return lambda arrays: np.stack(arrays).sum(axis=0) + sum(arrays), (vectors(n),)
+
+
+def scalar_branches(n):
+    def program(x):
+        a = x[0]
+        for k in range(n):
+            a = gk.cond(a > k, lambda a=a: a * 0.5, lambda a=a, k=k: a + x[k % 100])
+        return a
+
+    return program, vectors(1)
+
+
 SHAPES = {
     shape.__name__: shape
     for shape in (
         *(chain, layers, outputs, live_arrays, updates, element_writes, scalars, branches, loops),
-        *(checks, gradient, normalisations),
+        *(checks, gradient, normalisations, unrolled, tiny_arrays, loop_body, masked_writes),
+        *(variables, inputs, scalar_branches),
     )
 }
 
