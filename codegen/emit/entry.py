@@ -22,8 +22,10 @@ from graphkiln.ir.types import MemRefType
 
 ENTRY = "graphkiln.entry"
 
-# LLVM's register allocator takes time that grows with the square of the calls in a block.
-_MOST_CALLS_IN_A_BLOCK = 64
+# LLVM's register allocator takes time that grows with the square of a block's length, in which a
+# call counts for many instructions.
+_LONGEST_BLOCK = 1024
+_LENGTH_OF_A_CALL = 16
 
 
 def _check_fits(signature: Signature, target: Target) -> None:
@@ -174,7 +176,7 @@ class JitEntryWriter(EntryWriter):
     def set_up(self, function: Func) -> None:
         self._slots: dict[str, tuple[str, str]] = {}
         self._slot_setup: list[str] = []
-        self._calls: Counter[tuple[str, str]] = Counter()
+        self._lengths: Counter[tuple[str, str]] = Counter()
         self._setup_gap = self.leave_gap()
 
     def clean_up(self) -> None:
@@ -210,14 +212,14 @@ class JitEntryWriter(EntryWriter):
         places = (self.word(report, n) for n in range(frame.DETAILS, frame.HEADER_WORDS))
         self._store_details([self.let(f"load i64, ptr {place}") for place in places], "%frame")
 
-    def call_function(self, callee: Func, op: Op) -> None:
-        if self._calls[self.symbol, self.label] == _MOST_CALLS_IN_A_BLOCK:
+    def op(self, op: Op) -> None:
+        if self._lengths[self.symbol, self.label] >= _LONGEST_BLOCK:
             # Unlike a plain jump, this is never merged away. It is no instruction.
             proceed = self.fresh("proceed")
             self.do(f'callbr void asm sideeffect "", ""() to label %{proceed} []')
             self.begin(proceed)
-        self._calls[self.symbol, self.label] += 1
-        super().call_function(callee, op)
+        self._lengths[self.symbol, self.label] += _LENGTH_OF_A_CALL if op.kind is ops.call else 1
+        super().op(op)
 
     def _leave_if(self, condition: str, status: Status) -> None:
         proceed = self.begin_rare(condition)

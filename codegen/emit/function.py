@@ -72,10 +72,10 @@ class FunctionWriter(Writer):
     def block(self, block: Block) -> list[str]:
         """Write all but the terminator, and give its operands."""
         for op in block.ops[:-1]:
-            self._op(op)
+            self.op(op)
         return self._names_of(block.yielded)
 
-    def _op(self, op: Op) -> None:
+    def op(self, op: Op) -> None:
         kind = op.kind
         is_delicate = self.unit.target.bare_metal and (kind in _EXPANDABLE or kind in _FLUSHING)
         if is_delicate and op.result.type.lanes > 1:
@@ -97,7 +97,7 @@ class FunctionWriter(Writer):
             for scalar, whole in zip(operands, op.operands, strict=True):
                 self.names[scalar] = self.let(f"extractelement {self.typed(whole)}, i32 {lane}")
             part = Op(op.kind, operands, [op.result.type.scalar], op.attrs)
-            self._op(part)
+            self.op(part)
             element = self.typed(part.result)
             vector = self.let(f"insertelement {type_} {vector}, {element}, i32 {lane}")
         self.names[op.result] = vector
@@ -170,6 +170,9 @@ class FunctionWriter(Writer):
     def _while(self, op: Op) -> None:
         test, body = op.regions
         self.unit.repeating.add(self.symbol)
+        if len(test.ops) == 1 and not self.unit.target.bare_metal:
+            self._while_tested_last(op)
+            return
         loop, proceed, end = self.fresh("while"), self.fresh("do"), self.fresh("end")
         entering = (self.label, self._names_of(op.operands))
         self.jump(loop)
@@ -185,6 +188,25 @@ class FunctionWriter(Writer):
         self.jump(loop)
         self.fill_gap(gap, self._phis(test.arguments, [entering, (self.label, carried)]))
         self.begin(end)
+
+    def _while_tested_last(self, op: Op) -> None:
+        """LLVM would turn it so too, but takes time for the whole function with each loop."""
+        test, body = op.regions
+        loop, end = self.fresh("while"), self.fresh("end")
+
+        def tested(carried: Sequence[str]) -> Edge:
+            self.names.update(zip(test.arguments, carried, strict=True))
+            condition, *passed = self.block(test)
+            self.branch(condition, loop, end)
+            return self.label, passed
+
+        entering = tested(self._names_of(op.operands))
+        self.begin(loop)
+        self.name_afresh(body.arguments)
+        gap = self.leave_gap()
+        edges = [entering, tested(self.block(body))]
+        self.fill_gap(gap, self._phis(body.arguments, edges))
+        self._merge(end, op.results, edges)
 
     def _if(self, op: Op) -> None:
         then, otherwise, end = self.fresh("then"), self.fresh("else"), self.fresh("end")

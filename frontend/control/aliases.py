@@ -88,16 +88,45 @@ def connect(storage: Storage, other: Storage, view: View | None, same: Value | N
     return backward
 
 
+def connect_distantly(storage: Storage, older: dict[Storage, None]) -> None:
+    """As links that are not followed would. A chain of n joins has n² of these, few ever needed."""
+    current_context().distant.setdefault(storage, {}).update(older)
+    if _link_distant not in (watchers := active_trace().watchers):
+        watchers.insert(0, _link_distant)
+
+
+def distant_from(storage: Storage) -> list[Storage]:
+    distant = current_context().distant
+    for closed in [x for x in distant if not x.region.open]:
+        del distant[closed]
+    newer = [x for x, older in distant.items() if storage in older]
+    return [x for x in distant.get(storage, ()) if x.region.open] + newer
+
+
+def _link_distant(storage: Storage) -> None:
+    distant = current_context().distant
+    for other in distant_from(storage):
+        newer, older = (other, storage) if storage in distant.get(other, ()) else (storage, other)
+        del distant[newer][older]
+        connect(newer, older, None, None)
+
+
 def links_of(storage: Storage) -> Iterator[Link]:
     return (link for link in current_context().links.get(storage, ()) if link.other.region.open)
 
 
-def overlaps(array: TracedArray) -> Iterator[tuple[Storage, View, Sameness]]:
-    """Each view that may be the elements of `array`, starting with its own."""
+def near_overlaps(array: TracedArray) -> Iterator[tuple[Storage, View, Sameness]]:
     yield array.storage, array.index_map, True
     for link in links_of(array.storage):
         yield link.other, link.theirs, link.same if link.mine == array.index_map else None
     for other in array.storage.twins:
+        yield other, whole(other), None
+
+
+def overlaps(array: TracedArray) -> Iterator[tuple[Storage, View, Sameness]]:
+    """Each view that may be the elements of `array`, starting with its own."""
+    yield from near_overlaps(array)
+    for other in distant_from(array.storage):
         yield other, whole(other), None
 
 

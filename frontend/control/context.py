@@ -33,6 +33,8 @@ class Context:
         # Of two that are linked, the older comes first.
         self.links: dict[Storage, list[Link]] = {}
         self.behind: dict[Storage, tuple[Link, ...]] = {}
+        # The older storages that each may overlap, and gets links to only if either is written.
+        self.distant: dict[Storage, dict[Storage, None]] = {}
         # The arrays that are returned or stored outside the function.
         self.leaving: dict[Storage, list[TracedArray]] = {}
         # Whether any `Choice` or `Run` has been made, so that calls have to look out for them.

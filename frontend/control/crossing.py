@@ -39,6 +39,8 @@ class Alias(NamedTuple):
 class Packed(NamedTuple):
     packer: Packer
     aliases: dict[Alias, Sameness]
+    # By position, the outer storages that are too far along a chain of joins to be followed.
+    distant: dict[int, dict[Storage, None]]
 
 
 @contextmanager
@@ -61,6 +63,7 @@ class Crossing:
         self.forms: dict[Hashable, Form] = {}
         self.storages: dict[Storage, None] = {}
         self._aliases: dict[Alias, None] = {}
+        self._distant: dict[int, dict[Storage, None]] = {}
         # Outer storages that are not passed on, each with a link that it has yet to catch up with.
         self._behind: dict[tuple[Storage, Link | Alias | None], Link | Alias] = {}
 
@@ -79,13 +82,15 @@ class Crossing:
         if wider is not known:
             # These go by positions, which have moved.
             self._aliases.clear()
+            self._distant.clear()
             self._behind.clear()
         return wider is not known
 
     @property
     def extent(self) -> int:
         """A number that grows with all that is covered, but for the forms."""
-        return len(self.storages) + len(self._aliases) + len(self._behind)
+        distant = sum(map(len, self._distant.values()))
+        return len(self.storages) + len(self._aliases) + distant + len(self._behind)
 
     def pack(self, values: Mapping[Any, Any], path: Path | None = None) -> Packed:
         """Read `values` at the end of `path`, or before the region, and cover their aliasing."""
@@ -93,9 +98,11 @@ class Crossing:
         for key, form in self.forms.items():
             with _naming(key):
                 pack(form, values[key], packer)
-        packed = Packed(packer, {})
+        packed = Packed(packer, {}, {})
         self._find_aliases(packed, path.region if path else None)
         self._aliases.update(dict.fromkeys(packed.aliases))
+        for position, distant in packed.distant.items():
+            self._distant.setdefault(position, {}).update(distant)
         if path is not None:
             self.storages.update(dict.fromkeys(path.written))
             for storage, (_, behind) in path.storages.items():
@@ -106,15 +113,22 @@ class Crossing:
         inner = region.symbols if region else set()
         positions: dict[Storage, list[int]] = {}
         for position, array in packed.packer.arrays.items():
-            for count, (storage, view, same) in enumerate(aliases.overlaps(array)):
+            distant = aliases.distant_from(array.storage)
+            for count, (storage, view, same) in enumerate(aliases.near_overlaps(array)):
                 if count > _MOST_FOLLOWED_LINKS and not storage.external:
-                    same = None
+                    distant.append(storage)
+                    continue
                 for earlier in positions.get(storage, ()):
                     equal = packed.packer.arrays[earlier].index_map == view
                     _add_alias(packed, position, earlier, None, same if equal else None)
                 if _is_outside(storage, region):
                     visible = inner.isdisjoint(view.symbols)
                     _add_alias(packed, position, storage, view, same if visible else None)
+            for storage in filter(positions.__contains__, distant):
+                for earlier in positions[storage]:
+                    _add_alias(packed, position, earlier, None, None)
+            if outside := {x: None for x in distant if _is_outside(x, region)}:
+                packed.distant[position] = outside
             positions.setdefault(array.storage, []).append(position)
 
     def _pass_on_lag(
@@ -173,6 +187,9 @@ class Crossing:
                 links[alias] = aliases.connect(
                     unpacker.storages[alias.position], other, alias.view, flag
                 )
+        for distant in [origin.distant for origin in origins] or [self._distant]:
+            for position, older in distant.items():
+                aliases.connect_distantly(unpacker.storages[position], older)
         for (storage, _), cause in self._behind.items():
             link = cause if isinstance(cause, Link) else links.get(cause)
             if link is not None and storage not in self.storages:

@@ -97,7 +97,9 @@ def _item(run: Run, position: Size) -> Any:
     item = run.form.unpack(unpacker)
     for leaf, storage in unpacker.storages.items():
         storage.refusal = _ITEM_WRITTEN
-        columns.watch(storage, [x.other for x in aliases.links_of(run.columns[leaf].storage)])
+        column = run.columns[leaf].storage
+        linked = [link.other for link in aliases.links_of(column)]
+        columns.watch(storage, linked + aliases.distant_from(column))
     current_context().copies += map(Copies.of, unpacker.copies.values())
     return item
 

@@ -233,3 +233,19 @@ def test_swapped_arguments_are_not_copied_back_in_each_pass():
     module = gk.function(f).get_concrete_function(LONG, -LONG).standalone_module()
     (loop,) = (op for op in module.entry.body.ops if op.kind is control.while_)
     assert [op.kind for op in loop.walk()].count(control.if_) == 0
+
+
+@pytest.mark.parametrize("written", [0, -1])
+def test_the_ends_of_a_long_chain_of_joins_may_be_one_array(written):
+    def f(x, read):
+        chain = [x * 2]
+        for k in range(25):
+            last = chain[-1]
+            chain.append(gk.cond(x[0] > k, lambda a=last: a + 1, lambda a=last: a))
+        chain[written][1] = 9
+        return chain[read].sum()
+
+    function = gk.function(f, autograph=False)
+    assert function(DOWN, written) == f(DOWN, written)
+    with pytest.raises(gk.TraceError, match="overlaps another"):
+        function(DOWN, ~written)

@@ -21,9 +21,8 @@ def python_calls(shape, steps):
     return sum(entry.callcount for entry in profile.getstats())
 
 
-# Tracing links the result of a loop to that of every earlier loop that it may still be.
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [name for name in SHAPES if name != "loops"])
+@pytest.mark.parametrize("shape", SHAPES)
 def test_ten_times_the_steps_take_at_most_eleven_times_the_calls(shape, monkeypatch):
     monkeypatch.setenv("GRAPHKILN_VERIFY", "0")
     python_calls(shape, 2)
