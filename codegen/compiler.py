@@ -23,8 +23,12 @@ from graphkiln.ir.loops import ops
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.steps import step
 from graphkiln.ir.target import Target
+from graphkiln.ir.types import I64
 
 _shared_codes: dict[tuple[str, Target], bytes] = {}
+
+# LLVM unrolls all the loops of a function or none, and each takes time to compile.
+_MOST_UNROLLED_LOOPS, _SHORT_LOOP = 3, 40
 
 
 def emit_llvm(module: Module, target: Target, *, ahead_of_time: bool = False) -> str:
@@ -93,12 +97,27 @@ def with_hints(text: str, entries: Mapping[str, Module]) -> llvm.Source:
         bodies = {strands.strands_symbol(name, n): fork.regions[0] for n, fork in forks}
         for symbol, body in {name: module.entry.body, **bodies}.items():
             loops[symbol] = [op for op in body.walk() if op.kind in (ops.for_, ops.while_)]
-    vectorize = any(_may_vectorize(loop) for found in loops.values() for loop in found)
-    return llvm.Source(text, tuple(name for name, found in loops.items() if found), vectorize)
+    every = [loop for found in loops.values() for loop in found]
+    return llvm.Source(
+        text,
+        tuple(name for name, found in loops.items() if found),
+        vectorize=any(map(_may_vectorize, every)),
+        unroll=len(every) <= _MOST_UNROLLED_LOOPS and any(map(_is_short_scan, every)),
+    )
+
+
+def _is_short_scan(loop: Op) -> bool:
+    kinds = [op.kind for region in loop.regions for op in region.walk()]
+    return ops.load in kinds and len(kinds) <= _SHORT_LOOP
 
 
 def _may_vectorize(loop: Op) -> bool:
-    """Whether it is an innermost loop that stores scalars and has no other way out."""
+    """Whether it is an innermost loop that stores scalars or sums up integers, to its end."""
     kinds = {op.kind for region in loop.regions for op in region.walk()}
     obstacles = (ops.for_, ops.while_, ops.call, ops.vector_load, ops.vector_store)
-    return ops.store in kinds and kinds.isdisjoint(obstacles)
+    integers = [x for x in loop.results if x.type == I64]
+    # A loop's own counter is one of them.
+    sums = (
+        ops.load in kinds and len(integers) > 1 and not any(x.type.is_float for x in loop.results)
+    )
+    return (sums or ops.store in kinds) and kinds.isdisjoint(obstacles)

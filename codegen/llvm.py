@@ -32,6 +32,8 @@ class Source(NamedTuple):
     optimize: bool = True
     # Functions of the system that the code may call.
     imports: tuple[str, ...] = ()
+    # Whether one of the loops is so short that its own branch slows it down.
+    unroll: bool = False
 
 
 @cache
@@ -144,6 +146,8 @@ def _optimized(source: Source, target: Target, resources: ExitStack) -> Any:
             functions = list(map(module.get_function, source.scalar_loops))
         for function in functions:
             _run_passes(machine.handle, function, _scalar_pipeline)
+            if source.unroll and not target.bare_metal:
+                _run_passes(machine.handle, function, _unrolling)
     if source.optimize:
         _verify(module, "what its optimiser made of the generated code")
     return module
@@ -167,6 +171,13 @@ def _few_passes(_builder: Any) -> Any:
 
 def _scalar_pipeline(builder: Any) -> Any:
     return builder.getFunctionPassManager()
+
+
+def _unrolling(_builder: Any) -> Any:
+    manager = _binding().create_new_function_pass_manager()
+    manager.add_loop_unroll_pass()
+    manager.add_simplify_cfg_pass()
+    return manager
 
 
 def _whole_pipeline(builder: Any) -> Any:

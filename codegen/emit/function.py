@@ -211,7 +211,7 @@ class FunctionWriter(Writer):
     def _if(self, op: Op) -> None:
         then, otherwise, end = self.fresh("then"), self.fresh("else"), self.fresh("end")
         condition = self.names[op.operands[0]]
-        if _fails(op.regions[0]):
+        if "rare" in op.attrs or _fails(op.regions[0]):
             self.branch(condition, then, otherwise, UNLIKELY)
         elif _fails(op.regions[1]):
             self.branch(self.let(f"xor i1 {condition}, true"), otherwise, then, UNLIKELY)

@@ -28,6 +28,33 @@ def _arithmetic(name: str) -> Rule:
     return rule
 
 
+def _addf(w: FunctionWriter, op: Op) -> str:
+    """On x86, LLVM makes a branch of a choice between two scalar floats.
+
+    Where a running sum takes a term or leaves it, that branch would often be guessed wrong.
+    """
+    total, term = op.operands
+    is_running_sum = total.producer is None and total.type.lanes == 1
+    if not is_running_sum or w.float_flags or not w.unit.target.has("sse4.1"):
+        return _arithmetic("fadd")(w, op)
+    return w.let(f"fadd {w.typed(total)}, {_blended(w, term)}")
+
+
+def _blended(w: FunctionWriter, value: Value) -> str:
+    op = value.producer
+    if op is None or op.kind is not ops.select or not all(x in w.names for x in op.operands):
+        return w.names[value]
+    (condition, chosen, otherwise), bits = op.operands, value.type.bits
+    scalar, vector = llvm_type(value.type), llvm_type(value.type.with_lanes(128 // bits))
+    mask = w.let(f"bitcast i{bits} {w.let(f'sext {w.typed(condition)} to i{bits}')} to {scalar}")
+    operands = ", ".join(
+        f"{vector} {w.let(f'insertelement {vector} poison, {scalar} {x}, i64 0')}"
+        for x in (_blended(w, otherwise), _blended(w, chosen), mask)
+    )
+    blend = w.let(f"call {vector} @llvm.x86.sse41.blendvp{'s' if bits == 32 else 'd'}({operands})")
+    return w.let(f"extractelement {vector} {blend}, i64 0")
+
+
 def _intrinsic(name: str) -> Rule:
     def rule(w: FunctionWriter, op: Op) -> str:
         type_ = op.result.type
@@ -198,7 +225,7 @@ def _named(make: Callable[[str], Rule], names: dict[OpKind, str]) -> dict[OpKind
 
 
 RULES: dict[OpKind, Rule] = {
-    **_named(_arithmetic, {ops.addf: "fadd", ops.subf: "fsub", ops.negf: "fneg"}),
+    **_named(_arithmetic, {ops.subf: "fsub", ops.negf: "fneg"}),
     **_named(_arithmetic, {ops.mulf: "fmul", ops.divf: "fdiv"}),
     **_named(_arithmetic, {ops.addi: "add", ops.subi: "sub", ops.muli: "mul"}),
     **_named(_arithmetic, {ops.andi: "and", ops.ori: "or", ops.xori: "xor"}),
@@ -216,6 +243,7 @@ RULES: dict[OpKind, Rule] = {
     **_named(_conversion, {ops.fptosi: "fptosi", ops.fptoui: "fptoui", ops.bitcast: "bitcast"}),
     **_named(_masked_read, {ops.masked_load: "load", ops.gather: "gather"}),
     **_named(_masked_write, {ops.masked_store: "store", ops.scatter: "scatter"}),
+    ops.addf: _addf,
     ops.constant: lambda w, op: literal(op.attrs["value"]),
     ops.cmpf: _comparison("fcmp", _FLOAT_PREDICATES),
     ops.cmpi: _comparison("icmp", _INTEGER_PREDICATES),

@@ -304,10 +304,14 @@ class LoopBuilder:
         op = self.emit(ops.while_, operands, [x.type for x in carried], [before, after])
         return self._like(carried, op.results)
 
-    def branch(self, condition: Num, then: Body, otherwise: Body = lambda: None) -> list[Num]:
-        """The values that `then()` or `otherwise()` returns."""
+    def branch(
+        self, condition: Num, then: Body, otherwise: Body = lambda: None, *, rare: bool = False
+    ) -> list[Num]:
+        """The values that `then()` or `otherwise()` returns. `rare` says so of the first."""
         arms = [self._region(arm, (), ops.yield_, lift=False) for arm in (then, otherwise)]
         op = self.emit(ops.if_, [condition.value], [x.type for x in arms[0].yielded], arms)
+        if rare:
+            op.attrs["rare"] = True
         return [Num(self, result) for result in op.results]
 
     def parallel(self, tasks: Index, body: Callable[[Num], None], *, strands: bool = False) -> None:

@@ -8,15 +8,16 @@ from graphkiln.ir.graph import control, host, indexing, recurrence, reductions, 
 from graphkiln.ir.graph.primitive import Primitive
 from graphkiln.ir.graph.versions import written_versions
 from graphkiln.ir.signature import Input, Signature
-from graphkiln.ir.sizes import Shape, Size, symbols_of
+from graphkiln.ir.sizes import symbols_of
 from graphkiln.ir.symbols import bare_symbols
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BufferType
 from graphkiln.lowering.kernels.contractions import attend
 from graphkiln.lowering.kernels.fused import write_attention, write_lstm
 from graphkiln.lowering.kernels.fusion import addressed_operands, plan_fusion
+from graphkiln.lowering.kernels.joining import Joiner
 from graphkiln.lowering.kernels.ownership import Ownership, is_plain_allocation
-from graphkiln.lowering.kernels.places import Address, Stored
+from graphkiln.lowering.kernels.places import Stored
 from graphkiln.lowering.kernels.regions import Regions
 from graphkiln.lowering.kernels.spaces import is_linear_view
 from graphkiln.lowering.kernels.windows import update_window
@@ -53,6 +54,7 @@ class _Former:
         self.writer = Writer(function.name, _unused_prefix(function), target)
         self.builder, self.places = self.writer.builder, self.writer.places
         self.memory = Ownership(self.writer, self.sizes)
+        self.joiner = Joiner(self.writer, self.sizes)
         self.regions = Regions(self.memory, self.lower_block, self.sizes)
 
     def module(self) -> Module:
@@ -107,6 +109,7 @@ class _Former:
         plan = plan_fusion(block, self.target)
         self.places.scratch_axes.update(plan.scratch_axes)
         uses = [[x for x in free_values(op) if x.shape] for op in block.ops]
+        self.joiner.find_nested(block)
         last_use = {value: position for position, used in enumerate(uses) for value in used}
         defined = {result for op in block.ops for result in op.results}
         live = dict.fromkeys(value for value in last_use if value not in defined)
@@ -119,7 +122,7 @@ class _Former:
             for result in op.results:
                 if result in plan.stored and not _is_filler(op):
                     self.writer.store(result)
-                if result in last_use:
+                if result in last_use and not self.joiner.is_nested(result):
                     live[result] = None
 
     def lower_op(self, op: Op, live: dict[Value, None]) -> None:
@@ -154,7 +157,7 @@ class _Former:
                 op.result, self.builder.add(kernel.constant, (), [type_], **op.attrs).result
             )
         elif op.kind is indexing.concatenate:
-            self.concatenate(op)
+            self.joiner.write(op)
         elif op.kind is reductions.scan:
             self.writer.scan(op)
         elif op.kind is attend:
@@ -176,19 +179,6 @@ class _Former:
         buffer = self.memory.claim(target, op.result, live)
         self.memory.vacate(buffer, op.operands[1:])
         self.writer.scatter(op, buffer)
-
-    def concatenate(self, op: Op) -> None:
-        buffer, axis = self.writer.allocate(op.result.type.size, op.result.dtype), op.attrs["axis"]
-        place = dense(buffer, op.result.shape)
-        start: Size = 0
-        for part in op.operands:
-
-            def shifted(index: Shape, start: Size = start) -> Address:
-                return place((*index[:axis], index[axis] + start, *index[axis + 1 :]))
-
-            self.writer.write(part, part.shape, shifted)
-            start += part.shape[axis]
-        self.places.stored[op.result] = Stored(buffer)
 
     def callback(self, op: Op, key: str | host.Key) -> None:
         inputs = [self.places.whole_buffer(x) or self.writer.copy(x) for x in op.operands]

@@ -19,7 +19,16 @@ from graphkiln.ir.core import Block, Location, Op, OpKind, Value
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.graph import indexing, sources, views
 from graphkiln.ir.graph.primitive import Primitive
-from graphkiln.ir.sizes import Shape, Size, coefficient, product, substitute, symbol, symbols_of
+from graphkiln.ir.sizes import (
+    Shape,
+    Size,
+    coefficient,
+    maximum,
+    product,
+    substitute,
+    symbol,
+    symbols_of,
+)
 from graphkiln.ir.types import INT64, BufferType, Type, scalar_type
 from graphkiln.lowering.kernels.contractions import contract, locate, padded_axes, remap_padded
 from graphkiln.lowering.kernels.places import Address, Places
@@ -31,6 +40,8 @@ from graphkiln.lowering.kernels.spaces import (
     reduced_axes,
     source_index,
 )
+
+_UINT64 = np.dtype(np.uint64)
 
 
 class _Level:
@@ -252,10 +263,16 @@ class Nest:
         rank = indices[0].type.rank
         # The graph has checked the range. This is for vector lanes beyond the end of a loop.
         positions = {
-            axis: self._clamped(self.element(x, index[:rank]), array.shape[axis])
+            axis: self._within(self.element(x, index[:rank]), array.shape[axis])
             for axis, x in enumerate(indices)
         }
         return self._computed_address(array, (0,) * len(indices) + index[rank:], positions)
+
+    def _within(self, position: Value, length: Size) -> Value:
+        """`position`, or else the last one."""
+        pair = position, self.size(maximum(length - 1, 0))
+        least = self.apply(ew.minimum, *(self.apply(ew.bitcast, x, dtype=_UINT64) for x in pair))
+        return self.apply(ew.bitcast, least, dtype=INT64)
 
     def _clamped(self, position: Value, length: Size) -> Value:
         position = self.apply(ew.minimum, position, self.size(length - 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from graphkiln.ir import kernel
@@ -26,7 +27,7 @@ from graphkiln.ir.symbols import symbols_in
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BYTES, F32, F64, I32, I64, INDEX, BufferType, MemRefType, memory_type
 from graphkiln.lowering.bounds import Limits
-from graphkiln.lowering.loops import forks
+from graphkiln.lowering.loops import forks, scalars
 from graphkiln.lowering.loops.lanes import Lanes
 from graphkiln.lowering.loops.memory import MemoryPlan, User, plan_memory
 from graphkiln.lowering.loops.nests import NestEmitter
@@ -82,6 +83,8 @@ class _EntryEmitter(NestEmitter):
         self.limits = Limits(*function.attrs["limits"]) if "limits" in function.attrs else None
         self.body, self.plan = self.arranged(function)
         self.on_stack: set[Value] = set()
+        self.needless_checks = scalars.needless_checks(self.body)
+        self.without_branches: set[Op] = set()
         self.positions: dict[Op, int] = {}
         self.current_lengths: dict[Value, Value] = {}
         self.current_offsets = {buffer: b.stack_memory(INDEX, 1) for buffer in self.plan.swapped}
@@ -143,10 +146,7 @@ class _EntryEmitter(NestEmitter):
             case control.check:
                 self.check(op)
             case control.if_:
-                then, otherwise = op.regions
-                condition = self.values[op.operands[0]]
-                arms = (lambda: self.region(then), lambda: self.region(otherwise))
-                self.define_all(op.results, self.b.branch(condition, *arms))
+                self.define_all(op.results, self.branch(op))
             case control.while_:
                 self.loop(op)
             case _:
@@ -162,8 +162,19 @@ class _EntryEmitter(NestEmitter):
         self.run(block.ops[:-1])
         return [self.values[value] for value in block.yielded]
 
+    def branch(self, op: Op) -> list[Num]:
+        (then, otherwise), condition = op.regions, self.values[op.operands[0]]
+        if op not in self.without_branches:
+            arms = (lambda: self.region(then), lambda: self.region(otherwise))
+            rare = scalars.sets_a_record(op) and not self.b.target.bare_metal
+            return self.b.branch(condition, *arms, rare=rare)
+        pairs = zip(self.region(then), self.region(otherwise), strict=True)
+        return [scalars.chosen(condition, *pair) for pair in pairs]
+
     def loop(self, op: Op) -> None:
         body = op.regions[0]
+        if not self.b.target.bare_metal:
+            self.without_branches.update(scalars.conditional_sums(op, self.needless_checks))
 
         def one_pass(_: Num, *carried: Num) -> list[Num]:
             self.define_all(body.arguments, carried)
@@ -175,10 +186,26 @@ class _EntryEmitter(NestEmitter):
         self.define_all(op.results, self.b.loop_while(lambda again, *_: again, step, first)[1:])
 
     def check(self, op: Op) -> None:
+        if op in self.needless_checks:
+            return
         condition, *details = op.operands
         dtypes = tuple(detail.dtype for detail in details)
         failure = Failure(op.attrs["error"], op.attrs["message"], dtypes, op.location)
-        self.require(self.values[condition], failure, [self.values[x] for x in details])
+        require = partial(
+            self.require, self.values[condition], failure, [self.values[x] for x in details]
+        )
+        if self.b.target.bare_metal or (wrapped := scalars.wrapped_index(op)) is None:
+            require()
+            return
+        # One test serves the usual index, which counts from the start.
+        place, index, length = (self.values[value] for value in wrapped)
+
+        def from_the_end() -> list[Num]:
+            require()
+            return [place]
+
+        is_usual = index.as_unsigned() < length
+        self.define(wrapped[0], *self.b.branch(~is_usual, from_the_end, lambda: [index], rare=True))
 
     def require(self, condition: Num, failure: Failure, numbers: Sequence[Num] = ()) -> None:
         code = self.b.constant(self.failures.setdefault(failure, len(self.failures) + 1), I32)

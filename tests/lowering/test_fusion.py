@@ -163,3 +163,15 @@ def test_a_long_chain_is_lowered_from_deep_in_the_callers_stack():
         return assert_runs_like_numpy(graph_of(body, tensor(100)), whole_numbers(100))
 
     descend(sys.getrecursionlimit() - 550)
+
+
+def test_a_join_that_is_only_a_part_of_another_needs_no_memory():
+    def function(x):
+        inner = np.concatenate([x, -x], 1)
+        x += 1
+        return np.pad(inner, ((1, 2), (3, 0)))
+
+    x, same = whole_numbers(30, 41), whole_numbers(30, 41)
+    compiled_function = gk.function(function)
+    np.testing.assert_array_equal(compiled_function(x), function(same), strict=True)
+    assert "workspace memory: 0 bytes" in compiled_function.explain()

@@ -60,7 +60,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     check_cast(bins.dtype, INT64, "same_kind")
     bins = bins.astype(INT64)
     least = from_size(as_size(minlength, "'minlength' must not be negative"))
-    require(bins >= 0, ValueError, "'list' argument must have no negative elements")
+    require(bins.min(initial=0) >= 0, ValueError, "'list' argument must have no negative elements")
     if weights is not None:
         weights = weights.astype(FLOAT64, casting="safe")
     return _totals(bins, bins.max(initial=least - 1) + 1, weights)
