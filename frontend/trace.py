@@ -113,6 +113,8 @@ class Trace:
         self.symbol_names: set[str] = set()
         # Each is told of a write just before it happens.
         self.watchers: list[Callable[[Storage], None]] = []
+        # Gets the condition of each built-in check, and a way to add a like one with a remark.
+        self.before_check: Callable[[Value, Callable[[Value, str], None]], None] | None = None
         # Is told of each check once it has been added.
         self.on_check: Callable[[Op], None] | None = None
         # Offers a traced stand-in for a real array, which otherwise becomes a constant.
@@ -311,7 +313,14 @@ class Trace:
             raise mirrored(error, template.format(*map(self._detail_now, details)))
         template, shown = self._with_real_sizes(template, details)
         values = [x if isinstance(x, Value) else self.size_value(x) for x in shown]
-        self.add(control.check, (ok, *values), error=self.error_key(error), message=template)
+
+        def add(holds: Value, remark: str = "") -> None:
+            key, message = self.error_key(error), template + remark
+            self.add(control.check, (holds, *values), error=key, message=message)
+
+        if self.before_check:
+            self.before_check(ok, add)
+        add(ok)
 
     def _with_real_sizes(
         self, template: str, details: Sequence[Value | Size]

@@ -7,13 +7,15 @@ updates two arguments copies them back once, at the end.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import or_
 from typing import TypeAlias
 
-from graphkiln.frontend.control.context import Context, current_context
+from graphkiln.frontend.control.context import Context, Journal, current_context
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import Storage, TracedArray, View, access
+from graphkiln.frontend.values import Storage, Term, TracedArray, View, access
 from graphkiln.frontend.values.terms import reshaped
 from graphkiln.ir.core import Block, Location, Value
 from graphkiln.ir.graph import control
@@ -21,6 +23,8 @@ from graphkiln.ir.graph import control
 # Whether two arrays are the same elements: certainly, if a scalar bool says so, or None when they
 # may overlap in a way that is not followed.
 Sameness: TypeAlias = "bool | Value | None"
+
+_LOST_WRITES = "; what the loop has written to an argument under another name has not reached it"
 
 
 class Link:
@@ -72,6 +76,26 @@ def _caught_up(stored: Value, link: Link) -> Value:
     return trace.add(control.if_, [link.same], [stored.type], [shared.block, separate.block]).result
 
 
+def _before_check(ok: Value, check: Callable[[Value, str], None]) -> None:
+    """A call that fails must leave in the caller's arrays what has been written so far."""
+    context, trace = current_context(), active_trace()
+    for storage, behind in list(context.behind.items()):
+        flags = [Term(link.same) for link in behind if link.same is not None]
+        if not storage.external or not flags or len(flags) < len(behind):
+            continue
+        if context.loop_depth:
+            # The loop would have to carry the array, and so bring it up to date in each pass.
+            check((Term(ok) | ~reduce(or_, flags)).value, _LOST_WRITES)
+            continue
+        with trace.inside(Block()) as passing:
+            trace.add(control.yield_, [storage.value])
+        with Journal() as journal, trace.inside(Block()) as failing:
+            trace.add(control.yield_, [storage.read()])
+        journal.undo()
+        value = trace.add(control.if_, [ok], [storage.value.type], [passing.block, failing.block])
+        context.replace(storage, value.result, behind, written=True)
+
+
 def whole(storage: Storage) -> View:
     return View.whole(storage.value.shape)
 
@@ -79,6 +103,7 @@ def whole(storage: Storage) -> View:
 def connect(storage: Storage, other: Storage, view: View | None, same: Value | None) -> Link:
     """Link all of `storage` to a view of `other`. Gives the link as `other` has it."""
     links = current_context().links
+    active_trace().before_check = _before_check
     forward = Link(whole(storage), other, view or whole(other), same)
     forward.reverse = backward = Link(forward.theirs, storage, forward.mine, same)
     backward.reverse = forward
@@ -117,8 +142,19 @@ def links_of(storage: Storage) -> Iterator[Link]:
 
 def near_overlaps(array: TracedArray) -> Iterator[tuple[Storage, View, Sameness]]:
     yield array.storage, array.index_map, True
+    # A reshape fits the other array only if that has this one's size on every path.
+    is_plain = [link.source for link in array.index_map.links] == [array.index_map.base]
     for link in links_of(array.storage):
-        yield link.other, link.theirs, link.same if link.mine == array.index_map else None
+        if link.mine == array.index_map:
+            yield link.other, link.theirs, link.same
+        elif (
+            link.mine.is_whole
+            and link.other.external
+            and (is_plain or link.mine.shape == link.theirs.shape)
+        ):
+            yield link.other, array.index_map.through(link.theirs), link.same
+        else:
+            yield link.other, link.theirs, None
     for other in array.storage.twins:
         yield other, whole(other), None
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from graphkiln.frontend.control import aliases
+from graphkiln.frontend.control import aliases, moving_views
 from graphkiln.frontend.control.aliases import Link, Sameness
 from graphkiln.frontend.control.context import current_context
 from graphkiln.frontend.control.forms import NOTHING, Describer, UnjoinableError, pack, unify
@@ -17,8 +17,8 @@ from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.frontend.values import Storage, Term, View
 from graphkiln.ir.core import Value
-from graphkiln.ir.sizes import Size
-from graphkiln.ir.types import BOOL, TensorType, scalar_type
+from graphkiln.ir.sizes import Size, symbols_of
+from graphkiln.ir.types import BOOL, INT64, TensorType, scalar_type
 
 # The key of what the traced action returns, beside those of the places that it changes.
 RESULT = "the result"
@@ -28,17 +28,27 @@ _MOST_FOLLOWED_LINKS = 20
 
 
 class Alias(NamedTuple):
-    """The array at `position` may be `view` of an outer storage, or another position's array."""
+    """The array at `position` may be `view` of an outer storage, or another position's array.
+
+    If it `moves`, `view` is only an outline, whose starts, steps and sizes cross the edge too.
+    """
 
     position: int
     target: Storage | int
     view: View | None
     followed: bool
+    moves: bool = False
+
+    @property
+    def extra_values(self) -> int:
+        return moving_views.count(self.view) if self.view and self.moves else 0
 
 
 class Packed(NamedTuple):
     packer: Packer
     aliases: dict[Alias, Sameness]
+    # The graph values that fill in the outline of each alias that moves.
+    fillings: dict[Alias, list[Value]]
     # By position, the outer storages that are too far along a chain of joins to be followed.
     distant: dict[int, dict[Storage, None]]
 
@@ -98,7 +108,7 @@ class Crossing:
         for key, form in self.forms.items():
             with _naming(key):
                 pack(form, values[key], packer)
-        packed = Packed(packer, {}, {})
+        packed = Packed(packer, {}, {}, {})
         self._find_aliases(packed, path.region if path else None)
         self._aliases.update(dict.fromkeys(packed.aliases))
         for position, distant in packed.distant.items():
@@ -121,9 +131,20 @@ class Crossing:
                 for earlier in positions.get(storage, ()):
                     equal = packed.packer.arrays[earlier].index_map == view
                     _add_alias(packed, position, earlier, None, same if equal else None)
-                if _is_outside(storage, region):
-                    visible = inner.isdisjoint(view.symbols)
-                    _add_alias(packed, position, storage, view, same if visible else None)
+                if not _is_outside(storage, region):
+                    continue
+                visible = inner.isdisjoint(view.symbols)
+                # A view of a view is another one in each pass of a loop.
+                is_derived = storage.external and count > 0 and not array.index_map.is_whole
+                can_move = len(view.links) == 1 and inner.isdisjoint(
+                    symbols_of(view.links[0].source)
+                )
+                if same is None or (visible and not is_derived):
+                    _add_alias(packed, position, storage, view, same)
+                elif storage.external and can_move:
+                    _add_moving_alias(packed, position, storage, view, same)
+                else:
+                    _add_alias(packed, position, storage, view, None)
             for storage in filter(positions.__contains__, distant):
                 for earlier in positions[storage]:
                     _add_alias(packed, position, earlier, None, None)
@@ -153,18 +174,25 @@ class Crossing:
 
     def graph_values(self, packed: Packed) -> list[Value]:
         trace = active_trace()
-        flags = (packed.aliases.get(alias, False) for alias in self._aliases if alias.followed)
-        return [
-            *packed.packer.values,
-            *(storage.read() for storage in self.storages),
-            *(flag if isinstance(flag, Value) else trace.constant(bool(flag)) for flag in flags),
-        ]
+        values = [*packed.packer.values, *(storage.read() for storage in self.storages)]
+        for alias in self._aliases:
+            if alias.followed:
+                flag = packed.aliases.get(alias, False)
+                values.append(flag if isinstance(flag, Value) else trace.constant(bool(flag)))
+                unused = (trace.size_value(0) for _ in range(alias.extra_values))
+                values += packed.fillings.get(alias, unused)
+        return values
 
     def new_types(self) -> list[TensorType]:
         return [
             *(leaf.new_type() for form in self.forms.values() for leaf in form.leaves()),
             *(storage.value.type for storage in self.storages),
-            *(scalar_type(BOOL) for alias in self._aliases if alias.followed),
+            *(
+                scalar_type(dtype)
+                for alias in self._aliases
+                if alias.followed
+                for dtype in (BOOL, *[INT64] * alias.extra_values)
+            ),
         ]
 
     def unpack(
@@ -181,12 +209,12 @@ class Crossing:
         links: dict[Link | Alias, Link] = {}
         for alias in self._aliases:
             flag = unpacker.value() if alias.followed else None
+            filling = [unpacker.value() for _ in range(alias.extra_values)]
             if not origins or any(alias in origin.aliases for origin in origins):
-                target = alias.target
+                target, view = alias.target, alias.view
+                view = moving_views.filled(view, filling) if view and alias.moves else view
                 other = unpacker.storages[target] if isinstance(target, int) else target
-                links[alias] = aliases.connect(
-                    unpacker.storages[alias.position], other, alias.view, flag
-                )
+                links[alias] = aliases.connect(unpacker.storages[alias.position], other, view, flag)
         for distant in [origin.distant for origin in origins] or [self._distant]:
             for position, older in distant.items():
                 aliases.connect_distantly(unpacker.storages[position], older)
@@ -216,6 +244,22 @@ def _add_alias(
     packed: Packed, position: int, target: Storage | int, view: View | None, same: Sameness
 ) -> None:
     alias = Alias(position, target, None if same is None else view, followed=same is not None)
+    _add_flag(packed, alias, same)
+
+
+def _add_moving_alias(
+    packed: Packed, position: int, target: Storage, view: View, same: bool | Value
+) -> None:
+    alias = Alias(position, target, moving_views.outline(view), followed=True, moves=True)
+    filling = moving_views.filling(view)
+    if alias in packed.fillings and isinstance(same, Value):
+        pairs = zip(filling, packed.fillings[alias], strict=True)
+        filling = [Term(same).where(Term(new), Term(old)).value for new, old in pairs]
+    packed.fillings[alias] = filling
+    _add_flag(packed, alias, same)
+
+
+def _add_flag(packed: Packed, alias: Alias, same: Sameness) -> None:
     known = packed.aliases.get(alias)
     if isinstance(known, Value) and isinstance(same, Value):
         same = (Term(known) | same).value

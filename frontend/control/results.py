@@ -115,8 +115,13 @@ def _of_array(array: TracedArray) -> Any:
         if storage.external or (storage in leaving and (gives_way or not view.is_whole)):
             equal = (x for x in leaving.get(storage, ()) if x.index_map == view and x.region.open)
             theirs = next(equal, TracedArray(storage, view))
-            result = Deferred(pick, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
+            result = Deferred(shared, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
     return result
+
+
+def shared(is_same: bool, own: Any, theirs: Any) -> Any:
+    """Where `is_same`, the two hold equal elements, and only `theirs` is in the right memory."""
+    return theirs if is_same else own
 
 
 def pick(tag: int, *options: Any) -> Any:

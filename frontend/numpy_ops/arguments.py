@@ -115,11 +115,16 @@ def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
     return axes
 
 
-def as_shape(shape: Any) -> Shape:
-    sizes = as_sequence(shape)
+def as_lengths(shape: Any) -> list[Any]:
+    """The items of a shape. Unlike an index, none may be a bool."""
+    sizes = list(as_sequence(shape))
     if any(isinstance(size, bool) for size in sizes):
         raise mirrored(TypeError, "'bool' object cannot be interpreted as an integer")
-    return tuple([as_size(size) for size in sizes])
+    return sizes
+
+
+def as_shape(shape: Any) -> Shape:
+    return tuple([as_size(size) for size in as_lengths(shape)])
 
 
 def optional_dtype(dtype: Any) -> DType | None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.errors import mirrored, mirroring
-from graphkiln.frontend.numpy_ops import layout
+from graphkiln.frontend.numpy_ops import layout, overlapping
 from graphkiln.frontend.numpy_ops.arguments import (
     as_operand,
     as_output,
@@ -287,6 +287,7 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     if not isinstance(source, NumPyValue):
         check_cast(promoted([target, source]), target.dtype, casting)
         source = TracedScalar(number_as(source, target.dtype))
+    overlapping.check_assignment(target, source)
     store(source, target, as_mask(where), casting)
 
 

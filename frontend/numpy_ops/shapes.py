@@ -9,7 +9,13 @@ import numpy as np
 
 from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.numpy_ops import layout
-from graphkiln.frontend.numpy_ops.arguments import as_axes, as_axis, as_sequence, as_shape
+from graphkiln.frontend.numpy_ops.arguments import (
+    as_axes,
+    as_axis,
+    as_lengths,
+    as_sequence,
+    as_shape,
+)
 from graphkiln.frontend.numpy_ops.broadcasting import broadcast_shapes, resized, stretched
 from graphkiln.frontend.numpy_ops.positions import cut
 from graphkiln.frontend.numpy_ops.registry import implements, unsupported
@@ -40,7 +46,7 @@ def _keeping_scalar(result: TracedArray, original: Any) -> NumPyValue:
 
 def _new_shape(x: TracedArray, given: Any) -> Shape:
     trace, count = active_trace(), product(x.dims)
-    items = [as_index(item) for item in as_sequence(given)]
+    items = [as_index(item) for item in as_lengths(given)]
     negative = "a size in a reshape is negative; only a constant -1 can stand for the rest"
     sizes = [n if type(n) is int else as_size(n, negative, TraceError) for n in items]
     free = [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size < 0]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.frontend.errors import TraceError, mirrored
-from graphkiln.frontend.numpy_ops import layout
+from graphkiln.frontend.numpy_ops import layout, overlapping
 from graphkiln.frontend.numpy_ops.arguments import checked_cast, number_as
 from graphkiln.frontend.numpy_ops.broadcasting import (
     broadcast_shapes,
@@ -207,6 +207,7 @@ def assign(target: TracedArray, contents: NumPyValue) -> None:
     # `x[i] += y` ends by storing the view that it has just changed onto itself.
     shares = isinstance(contents, TracedArray) and contents.storage is target.storage
     if not (shares and contents.index_map == target.index_map):
+        overlapping.check_assignment(target, contents)
         target.write(_filling(contents, target.dims))
 
 

@@ -127,6 +127,19 @@ class View(NamedTuple):
         earlier = self.links[:-1] if last == _identity(last.source) else self.links
         return View(self.base, (*earlier, _identity(shape)), self.part)
 
+    def through(self, outer: View) -> View:
+        """This view, of a storage that is itself the view `outer` of another."""
+        first, last = self.links[0], outer.links[-1]
+        if first.source != self.base:
+            return View(outer.base, (*outer.links, *self.links), self.part or outer.part)
+        starts = outer.cut(dict(enumerate(map(Cut, first.starts)))).links[-1].starts
+        axes = tuple(
+            Axis(size, tuple((k, by * step) for at, by in moves for k, step in last.axes[at].moves))
+            for size, moves in first.axes
+        )
+        links = (*outer.links[:-1], Link(last.source, starts, axes), *self.links[1:])
+        return View(outer.base, links, self.part or outer.part)
+
     def sizes(self) -> list[Size]:
         """Every size, start and step in the view."""
         found = list(self.base)

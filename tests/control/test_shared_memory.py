@@ -1,0 +1,128 @@
+"""What a caller sees of memory that its arguments share with results, and of overlapping writes."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from support.compare import assert_same
+from support.flow import agrees, outcome
+
+UP, DOWN = np.arange(1.0, 10.0), -np.arange(1.0, 10.0)
+COUNTS = np.int64(0), np.int64(1), np.int64(3), np.int64(70)
+
+
+def writes_through(function, *calls):
+    """The result must be the very elements of the argument that NumPy's is."""
+    compiled = gk.function(function)
+    for array, *others in calls:
+        arrays = array.copy(), array.copy()
+        results = compiled(arrays[0], *others), function(arrays[1], *others)
+        assert_same(*results)
+        for result in results:
+            result[...] = 100 + np.arange(result.size).reshape(result.shape)
+        assert_same(*arrays)
+
+
+def test_view_at_an_offset_that_one_arm_computes():
+    def tail(x, k):
+        return x[k::2] if x[0] > 0 else x * 2
+
+    writes_through(tail, *itertools.product((UP, DOWN), COUNTS))
+
+
+def test_view_of_what_may_be_the_argument():
+    def corner(x):
+        if x[0, 0] < 0:
+            x = np.concatenate([x, x])
+        return x.T[::-1, 1:]
+
+    writes_through(corner, (UP.reshape(3, 3),), (DOWN.reshape(3, 3),))
+
+
+def test_view_that_each_pass_narrows():
+    def narrowed(x, n):
+        for _ in range(n):
+            x = x[::-2] if x[0] > 0 else -x
+        return x
+
+    writes_through(narrowed, *itertools.product((UP, DOWN), COUNTS))
+
+
+@agrees(*itertools.product((UP, DOWN), COUNTS[:3]))
+def test_write_through_a_view_at_an_offset_that_one_arm_computes(x, k):
+    part = x[k:] if x[0] > 0 else x * 2
+    part[0] = 50
+    return x.sum()
+
+
+@agrees(*itertools.product((UP, DOWN), COUNTS[2:]))
+def test_write_under_another_name_outlasts_a_failed_check(x, k):
+    if x[0] < 0:
+        x = x * 2
+    x[1] = 50
+    x[2] = x[k]
+    x[3] = 60
+
+
+def test_a_failed_check_in_a_loop_says_if_writes_are_lost():
+    @gk.function
+    def swapping(u, v, picks):
+        for k in picks:
+            u, v = v, u
+            u[0] += 1
+            u[1] = v[k]
+
+    with pytest.raises(IndexError, match="has not reached it"):
+        swapping(UP.copy(), DOWN.copy(), np.array([0] * 20 + [70]))
+
+
+def test_a_result_of_another_size_than_the_argument_that_it_may_be_is_saved(tmp_path):
+    def thinned(x):
+        return x if x[0] > 0 else x[::2] * 2
+
+    gk.saved_model.save(gk.function(thinned, [gk.TensorSpec([9], "f8")]), tmp_path)
+    for x in (UP, DOWN):
+        assert_same(gk.saved_model.load(tmp_path)(x), thinned(x))
+
+
+def row_from_column(m, i, j):
+    m[i] = m[:, j]
+
+
+def column_from_row(m, i, j):
+    m[::-1, j] = m[i, ::-1]
+
+
+@pytest.mark.parametrize("function", [row_from_column, column_from_row])
+@pytest.mark.parametrize("order", "CF")
+def test_overlapping_vectors_are_assigned_as_in_numpy_or_refused(function, order):
+    compiled, refusals = gk.function(function), []
+    for i, j in itertools.product(np.arange(4), repeat=2):
+        arguments = np.array(np.arange(16.0).reshape(4, 4), order=order), i, j
+        try:
+            assert_same(outcome(compiled, arguments), outcome(function, arguments))
+        except gk.TraceError as error:
+            assert "already overwritten" in str(error)
+            refusals.append((i, j))
+    assert refusals and all(i != j for i, j in refusals)
+
+
+@agrees(UP)
+def test_elements_are_gathered_at_the_front(x):
+    x[:5] = x[::2]
+
+
+def test_elements_that_numpy_would_smear_are_refused():
+    @gk.function
+    def spread(x):
+        x[::2] = x[:5]
+
+    with pytest.raises(gk.TraceError, match="already overwritten"):
+        spread(UP.copy())
+
+
+@agrees(UP)
+def test_a_bool_is_no_length(x):
+    return x.reshape(True, -1)
