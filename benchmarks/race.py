@@ -3,6 +3,9 @@
 Only one works at a time, and they take turns, so that a drift in the machine's speed reaches all.
 """
 
+from contextlib import ExitStack, closing
+from tempfile import TemporaryDirectory
+
 from peers import OURS, RIVALS
 from worker import Failed, Worker
 from workloads import TOLERANCES
@@ -67,3 +70,27 @@ class Race:
                     except Failed as failure:
                         entries[peer] = {"failed": str(failure)}
         return entries
+
+
+def cold_race(workload, spellings):
+    """The first call and the memory of each peer's spelling, in new processes without caches."""
+    with TemporaryDirectory() as empty, ExitStack() as stack:
+        workers = {
+            peer: stack.enter_context(closing(Worker(peer, NUMBA_CACHE_DIR=empty)))
+            for peer in spellings
+        }
+        # They start at once, which is not timed.
+        for worker in workers.values():
+            worker.send("start_up")
+        failures = {peer: _entry(worker.receive) for peer, worker in workers.items()}
+        return {
+            peer: failures[peer] or _entry(worker.ask, "cold", workload.name, spellings[peer])
+            for peer, worker in workers.items()
+        }
+
+
+def _entry(ask, *question):
+    try:
+        return ask(*question)
+    except Failed as failure:
+        return {"failed": str(failure)}

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import sys
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -16,8 +15,7 @@ import limits
 import report
 import tables
 from peers import OURS, PEERS
-from race import Race
-from worker import Failed, Worker
+from race import Race, cold_race
 from workloads import DECODING, GROUPS, LARGE_PRODUCTS, LOOPS, SWEEP, WORKLOADS
 
 SECTIONS = "limits", "speed", "cold", "blas", "sweep", "startup"
@@ -36,7 +34,7 @@ class Benchmark:
 
     def __init__(self, options, results):
         self.options, self.results = options, results
-        self.rounds, self.seconds = (1, 0.06) if options.quick else (4, 0.1)
+        self.rounds, self.seconds = (1, 0.06) if options.quick else (4, 0.08)
         self.failures = []
 
     def _chosen(self, groups):
@@ -88,18 +86,12 @@ class Benchmark:
 
     def cold(self):
         for workload in self._chosen(GROUPS):
-            entries, raced = {}, self.results.get("speed", {}).get(workload.name, {})
-            for peer in self._peers(OURS, "jax", *["numba"] * (workload in LOOPS)):
-                spelling = raced.get(peer, {}).get("spelling", 0)
-                with (
-                    tempfile.TemporaryDirectory() as empty,
-                    closing(Worker(peer, NUMBA_CACHE_DIR=empty)) as worker,
-                ):
-                    try:
-                        entries[peer] = worker.ask("cold", workload.name, spelling)
-                    except Failed as failure:
-                        entries[peer] = {"failed": str(failure)}
-            self._record("cold", workload.name, entries)
+            raced = self.results.get("speed", {}).get(workload.name, {})
+            spellings = {
+                peer: raced.get(peer, {}).get("spelling", 0)
+                for peer in self._peers(OURS, "jax", *["numba"] * (workload in LOOPS))
+            }
+            self._record("cold", workload.name, cold_race(workload, spellings))
 
     def blas(self):
         workloads = self._chosen({"Large products": LARGE_PRODUCTS})

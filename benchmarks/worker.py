@@ -88,10 +88,14 @@ class Measurements:
     def time(self, budget):
         return _median_seconds(self.call, budget)
 
+    def start_up(self):
+        """Pay for what every program needs. A fast way of being called may be set up late."""
+        (call,), _ = self._prepare(START_UP)
+        for _ in range(3):
+            call()
+
     def cold(self, name, spelling):
-        """The first call and the memory of a workload, for a process that has done nothing yet."""
-        for _ in range(2):
-            self._prepare(START_UP)[0][0]()
+        """The first call and the memory of a workload, for a process that has only started up."""
         call = self._prepare(WORKLOADS[name])[0][spelling]
         if sys.platform != "linux":
             return {"first_call": timeit.timeit(call, number=1)}
@@ -140,6 +144,10 @@ class Worker:
         self.process = None
 
     def ask(self, question, *arguments):
+        self.send(question, *arguments)
+        return self.receive()
+
+    def send(self, question, *arguments):
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
@@ -147,8 +155,12 @@ class Worker:
             with mock.patch.dict(os.environ, self.environment):
                 self.process.start()
             theirs.close()
-        try:
+        # `receive` notices a dead process.
+        with suppress(OSError):
             self.connection.send((question, arguments))
+
+    def receive(self):
+        try:
             if not self.connection.poll(PATIENCE_SECONDS):
                 raise TimeoutError
             answer = self.connection.recv()

@@ -122,18 +122,21 @@ def standardise_columns(x):
 
 
 @helper
-def _raise_to(highest, row, offset):
-    for j in range(len(row)):
-        old, new = highest[j], row[j] + offset
-        highest[j] = new if new > old else old
+def _column_maxima(pair, matrix, offsets):
+    """Goes between the two rows of `pair`, since in place LLVM would make slow masked stores."""
+    for j in range(matrix.shape[1]):
+        pair[0, j] = -1e30
+    for i in range(len(matrix)):
+        old, new, offset = i & 1, ~i & 1, offsets[i]
+        for j in range(matrix.shape[1]):
+            pair[new, j] = max(pair[old, j], matrix[i, j] + offset)
+    return pair[len(matrix) & 1]
 
 
 def max_over_time(x):
-    out = np.empty((x.shape[0], x.shape[2]), x.dtype)
+    out, zeros = np.empty((x.shape[0], x.shape[2]), x.dtype), np.zeros(x.shape[1], x.dtype)
     for i in prange(len(x)):
-        out[i] = x[i, 0]
-        for t in range(1, x.shape[1]):
-            _raise_to(out[i], x[i, t], f32(0))
+        out[i] = _column_maxima(np.empty((2, x.shape[2]), x.dtype), x[i], zeros)
     return out
 
 
@@ -258,11 +261,9 @@ def nbody(positions, velocities, masses):
 
 
 def viterbi(emissions, transitions):
-    scores, best = emissions[0].copy(), np.empty_like(emissions[0])
+    scores, pair = emissions[0].copy(), np.empty_like(emissions[:2])
     for t in range(1, len(emissions)):
-        best[:] = -1e30
-        for i in range(len(scores)):
-            _raise_to(best, transitions[i], scores[i])
+        best = _column_maxima(pair, transitions, scores)
         for j in range(len(best)):
             scores[j] = best[j] + emissions[t, j]
     return scores
