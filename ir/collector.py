@@ -29,6 +29,17 @@ def collector_paused() -> Iterator[None]:
         _resume()
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """For our modules, once: all objects so far join the oldest generation unexamined."""
+    with collector_paused():
+        yield
+        # Thawing would also undo a freeze of the user's.
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
+
+
 def _resume() -> None:
     global _is_paused
     _is_paused = False

@@ -16,12 +16,20 @@ from graphkiln.frontend.capture.wrapper import Wrapper
 from graphkiln.frontend.function import eager
 from graphkiln.frontend.function.options import Options
 from graphkiln.frontend.specs import TensorSpec
-from graphkiln.ir.collector import collector_paused
+from graphkiln.ir.collector import importing
 
 if TYPE_CHECKING:
     import inspect
 
     from graphkiln.frontend.function.concrete import ConcreteFunction, Concretes
+
+
+@functools.cache
+def _concretes_class() -> type[Concretes]:
+    """It brings the whole tracer, for which `import graphkiln` does not wait."""
+    with importing():
+        from graphkiln.frontend.function.concrete import Concretes
+    return Concretes
 
 
 class Function(Wrapper):
@@ -80,11 +88,8 @@ class Function(Wrapper):
     @property
     def _concretes(self) -> Concretes:
         if not self._state:
-            with collector_paused():
-                from graphkiln.frontend.function.concrete import Concretes
-
             # Of several threads that come here at once, `setdefault` picks one.
-            self._state.setdefault(None, Concretes(self, self._options, self._dispatcher))
+            self._state.setdefault(None, _concretes_class()(self, self._options, self._dispatcher))
         return self._state[None]
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -2,31 +2,34 @@
 
 from typing import TYPE_CHECKING
 
-from graphkiln.frontend import autograph as autograph
-from graphkiln.frontend import config as config
-from graphkiln.frontend.control.functional import cond as cond
-from graphkiln.frontend.control.functional import while_loop as while_loop
-from graphkiln.frontend.errors import TraceError as TraceError
-from graphkiln.frontend.export import export as export
-from graphkiln.frontend.function import display as _display
-from graphkiln.frontend.function.decorator import Function as Function
-from graphkiln.frontend.function.decorator import function as function
-from graphkiln.frontend.function.eager import executing_eagerly as executing_eagerly
-from graphkiln.frontend.function.numpy_function import numpy_function as numpy_function
-from graphkiln.frontend.function.numpy_function import py_function as py_function
-from graphkiln.frontend.function.operations import Graph as Graph
-from graphkiln.frontend.function.operations import Operation as Operation
-from graphkiln.frontend.specs import TensorSpec as TensorSpec
-from graphkiln.frontend.state.module import Module as Module
-from graphkiln.frontend.state.scopes import *
-from graphkiln.frontend.state.updates import *
-from graphkiln.frontend.state.variable import Variable as Variable
-from graphkiln.frontend.tensor.tensor import Tensor as Tensor
-from graphkiln.frontend.tensor.tensor import TensorShape as TensorShape
-from graphkiln.frontend.tensor.tensor import constant as constant
-from graphkiln.frontend.tensor.tensor import convert_to_tensor as convert_to_tensor
-from graphkiln.frontend.tensor.tensor import is_tensor as is_tensor
-from graphkiln.viewer import notebook_html as _notebook_html
+from graphkiln.ir.collector import importing as _importing
+
+with _importing():
+    from graphkiln.frontend import autograph as autograph
+    from graphkiln.frontend import config as config
+    from graphkiln.frontend.control.functional import cond as cond
+    from graphkiln.frontend.control.functional import while_loop as while_loop
+    from graphkiln.frontend.errors import TraceError as TraceError
+    from graphkiln.frontend.export import export as export
+    from graphkiln.frontend.function import display as _display
+    from graphkiln.frontend.function.decorator import Function as Function
+    from graphkiln.frontend.function.decorator import function as function
+    from graphkiln.frontend.function.eager import executing_eagerly as executing_eagerly
+    from graphkiln.frontend.function.numpy_function import numpy_function as numpy_function
+    from graphkiln.frontend.function.numpy_function import py_function as py_function
+    from graphkiln.frontend.function.operations import Graph as Graph
+    from graphkiln.frontend.function.operations import Operation as Operation
+    from graphkiln.frontend.specs import TensorSpec as TensorSpec
+    from graphkiln.frontend.state.module import Module as Module
+    from graphkiln.frontend.state.scopes import *
+    from graphkiln.frontend.state.updates import *
+    from graphkiln.frontend.state.variable import Variable as Variable
+    from graphkiln.frontend.tensor.tensor import Tensor as Tensor
+    from graphkiln.frontend.tensor.tensor import TensorShape as TensorShape
+    from graphkiln.frontend.tensor.tensor import constant as constant
+    from graphkiln.frontend.tensor.tensor import convert_to_tensor as convert_to_tensor
+    from graphkiln.frontend.tensor.tensor import is_tensor as is_tensor
+    from graphkiln.viewer import notebook_html as _notebook_html
 
 _display.RENDERERS.append(_notebook_html)
 
