@@ -39,6 +39,12 @@ _SINGULAR = (
         "np.power({0}, 1.5)",
     ),
 )
+# A simplifier is tempted by these, and most are idle for all but zeros, infinities and NaN.
+_NEARLY_IDLE = (
+    *("({0} + 0)", "(0.0 + {0})", "({0} - 0)", "({0} - (-0.0))", "(0 - {0})", "({0} * 0)"),
+    *("({0} * 1)", "({0} * (-1))", "({0} - {0})", "(({0} + 3) - 3)", "np.divide({0}, {0})"),
+    *("np.divide({0}, 3)", "np.divide({0}, 4)", "({0} == {0})", "np.sqrt(np.square({0}))"),
+)
 _SLICES = ("1:", ":-1", "::2", "::-1", "1:-1", "1::3", "-2::-2", "2:", ":5", "-3:")
 
 
@@ -122,16 +128,16 @@ def mask(s, x):
     return s.apply(f"({{0}} {s.pick(*_COMPARISONS)} {{1}})", x, partner(s, x, exact=True))
 
 
-def indices(s, x, axis):
+def indices(s, x, axis, dims=None):
     """An array of positions along an axis of `x`, with repeats and sometimes negative ones."""
     sizes = x.dims[axis]
     require(min(sizes))
-    dims = tuple(s.pick(*s.style.dims) for _ in range(s.pick(1, 1, 1, 2)))
+    dims = dims or tuple(s.pick(*s.style.dims) for _ in range(s.pick(1, 1, 1, 2)))
     source = s.input(dims, s.pick("i8", "i4", "u1"), "wide")
     length = f"{x.text}.shape[{axis}]" if x.text.isidentifier() else min(sizes)
     if source.dtype.kind == "u":
         return s.apply(f"({{0}} % {min(*sizes, 255)})", source)
-    return s.apply(s.pick(f"({{0}} % {length})", f"({{0}} % {length} - 1)"), source)
+    return s.apply(s.pick(f"({{0}} % {length})", f"({{0}} % {length} + j)"), source)
 
 
 def binary(s, x):
@@ -144,6 +150,11 @@ def binary(s, x):
 
 def unary(s, x):
     return s.apply(s.pick(*_SMOOTH, *(() if s.style.is_smooth else _UNARY)), x)
+
+
+def nearly_idle(s, x):
+    require(not s.style.is_smooth)
+    return s.apply(s.pick(*_NEARLY_IDLE), x)
 
 
 def elementary(s, x):
@@ -167,9 +178,10 @@ def sliced(s, x):
 
 def rearranged(s, x):
     axis, rank = axis_of(s, x), len(x.dims)
-    last = s.pick(2, 3, 4)
+    last, order = s.pick(2, 3, 4), s.shuffled(range(rank))
+    order = order[1:] + order[:1] if order == sorted(order) else order
     options = (
-        *[f"np.transpose({{0}}, {tuple(s.shuffled(range(rank)))})"] * 3 * (rank > 1),
+        *[f"np.transpose({{0}}, {tuple(order)})"] * 3 * (rank - 1) ** 2,
         "np.reshape({0}, -1)",
         f"np.reshape({{0}}, (-1, {last}))",
         f"np.reshape({{0}}, ({last}, -1))",
@@ -290,6 +302,8 @@ def convolution(s, x):
     dilated = moves + s.pick("", "", "", ", dilations=2")
     groups = s.pick(*(n for n in (1, 1, 1, 2, 4) if channels % n == 0))
     grown = "({0}.shape[0], " + "".join(f"{{0}}.shape[{k}] * {stride}, " for k in (1, 2))
+    sides = (f"({{0}}.shape[{k}] - 1) * {stride + 1} + {taps[k - 1]}" for k in (1, 2))
+    spread = f"({{0}}.shape[0], {', '.join(sides)}, {outputs}"
     call, sizes = s.pick(
         *[(f"conv2d({{0}}, {{1}}, {dilated})", (channels // groups, outputs * groups))] * 3,
         (f"depthwise_conv2d({{0}}, {{1}}, {dilated})", (channels, s.pick(1, 1, 2))),
@@ -297,6 +311,7 @@ def convolution(s, x):
             f"conv2d_transpose({{0}}, {{1}}, {grown}{outputs}), {stride}, 'SAME')",
             (outputs, channels),
         ),
+        (f"conv2d_transpose({{0}}, {{1}}, {spread}), {stride + 1}, 'VALID')", (outputs, channels)),
         (f"max_pool2d({{0}}, {taps}, {moves})", None),
     )
     operands = [x, shaped(s, fixed(*taps, *sizes), dtype)] if sizes else [x]
@@ -311,6 +326,12 @@ def gather(s, x):
     if axis == 0 and len(x.dims) > 1 and s.chance(30):
         return s.apply(f"{{0}}[{{1}}, {{1}} % {min(x.dims[1])}]", x, at)
     return s.apply(s.pick(f"np.take({{0}}, {{1}}, {axis})", f"{{0}}[{':, ' * axis}{{1}}]"), x, at)
+
+
+def permuted(s, x):
+    """A gather that keeps the shape."""
+    axis = axis_of(s, x)
+    return s.apply(f"{{0}}[{':, ' * axis}{{1}}]", x, indices(s, x, axis, (x.dims[axis],)))
 
 
 def filtered(s, x):
@@ -328,13 +349,14 @@ def ordered(s, x):
     return s.apply(options[0] if s.style.is_smooth else s.pick(*options), x)
 
 
-ELEMENTWISE = (*[binary] * 10, *[unary] * 3, *[select] * 2)
+ELEMENTWISE = (*[binary] * 10, *[unary] * 3, *[select, nearly_idle] * 2)
 _MAKERS = (
     *ELEMENTWISE * 2,
     *[cast, elementary, normalized, copied, gather] * 4,
     *[sliced, rearranged] * 10,
     *[reduction, product] * 9,
     *[scan, convolution, filtered] * 3,
+    *[convolution] * 2,
     attention,
 )
 

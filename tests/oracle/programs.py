@@ -31,7 +31,7 @@ def _style(choose):
     def pick(*options):
         return options[choose(len(options))]
 
-    is_smooth, is_dynamic, is_large = choose(100) < 8, choose(100) < 25, choose(100) < 5
+    is_smooth, is_dynamic, is_large = choose(100) < 11, choose(100) < 25, choose(100) < 5
     calls = 3 if is_dynamic and not is_large else 2
 
     def dim(number):
@@ -64,7 +64,9 @@ def _machine(s, text):
 
 
 def _first_input(s):
-    return s.input(tuple(s.pick(*s.style.dims) for _ in range(s.pick(1, 2, 2, 2, 2, 3))))
+    return s.input(
+        tuple(s.pick(*s.style.dims) for _ in range(s.pick(1, 2, 2, 2, 3, 2 + s.style.is_smooth)))
+    )
 
 
 def _write(s):
@@ -130,7 +132,7 @@ def _source(s):
         return "".join(f"{f'{k} := ' * (k in aliased)}{text}, " for k, text in texts.items())
 
     calls = [call(number) for number in range(s.calls)]
-    calls += [call(0, j="np.int64(1000000)")] * ("j" in used)
+    calls += [call(0, j="np.int64(10**12)")] * ("j" in used)
     parts.append("\nCALLS = [\n" + "".join(f"    lambda: ({x}),\n" for x in calls) + "]")
     symbols = {}
 

@@ -2,6 +2,7 @@
 
 import functools
 import linecache
+import re
 import warnings
 from typing import NamedTuple
 
@@ -64,6 +65,8 @@ class Expected(NamedTuple):
     radii: tuple = ()
     signed_zero: bool = True
     slopes: tuple = ()
+    # The one difference that docs/control-flow.md admits.
+    may_copy: bool = False
 
     def check_in_c(self, actual, number):
         """C has no scalars, and after an error its arrays mean nothing."""
@@ -97,6 +100,8 @@ class Expected(NamedTuple):
             same(x, y, path=f"{call}: result[{k}]")
         if aliases:
             pairs = _sharing(actual), _sharing(wanted)
+            if self.may_copy and set(pairs[0]) < set(pairs[1]):
+                return
             assert pairs[0] == pairs[1], (
                 f"{call}: results and arguments that share memory: {pairs[0]}, not {pairs[1]}"
             )
@@ -133,6 +138,9 @@ def _sharing(call):
 class Reference:
     def __init__(self, source):
         self._plain, self._watched = module_of(source), module_of(source)
+        self._may_copy = all(
+            re.search(x, source) for x in ("reshape|ravel", "if |for |while |'s0'|n:|n \\+")
+        )
         self.captures = any(isinstance(x, np.ndarray) for x in self._plain.values())
 
     def outcomes(self, arrange=lambda arguments: arguments):
@@ -150,7 +158,7 @@ class Reference:
         if watched.error != plain.error:
             raise UndecidedError
         radii = tuple(x.radius if isinstance(x, Ball) else None for x in watched.results or ())
-        return Expected(plain, radii, not watch.zero_signs_open)
+        return Expected(plain, radii, not watch.zero_signs_open, may_copy=self._may_copy)
 
     def _gradient(self, call):
         loss, arguments = self._plain["loss"], call()

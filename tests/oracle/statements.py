@@ -33,7 +33,7 @@ def _stored(s, x, index):
     else:
         value = e.partner(s, place, exact=True)
     if hasattr(value.values[0], "dtype") and s.chance(50):
-        value = s.attempt(e.grown, value, e.ELEMENTWISE)
+        value = s.attempt(e.grown, value, (*e.ELEMENTWISE, *[e.permuted] * 3))
     return _converted(s, value, x.dtype, implicitly=True)
 
 
@@ -107,6 +107,10 @@ def _next_version(s, x):
     value = e.shaped(s, x.dims) if s.chance(30) else x
     if x.dims and x.dtype.kind != "b" and s.chance(12):
         value = s.apply("np.matmul({0}, {1})", value, e.shaped(s, x.dims[-1:] * 2))
+    elif s.chance(20):
+        # Work that a loop need do only once.
+        fixed = s.attempt(e.grown, e.shaped(s, x.dims), (e.permuted, e.permuted, e.unary, e.scan))
+        value = s.apply("({0} + {1})", x, fixed)
     elif value is x or s.chance(50):
         value = s.attempt(e.grown, value, (*e.ELEMENTWISE, e.normalized, e.elementary, e.scan))
     require(value.dims == x.dims)
@@ -119,12 +123,18 @@ def _variable(s):
 
 def rebind(s):
     x = _variable(s)
-    twins = [y for y in s.terms() if (y.dims, y.dtype) == (x.dims, x.dtype) and y.text[0] != "W"]
-    if (y := s.pick(*twins)).text != x.text and s.chance(50):
-        new = x if s.chance(50) else _next_version(s, x)
-        s.write(f"{x.text}, {y.text} = {y.text}, {new.text}")
-    else:
-        s.write(f"{x.text} = {_next_version(s, x).text}")
+    s.write(f"{x.text} = {_next_version(s, x).text}")
+
+
+def exchange(s):
+    """Two arrays take their next values at once."""
+    x = _variable(s)
+    alike = (y for y in s.terms() if (y.dims, y.dtype) == (x.dims, x.dtype))
+    twins = [y for y in alike if y.text != x.text and y.text[0] != "W"]
+    y = s.pick(*twins) if twins else s.input(x.dims, x.dtype.str[1:].replace("b1", "?"))
+    require(y.text[0] != "W")
+    new = [each if s.chance(50) else _next_version(s, each) for each in (y, x)]
+    s.write(f"{x.text}, {y.text} = {new[0].text}, {new[1].text}")
 
 
 def element(s):
@@ -195,7 +205,7 @@ def failure(s):
         with s.block("if j > 0:"):
             s.write(f"raise {s.pick('ValueError', 'KeyError')}('stop')", run=False)
     else:
-        s.write(s.pick("assert j <= 0", f"{x.text}[j]", "1 // (int(j) - 1000000)"))
+        s.write(s.pick("assert j <= 0", f"{x.text}[j]", "1 // (int(j) - 10**12)"))
 
 
 def _body(s, *, jumps=()):
@@ -283,7 +293,7 @@ def cleanup(s):
 
 
 _WRITES = (*[store] * 6, *[update_in_place, shift, scatter] * 2)
-_EFFECTS = (*_WRITES, *[rebind] * 10, *[number] * 10, cleanup)
+_EFFECTS = (*_WRITES, *[rebind] * 8, *[exchange] * 4, *[number] * 10, cleanup)
 _FLOW = (*[branch, loop] * 4, helper)
 _ANY = (*[definition] * 36, *_WRITES, *_FLOW, *[number] * 4, failure)
 
