@@ -28,6 +28,7 @@ _BOUND, _NEEDS_COPIES, _UNUSUAL = 2, 3, 4
 
 _PY_EQ = 2
 _MAX_RANK = 64
+_STACK_WORDS = 128
 _METH_FASTCALL_KEYWORDS = 0x80 | 0x02
 
 
@@ -103,6 +104,10 @@ def run_instructions(r: Routine, table: Word, memory: Word, section: Word) -> No
                 r.give_if(r.call(p, x, y, _PY_EQ, returns="i32").differs(q))
             with case(Code.LENGTH):
                 r.give_if(r.call("PyObject_Size", x).differs(q))
+            with case(Code.STORE):
+                r.give_if(r.call(p, x, q, y, returns="i32") < 0)
+            with case(Code.MASK):
+                x[p] &= q
 
 
 def _bind_array(call: _Call, record: Word, array: Word) -> tuple[Condition, Word]:
@@ -280,9 +285,12 @@ def follow_table(r: Routine, table: Word, memory: Word) -> Operand:
 
 
 def _try_table(r: Routine, table: Word, arguments: Word) -> Word:
-    memory, result = r.call("PyMem_Malloc", table[Header.MEMORY_WORDS] * 8), r.variable(_RAISED)
-    with r.when(memory.equals(0), rare=True):
-        r.call("PyErr_NoMemory")
+    stack = r.array(_STACK_WORDS)
+    memory, result = r.variable(stack), r.variable(_RAISED)
+    with r.when(table[Header.MEMORY_WORDS] > _STACK_WORDS):
+        memory.set(r.call("PyMem_Malloc", table[Header.MEMORY_WORDS] * 8))
+        with r.when(memory.equals(0), rare=True):
+            r.call("PyErr_NoMemory")
     with r.when(memory.differs(0)):
         count = table[Header.ARGUMENTS]
         with r.count(count) as n:
@@ -295,7 +303,8 @@ def _try_table(r: Routine, table: Word, arguments: Word) -> Word:
         with r.when(workspace[0].differs(0)):
             r.call("give_back", workspace[0])
         call.release_down_to(count + 1)
-        r.call("PyMem_Free", memory)
+        with r.when(memory.differs(stack)):
+            r.call("PyMem_Free", memory)
     return result
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+from graphkiln.ir.core import Array
 from graphkiln.ir.signature import Failure
 
 Register: TypeAlias = int
@@ -54,6 +55,23 @@ class Form(IntEnum):
     ARRAY = 0  # exactly an `ndarray`
     SCALAR = 1  # exactly the NumPy scalar type of the dtype
     NUMBER = 2  # exactly a `bool`, `int` or `float`; as an input, of dtype bool, int64 or float64
+
+
+class Holder:
+    """Makes a new array read-only, and puts it in the slot `name` of a new `cls`.
+
+    A plan may call it as any other function, but the native interpreter then enters no Python.
+    """
+
+    def __init__(self, cls: type, name: str, **other_slots: object) -> None:
+        self.cls, self.name, self.other_slots = cls, name, other_slots
+
+    def __call__(self, array: Array) -> Any:
+        array.setflags(write=False)
+        holder: Any = object.__new__(self.cls)
+        for name, value in {self.name: array, **self.other_slots}.items():
+            setattr(holder, name, value)
+        return holder
 
 
 class Binding(NamedTuple):

@@ -8,7 +8,8 @@ alive, or `2 * n + 1` for slot `n` of the call's memory.
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import partial
 from operator import methodcaller
@@ -18,7 +19,7 @@ import numpy as np
 
 from graphkiln.codegen import frame
 from graphkiln.codegen.call import layout, portable
-from graphkiln.codegen.call.plan import Action, Axes, Binding, CallPlan, Form, Output, Step
+from graphkiln.codegen.call.plan import Action, Axes, Binding, CallPlan, Form, Holder, Output, Step
 from graphkiln.codegen.runtime.process import c_address
 from graphkiln.codegen.runtime.recycling import recycler
 from graphkiln.codegen.runtime.services import Services
@@ -44,7 +45,9 @@ class Code(IntEnum):
     FIELD = 4  # word p of x is q
     TEST = 5  # the C function p(x, y, Py_EQ) gives the int q
     LENGTH = 6  # len(x) is q
-    END = 7
+    STORE = 7  # the C function p(x, q, y) succeeds
+    MASK = 8  # word p of x keeps only the bits q
+    END = 9
 
 
 INSTRUCTION_WORDS = 5
@@ -107,10 +110,6 @@ class Route(NamedTuple):
 
 def route_for(plan: CallPlan, executable: Executable | None) -> Route:
     return _TableWriter(plan, executable).route()
-
-
-def _dict_of(keys: tuple[Any, ...], *values: Any) -> dict[Any, Any]:
-    return dict(zip(keys, values, strict=True))
 
 
 class _TableWriter:
@@ -237,13 +236,27 @@ class _TableWriter:
             case Action.ITEM:
                 return self._apply("PyObject_GetItem", operands[0], self._object(value))
             case Action.ATTRIBUTE | Action.CELL:
-                name = "cell_contents" if action == Action.CELL else value
+                # Only an interned name finds its attribute in the cache of the type.
+                name = sys.intern("cell_contents" if action == Action.CELL else value)
                 return self._apply("PyObject_GetAttr", operands[0], self._object(name))
             case Action.TUPLE:
                 return self._gather(Code.TUPLE, 0, operands)
             case Action.LIST:
                 return self._apply("PySequence_List", self._gather(Code.TUPLE, 0, operands))
-        return self._call(partial(_dict_of, value) if action == Action.DICT else value, *operands)
+            case Action.DICT:
+                items = zip(value, operands, strict=True)
+                return self._fill(self._apply("PyDict_New", 0), "PyDict_SetItem", items)
+            case Action.CALL if isinstance(value, Holder):
+                self._emit(Code.MASK, operands[0], p=layout.ARRAY_FLAGS, q=~layout.WRITEABLE)
+                slots = [(name, self._object(x)) for name, x in value.other_slots.items()]
+                holder = self._apply("PyType_GenericAlloc", self._object(value.cls))
+                return self._fill(holder, "PyObject_SetAttr", [(value.name, operands[0]), *slots])
+        return self._call(value, *operands)
+
+    def _fill(self, container: int, function: str, items: Iterable[tuple[object, int]]) -> int:
+        for key, operand in items:
+            self._emit(Code.STORE, container, operand, c_address(function), self._object(key))
+        return container
 
     def _check(self, action: Action, operands: list[int], value: Any) -> None:
         x = operands[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -32,11 +32,11 @@ def _copy_of(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
     return array
 
 
-def _first_byte(array: Array) -> Any:
-    """A pointer to an array that is contiguous, writable and not empty. `.ctypes` is slower."""
+def _first_byte(array: Array) -> int:
+    """Of an array that is contiguous, writable and not empty. `.ctypes` is slower."""
     # The buffer protocol has no code for bfloat16.
     memory = array.view(np.uint16) if array.itemsize == 2 else array
-    return ctypes.byref(ctypes.c_char.from_buffer(memory.data))
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
 
 
 class Services:
@@ -59,7 +59,7 @@ class Services:
             raise MemoryError("a result is too large to be allocated")
         dtype = self._signature.outputs[number].dtype
         array = self._outputs[number] = self._empty([size // dtype.itemsize], dtype)
-        return array.ctypes.data
+        return _first_byte(array) if size else array.ctypes.data
 
     def late_output(self, number: int, shape: Array) -> Array:
         """An output that is sized late, once the call has written its `shape`."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphkiln.codegen.call.plan import Holder
 from graphkiln.frontend.tensor.backend import (
     current_version,
     is_array,
@@ -31,7 +32,6 @@ from graphkiln.frontend.tensor.operands import (
 from graphkiln.frontend.tensor.recording import Recorded, plain
 from graphkiln.frontend.values import Traced
 from graphkiln.frontend.values.convert import detached
-from graphkiln.ir.core import Array
 from graphkiln.ir.floats import is_bfloat16
 from graphkiln.ir.strings import STRING, dtype_name
 from graphkiln.ir.types import DType
@@ -326,12 +326,8 @@ def wrap(value: Any) -> Tensor:
     return tensor
 
 
-def wrap_new(array: Array) -> Tensor:
-    """`wrap` for a real ndarray, as each call of a function does with its results."""
-    array.setflags(write=False)
-    tensor = object.__new__(Tensor)
-    tensor._value, tensor._follower = array, None
-    return tensor
+# `wrap` for a real ndarray, as each call of a function does with its results.
+wrap_new = Holder(Tensor, "_value", _follower=None)
 
 
 def _refuse_write(target: object) -> None:

@@ -15,7 +15,7 @@ import pytest
 
 from graphkiln.codegen.call import layout
 from graphkiln.codegen.call.dispatcher import Dispatcher
-from graphkiln.codegen.call.plan import Binding, Form, Output, PlanBuilder
+from graphkiln.codegen.call.plan import Binding, Form, Holder, Output, PlanBuilder
 from graphkiln.codegen.call.portable import MISMATCH
 from graphkiln.codegen.executable import load, raise_builtin
 from graphkiln.codegen.targets import host_target
@@ -262,6 +262,18 @@ def test_keywords_and_nested_results(dispatcher):
     assert call(2, self=4, first=3) is call(2, 3, 4) is call(2) is call(2, first=3) is MISMATCH
     with pytest.raises(TypeError, match="pow"):
         call("a", first=3, self=4)
+
+
+def test_a_holder_takes_its_array_and_locks_it(dispatcher):
+    class Box:
+        __slots__ = ("array", "label")
+
+    plan = PlanBuilder(1)
+    boxed = plan.call(Holder(Box, "array", label="new"), plan.call(np.copy, 0))
+    dispatcher.add(plan.finish(boxed, fail), None)
+    box = dispatcher.call(np.arange(3))
+    assert (type(box), box.array.tolist(), box.label) == (Box, [0, 1, 2], "new")
+    assert box.array.flags.owndata and not box.array.flags.writeable
 
 
 def test_a_miss_gets_the_arguments():
