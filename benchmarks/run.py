@@ -9,6 +9,7 @@ import os
 import re
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import limits
@@ -70,10 +71,9 @@ class Benchmark:
 
     def _decode(self, race):
         """Memory's speed drifts, so it takes turns with the peers."""
-        kernels, rates = limits.Kernels(), []
-        entries = race.run(
-            DECODING, lambda: rates.append(kernels.bandwidth("read", limits.FOOTPRINTS[-1], 3))
-        )
+        read = partial(limits.Kernels().bandwidth, "read", limits.FOOTPRINTS[-1], 3)
+        rates = [read()]
+        entries = race.run(DECODING, lambda: rates.append(read()))
         entries[OURS]["bandwidth"] = max(rates)
         return entries
 
