@@ -17,7 +17,8 @@ from oracle.shrink import shrunk
 def program(*lines, values="wide", dtype="f4", name="f"):
     body = "\n    ".join(lines)
     return (
-        "import os\nimport numpy as np\nimport graphkiln as gk\nfrom oracle.inputs import array\n"
+        "import numpy as np\nimport graphkiln as gk\nfrom oracle.inputs import array\n"
+        "from graphkiln import executing_eagerly as is_eager\n"
         f"def {name}(x):\n    {body}\n"
         f"CALLS = [lambda: (array((40, 40), {dtype!r}, {values!r}, 0),)]\n"
         f"SIGNATURE = [gk.TensorSpec([40, 40], {dtype!r})]\nMACHINE = {{'threads': 2}}\n"
@@ -80,12 +81,10 @@ def test_programs_are_distinct_and_have_every_feature():
 def test_a_crash_and_a_hang_are_findings_and_the_run_goes_on():
     # Address 8 is in no process.
     stray = "gk.numpy_function(lambda: __import__('ctypes').string_at(8), [], gk.TensorSpec([]))"
-    crashing = program("if not gk.executing_eagerly():", f"    x = x + {stray}", "return x,")
-    endless = program(
-        "while x[0, 0] < 9 and not gk.executing_eagerly():", "    x[1] += 1", "return x,"
-    )
+    crashing = program("if not is_eager():", f"    x = x + {stray}", "return x,")
+    endless = program("while x[0, 0] < 9 and not is_eager():", "    x[1] += 1", "return x,")
     with Judge(seconds=4) as judge:
-        assert judge.failure(crashing, "jit").startswith("crashes")
+        assert judge.failure(crashing, "jit").startswith("crashes with the status -11")
         assert judge.failure(endless, "jit").startswith("hangs")
         assert judge.failure(program("return x + 1,"), "jit") is None
 
@@ -95,12 +94,12 @@ def test_a_failing_program_is_shrunk():
     lines = (
         "y = np.tanh(x)",
         "x[1:] = x[:-1]",
-        "z = abs(x) + gk.executing_eagerly()",
+        "z = abs(x) + is_eager()",
         "return y, z",
     )
     with Judge() as judge:
         short = shrunk(judge, program(*lines), "jit")
-    assert "def f(x):\n    z = x + gk.executing_eagerly()\n    return (z,)\n" in short
+    assert "def f(x):\n    z = is_eager()\n    return (z,)\n" in short
 
 
 @pytest.mark.slow
