@@ -109,8 +109,8 @@ def take(r: Routine, size: Word, most: Word) -> Operand:
 
 
 def take_workspace(r: Routine, size: Word) -> Operand:
-    """It is soon given back, so a much larger block will do."""
-    return r.call(take, size, _ANY)
+    """It is soon given back, so a larger block will do than for a result."""
+    return r.call(take, size, size * 2)
 
 
 def give_back(r: Routine, block: Word) -> None:

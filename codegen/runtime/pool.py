@@ -54,7 +54,9 @@ _SHORTEST_NAP, _LONGEST_NAP = 50_000, 16_000_000
 _BETWEEN_WATCHES = 50_000_000
 _SHORTEST_SHARED_STRANDS = 4_000
 # A caller that was itself held up overrates its gain.
-_MOST_GAIN, _MOST_BALANCE = 250_000, 10_000_000
+_MOST_GAIN, _MOST_BALANCE = 250_000, 25_000_000
+# A stall shows that the workers also take time from others, and from the caller between its loops.
+_STALL_WEIGHT = 5
 _ALONE_PER_LOSS, _LONGEST_ALONE = 16, 100_000_000
 # A job that takes longer is worth a stall.
 _LONG_JOB = 2_000_000
@@ -70,10 +72,13 @@ def _pause(r: Routine) -> None:
     r.do("call void @llvm.x86.sse2.pause()" if x86 else "call void @llvm.aarch64.isb(i32 15)")
 
 
+def _knows_cores(r: Routine) -> bool:
+    return r.program.target.system in ("linux", "android")
+
+
 def _core(r: Routine) -> Word:
     """The core that this thread is on, or -1 if the system does not tell."""
-    tells = r.program.target.system in ("linux", "android")
-    return r.call("sched_getcpu", returns="i32") if tells else Word(r, "-1")
+    return r.call("sched_getcpu", returns="i32") if _knows_cores(r) else Word(r, "-1")
 
 
 def now(r: Routine) -> Operand:
@@ -134,10 +139,26 @@ def await_job(r: Routine, state: Word, last_job: Word, may_spin: Word) -> None:
     r.call("pthread_mutex_unlock", state.at(_MUTEX))
 
 
+def _leave_core(r: Routine, core: Word) -> None:
+    """Linux wakes a thread beside its waker unless another core is wholly idle."""
+    mask, size = r.array(MAX_THREADS // 64), MAX_THREADS // 8
+    with r.when(r.call("sched_getaffinity", 0, size, mask, returns="i32").equals(0)):
+        allowed = mask[place := core >> 6 & size // 8 - 1]
+        mask[place] = allowed & (Word(r, "1") << (core & 63) ^ -1)
+        with r.when(r.call("sched_setaffinity", 0, size, mask, returns="i32").equals(0)):
+            mask[place] = allowed
+            r.call("sched_setaffinity", 0, size, mask, returns="i32")
+
+
 def take_seat(r: Routine, state: Word, job: Word) -> Operand:
     """Gives 0 if the caller or another worker is doing this job on the same core."""
-    core, threads = _core(r), state.atomic_load(_THREADS)
+    if not _knows_cores(r):
+        return 1
+    core, threads = r.variable(_core(r)), state.atomic_load(_THREADS)
     r.give_if((core < 0) | threads.equals(0), 1)
+    with r.when(core.equals(state.atomic_load(_CALLER_CORE))):
+        _leave_core(r, core)
+        core.set(_core(r))
     r.give_if(core.equals(state.atomic_load(_CALLER_CORE)))
     run, seat = _run(state, core % threads), job << _THREAD_BITS | core
     r.give_if(run.atomic_load(_SEAT).equals(seat))
@@ -207,7 +228,8 @@ def await_tasks(r: Routine, state: Word, watches: Word) -> None:
 
 
 def _settle(r: Routine, state: Word, gain: Word, time: Word) -> None:
-    balance = (state[_BALANCE] + gain.min(_MOST_GAIN)).min(_MOST_BALANCE)
+    change = (gain < -_SPIN).choose(gain * _STALL_WEIGHT, gain.min(_MOST_GAIN))
+    balance = (state[_BALANCE] + change).min(_MOST_BALANCE)
     state[_BALANCE] = (balance < 0).choose(0, balance)
     with r.when(balance < 0):
         state[_ALONE_UNTIL] = time + (balance * -_ALONE_PER_LOSS).min(_LONGEST_ALONE)

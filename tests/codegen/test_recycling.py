@@ -76,6 +76,17 @@ def test_a_small_result_does_not_hold_a_large_block(double):
     assert double(np.ones(10_000)).ctypes.data != large
 
 
+def test_a_small_workspace_leaves_a_large_block_to_the_result():
+    def scaled(x):
+        return x * np.cumsum(x[:1000])[-1]
+
+    x = np.ones(MEGABYTE)
+    release()
+    compiled = warm(scaled, x)
+    compiled(x)
+    assert recycler().spare_bytes < 12 * MEGABYTE
+
+
 def test_threads_never_share_a_block(double):
     def hammer(number):
         sizes = np.random.default_rng(number).integers(5_000, 9_000, 300)
