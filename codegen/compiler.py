@@ -17,7 +17,7 @@ from graphkiln.codegen.emit.unit import JitUnit, Unit
 from graphkiln.codegen.executable import Objects
 from graphkiln.codegen.frame import FrameLayout
 from graphkiln.codegen.parts import split
-from graphkiln.codegen.runtime.symbols import COMPILED_PARTS, resolve
+from graphkiln.codegen.runtime.symbols import COMPILED_PARTS, begin_compiling
 from graphkiln.ir.core import Module, Op
 from graphkiln.ir.loops import ops
 from graphkiln.ir.signature import Signature
@@ -54,7 +54,7 @@ def jit_objects(module: Module, target: Target) -> Objects:
         *(llvm.Source(text) for text in (*(part.text for part in parts), *new)),
     ]
     runtime = [name for name in COMPILED_PARTS if runtime_symbol(name) in unit.definitions]
-    meanwhile = (lambda: [resolve({}, name) for name in runtime]) if runtime else None
+    meanwhile = (lambda: [begin_compiling(name) for name in runtime]) if runtime else None
     code, *codes = machine.object_codes(sources, target, meanwhile)
     _shared_codes.update(zip([(text, target) for text in new], codes[len(parts) :], strict=True))
     return Objects(

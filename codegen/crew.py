@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 
 class Crew:
-    """A context, at whose end this thread joins in. Jobs gain only if they release the GIL."""
+    """Jobs gain only if they release the GIL."""
 
     def __init__(self, helpers: int) -> None:
         self._most = helpers
@@ -32,18 +32,20 @@ class Crew:
                 self._helpers.append(helper)
                 _move_off_this_core(helper)
 
-    def __enter__(self) -> Crew:
-        return self
-
-    def __exit__(self, failure: object, *_: object) -> None:
+    def finish(self) -> None:
+        """Join in, until all jobs are done."""
         try:
-            self._work(discard=failure is not None)
+            self._work(discard=False)
         finally:
-            self._work(discard=True)
-            for helper in self._helpers:
-                helper.join()
-        if self._errors and failure is None:
-            raise self._errors[0]
+            self.dismiss()
+        if self._errors:
+            raise self._errors.pop()
+
+    def dismiss(self) -> None:
+        """Drop the jobs that wait, and wait for those that have begun."""
+        self._work(discard=True)
+        while self._helpers:
+            self._helpers.pop().join()
 
     def _help(self) -> None:
         try:

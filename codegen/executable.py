@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from graphkiln.codegen import frame
+from graphkiln.codegen import frame, llvm
 from graphkiln.codegen.call.plan import Callbacks, FailureHandler
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.frame import FrameLayout, Status
@@ -53,7 +53,8 @@ class MachineCode(NamedTuple):
 
 
 def load(module: Module, target: Target) -> Executable:
-    return link(compile_loops(module, target))
+    with llvm.batch(target.threads):
+        return link(compile_loops(module, target))
 
 
 def compile_loops(module: Module, target: Target) -> MachineCode:

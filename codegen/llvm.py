@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -217,24 +218,60 @@ def to_objects(
     sources: Sequence[Source], target: Target, meanwhile: Callable[[], object] | None = None
 ) -> list[bytes]:
     """Compiled side by side, the longest first. This thread also finds time for `meanwhile`."""
-    from graphkiln.codegen.crew import Crew
-
-    codes: dict[Source, bytes] = {}
-
-    def finish(source: Source, module: Any) -> None:
-        with _Machine.borrowed(source, target) as machine:
-            codes[source] = machine.emit_object(module)
-
-    with Crew(target.threads - 1) as crew:
+    with batch(target.threads) as jobs:
         for source in sorted(sources, key=lambda x: (not x.optimize, -len(x.text))):
-            # A helper waits for the GIL after each call of LLVM, so it gets only the long one.
-            crew.call_for_help()
-            with ExitStack() as resources:
-                crew.add(partial(finish, source, _optimized(source, target, resources)), resources)
+            jobs.add(source, target)
         if meanwhile is not None:
-            crew.call_for_help()
+            jobs.crew.call_for_help()
             meanwhile()
-    return [_checked(codes[source], source, target) for source in sources]
+        jobs.crew.finish()
+    return [_checked(jobs.codes[source, target], source, target) for source in sources]
+
+
+@step("LLVM")
+def begin(source: Source, target: Target) -> None:
+    """Have a helper of the open `batch` start on what `to_objects` will be asked for."""
+    if (jobs := _open_batch.get()) is not None:
+        jobs.add(source, target)
+        jobs.crew.call_for_help()
+
+
+class _Batch:
+    def __init__(self, threads: int) -> None:
+        from graphkiln.codegen.crew import Crew
+
+        self.crew = Crew(threads - 1)
+        self.codes: dict[tuple[Source, Target], bytes] = {}
+
+    def add(self, source: Source, target: Target) -> None:
+        """A helper waits for the GIL after each call of LLVM, so it gets only the long one."""
+        if (source, target) not in self.codes:
+            self.crew.call_for_help()
+            with ExitStack() as resources:
+                module = _optimized(source, target, resources)
+                self.codes[source, target] = b""
+                self.crew.add(partial(self._emit, source, target, module), resources)
+
+    def _emit(self, source: Source, target: Target, module: Any) -> None:
+        with _Machine.borrowed(source, target) as machine:
+            self.codes[source, target] = machine.emit_object(module)
+
+
+_open_batch: ContextVar[_Batch | None] = ContextVar("open_batch", default=None)
+
+
+@contextmanager
+def batch(threads: int) -> Iterator[_Batch]:
+    """All that this thread compiles meanwhile shares one crew, which ends with it."""
+    if (jobs := _open_batch.get()) is not None:
+        yield jobs
+        return
+    token = _open_batch.set(jobs := _Batch(threads))
+    try:
+        yield jobs
+    finally:
+        _open_batch.reset(token)
+        jobs.crew.dismiss()
 
 
 def _checked(code: bytes, source: Source, target: Target) -> bytes:

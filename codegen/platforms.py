@@ -7,7 +7,7 @@ import re
 from graphkiln.ir.target import Target
 
 # Arithmetic that libgcc and compiler-rt both have. Arm's ABI also names memcpy, which is libc's.
-_COMPILER_LIBRARY = re.compile(
+_COMPILER_LIBRARY = (
     r"__aeabi_(u?[il]2[fd]|[fd]2(u?[il]z|[fd])|[fd](add|sub|mul|div|cmp(eq|lt|le|ge|gt|un))"
     r"|u?idiv(mod)?|u?ldivmod|lmul|llsl|llsr|lasr)"
     r"|__(add|sub|mul|div)[sd]f3|__(eq|ne|lt|le|gt|ge|unord)[sd]f2|__extendsfdf2|__truncdfsf2"
@@ -15,9 +15,9 @@ _COMPILER_LIBRARY = re.compile(
     r"|__(clz|ctz|popcount)[sd]i2"
 )
 
-_FUNCTION = re.compile(r"^define ([^@\n]*)@([\w.]+)(\(.*) \{$", re.MULTILINE)
-_CONSTANT = re.compile(r"^@([\w.]+) = [a-z_ ]*constant .*?(?=, align \d+$)", re.MULTILINE)
-_NOT_PUBLIC = re.compile(r"\b(internal|private|hidden|weak\w*|linkonce\w*|dllexport)\b")
+_FUNCTION = r"(?m)^define ([^@\n]*)@([\w.]+)(\(.*) \{$"
+_CONSTANT = r"(?m)^@([\w.]+) = [a-z_ ]*constant .*?(?=, align \d+$)"
+_NOT_PUBLIC = r"\b(internal|private|hidden|weak\w*|linkonce\w*|dllexport)\b"
 
 # Any object that uses floats refers to this, and a library without the C runtime must define it.
 _FLOATS_USED = """
@@ -81,10 +81,10 @@ def completed(text: str, target: Target) -> str:
     """The module `text`, with what the target's linker expects of it."""
     if target.bare_metal:
         # Each in a section of its own, which `--gc-sections` can drop.
-        text = _FUNCTION.sub(r'define \1@\2\3 section ".text.\2" {', text)
-        return _CONSTANT.sub(r'\g<0>, section ".rodata.\1"', text)
+        text = re.sub(_FUNCTION, r'define \1@\2\3 section ".text.\2" {', text)
+        return re.sub(_CONSTANT, r'\g<0>, section ".rodata.\1"', text)
     if target.system == "windows":
-        return _FUNCTION.sub(_exported_from_dll, text) + _FLOATS_USED
+        return re.sub(_FUNCTION, _exported_from_dll, text) + _FLOATS_USED
     return text + _WIDE_PRODUCT if target.system == "wasm" else text
 
 
@@ -99,7 +99,7 @@ def finished(code: bytes, target: Target) -> bytes:
 
 
 def _exported_from_dll(definition: re.Match[str]) -> str:
-    if _NOT_PUBLIC.search(definition[1]):
+    if re.search(_NOT_PUBLIC, definition[1]):
         return definition[0]
     return re.sub(r"^define (dso_local )?", r"\g<0>dllexport ", definition[0])
 
@@ -107,6 +107,6 @@ def _exported_from_dll(definition: re.Match[str]) -> str:
 def is_provided(symbol: str, target: Target) -> bool:
     """Whether every program for `target` has `symbol`, even one without a C library."""
     if target.bare_metal:
-        return bool(_COMPILER_LIBRARY.fullmatch(symbol))
+        return bool(re.fullmatch(_COMPILER_LIBRARY, symbol))
     # Windows wants the pages of a large stack frame touched in order.
     return target.system == "windows" and symbol == "__chkstk"

@@ -32,6 +32,12 @@ def object_codes(
     return [codes[source] for source in sources]
 
 
+def begin(source: llvm.Source, target: Target) -> None:
+    entry = find_entry("object", partial(_describe, source, target))
+    if not (entry and entry.read()):
+        llvm.begin(source, target)
+
+
 def _describe(source: llvm.Source, target: Target) -> bytes:
     options = source._replace(text=""), target._replace(threads=1)
     return f"{options!a}\n{source.text}".encode(errors="surrogatepass")

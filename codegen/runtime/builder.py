@@ -15,6 +15,7 @@ from graphkiln.codegen.cache import machine
 from graphkiln.codegen.emit.syntax import UNLIKELY, declaration, runtime_symbol
 from graphkiln.codegen.emit.writer import Writer
 from graphkiln.codegen.loader import Library
+from graphkiln.codegen.platforms import function_attributes
 from graphkiln.codegen.targets import named_target
 
 Operand: TypeAlias = "Word | int"
@@ -237,7 +238,7 @@ class Routine(Writer):
 class Program:
     """A routine and those that it uses, which once loaded last as long as the process."""
 
-    prefix, attributes = "", "nounwind"
+    prefix, attributes = "", "#0"
 
     def __init__(self, *public: Body) -> None:
         self.target = named_target("host")
@@ -264,10 +265,15 @@ class Program:
             )
         return symbol
 
-    def object_code(self) -> bytes:
-        text = "\n".join([f'target triple = "{self.target.triple}"', *self.definitions.values()])
+    def source(self) -> llvm.Source:
+        # With the attributes of programs, LLVM can use the tables that it has made for those.
+        attributes = f"attributes #0 = {{ {function_attributes(self.target)} }}"
+        parts = [f'target triple = "{self.target.triple}"', *self.definitions.values(), attributes]
         # Optimising would save 40 ns a call, and cost 40 ms wherever it is not cached.
-        return machine.object_codes([llvm.Source(text, optimize=False)], self.target)[0]
+        return llvm.Source("\n".join(parts), optimize=False)
+
+    def object_code(self) -> bytes:
+        return machine.object_codes([self.source()], self.target)[0]
 
     def load(self, resolve: Callable[[str], int]) -> Library:
         return Library(self.object_code(), resolve).keep_forever()

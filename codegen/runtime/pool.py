@@ -339,8 +339,13 @@ def _limit_threads(state: int, most: int) -> None:
 
 
 @cache
+def program() -> Program:
+    return Program(parallel)
+
+
+@cache
 def parallel_address() -> int:
-    library = Program(parallel).load(c_address)
+    library = program().load(c_address)
     state = library.address("state")
     _reset(state)
     os.register_at_fork(after_in_child=lambda: _reset(state))

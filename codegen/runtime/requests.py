@@ -23,5 +23,10 @@ def ask_python(r: Routine, function: Word, first: Word, second: Word, third: Wor
 
 
 @cache
+def program() -> Program:
+    return Program(ask_python)
+
+
+@cache
 def ask_python_address() -> int:
-    return Program(ask_python).load(c_address).address("ask_python")
+    return program().load(c_address).address("ask_python")

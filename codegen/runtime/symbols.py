@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
+from importlib import import_module
 
+from graphkiln.codegen.cache import machine
 from graphkiln.codegen.frame import SHARED_FUNCTION
 from graphkiln.codegen.loader import Library
 from graphkiln.codegen.runtime import interrupts
 from graphkiln.codegen.runtime.process import c_address
 
-COMPILED_PARTS = ("parallel", "ask_python")
+# By symbol, the module whose `program` defines it.
+COMPILED_PARTS = {"parallel": "pool", "ask_python": "requests"}
+_begun: set[str] = set()
+
+
+def begin_compiling(name: str) -> None:
+    """Give one of the compiled parts a head start, the first time that it is asked for."""
+    if name not in _begun:
+        _begun.add(name)
+        program = import_module(f"graphkiln.codegen.runtime.{COMPILED_PARTS[name]}").program()
+        machine.begin(program.source(), program.target)
 
 
 def resolve(shared: Mapping[str, bytes], name: str) -> int:
