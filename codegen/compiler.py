@@ -7,6 +7,7 @@ with no threads and no polls: `export` adds all that C needs around it.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 from graphkiln.codegen import llvm
 from graphkiln.codegen.cache import machine
@@ -54,7 +55,7 @@ def jit_objects(module: Module, target: Target) -> Objects:
         *(llvm.Source(text) for text in (*(part.text for part in parts), *new)),
     ]
     runtime = [name for name in COMPILED_PARTS if runtime_symbol(name) in unit.definitions]
-    meanwhile = (lambda: [begin_compiling(name) for name in runtime]) if runtime else None
+    meanwhile = partial(begin_compiling, *runtime) if runtime else None
     code, *codes = machine.object_codes(sources, target, meanwhile)
     _shared_codes.update(zip([(text, target) for text in new], codes[len(parts) :], strict=True))
     return Objects(

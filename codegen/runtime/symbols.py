@@ -17,12 +17,13 @@ COMPILED_PARTS = {"parallel": "pool", "ask_python": "requests"}
 _begun: set[str] = set()
 
 
-def begin_compiling(name: str) -> None:
-    """Give one of the compiled parts a head start, the first time that it is asked for."""
-    if name not in _begun:
-        _begun.add(name)
-        program = import_module(f"graphkiln.codegen.runtime.{COMPILED_PARTS[name]}").program()
-        machine.begin(program.source(), program.target)
+def begin_compiling(*names: str) -> None:
+    """Give some of the compiled parts a head start, the first time that each is asked for."""
+    for name in names:
+        if name not in _begun:
+            _begun.add(name)
+            program = import_module(f"graphkiln.codegen.runtime.{COMPILED_PARTS[name]}").program()
+            machine.begin(program.source(), program.target)
 
 
 def resolve(shared: Mapping[str, bytes], name: str) -> int:
