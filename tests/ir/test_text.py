@@ -4,22 +4,22 @@ import pytest
 from graphkiln.codegen.targets import named_target
 from graphkiln.ir.core import Location
 from graphkiln.ir.errors import IRError
-from graphkiln.ir.graph import control
+from graphkiln.ir.graph import control, reductions
 from graphkiln.ir.graph.interpreter import interpret
 from graphkiln.ir.text.parser import parse_module
 from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.types import DTYPE_NAMES
 from graphkiln.ir.verifier import verify
 from graphkiln.lowering.pipeline import STAGES, lower
-from support.graphs import assert_runs_like_numpy, graph_of
-from support.random_graphs import RandomGraph
+from oracle.programs import numbered_graph
+from support.graphs import assert_runs_like_numpy, graph_of, tensor, whole_numbers
 
 TARGET = named_target("x86-64-v3")._replace(threads=2)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_every_stage_survives_printing_and_parsing(seed):
-    module = RandomGraph(seed).module
+    module = numbered_graph(seed)
     for stage in STAGES:
         module = lower(module, TARGET, stage.name)
         text = print_module(module)
@@ -29,8 +29,11 @@ def test_every_stage_survives_printing_and_parsing(seed):
 
 
 def test_a_parsed_graph_runs():
-    program = RandomGraph(3)
-    assert_runs_like_numpy(parse_module(print_module(program.module)), *program.arrays)
+    def body(b, x):
+        return b.emit(reductions.reduce, b.emit(reductions.matmul, x, x), combine="add", axes=(0,))
+
+    module = parse_module(print_module(graph_of(body, tensor("n", "n"))))
+    assert_runs_like_numpy(module, whole_numbers(19, 19))
 
 
 @pytest.mark.parametrize("dtype", DTYPE_NAMES, ids=str)

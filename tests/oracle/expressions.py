@@ -133,11 +133,11 @@ def indices(s, x, axis, dims=None):
     sizes = x.dims[axis]
     require(min(sizes))
     dims = dims or tuple(s.pick(*s.style.dims) for _ in range(s.pick(1, 1, 1, 2)))
-    source = s.input(dims, s.pick("i8", "i4", "u1"), "wide")
+    source = s.input(dims, s.pick("i8", "i8", "i4", "i4", "u1"), "wide")
     length = f"{x.text}.shape[{axis}]" if x.text.isidentifier() else min(sizes)
     if source.dtype.kind == "u":
         return s.apply(f"({{0}} % {min(*sizes, 255)})", source)
-    return s.apply(s.pick(f"({{0}} % {length})", f"({{0}} % {length} + j)"), source)
+    return s.apply(f"({{0}} % {length}{' + j' * s.chance(70)})", source)
 
 
 def binary(s, x):

@@ -17,7 +17,7 @@ def array(shape, dtype, values, seed, layout="C"):
     else:
         made = rng.integers(0 if dtype.kind == "u" else -5, 7, shape)
     made = np.array(made, dtype)
-    if values == "whole" and dtype.kind == "f" and seed % 8 < 4:
+    if dtype.kind == "f":
         made[(made == 0) & (rng.random(shape) < 0.5)] = -0.0
     if values == "special" and dtype.kind != "b" and made.size:
         # So few that most rows and columns have none, since one NaN hides a whole sum.

@@ -13,15 +13,16 @@ from graphkiln.codegen.targets import jit_target
 from graphkiln.frontend.function import compilation
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.lowering import pipeline
+from graphkiln.lowering.loops import forks, phases, streaming
 
 _TO_OBJECTS = llvm.to_objects
 
 
 class Machine:
-    """`task_work` is how little work is worth a task, so that small arrays are split as well."""
+    """`fields` are those of a `Target`. If it `splits_all`, any work is worth a task."""
 
-    def __init__(self, task_work=None, **fields):
-        self.target, self._task_work = jit_target()._replace(**fields), task_work
+    def __init__(self, splits_all=False, **fields):
+        self.target, self._splits_all = jit_target()._replace(**fields), splits_all
         # Whether some loop has been shared out between threads.
         self.has_split = False
 
@@ -39,8 +40,8 @@ class Machine:
                 x._replace(passes=()) if x.name == "optimized" else x for x in pipeline.STAGES
             )
             changes.append((pipeline, "STAGES", tuple(stages)))
-        if self._task_work:
-            changes += [(module, "_TASK_WORK", self._task_work) for module in _schedules()]
+        if self._splits_all:
+            changes += _least_thresholds()
         with contextlib.ExitStack() as stack:
             for change in changes:
                 stack.enter_context(mock.patch.object(*change))
@@ -73,8 +74,12 @@ def _object(source, target):
 
 
 @functools.cache
-def _schedules():
+def _least_thresholds():
+    """With these, small arrays take the schedules of large ones, and all that can fork does."""
     modules = [x for name, x in sys.modules.items() if name.startswith("graphkiln.lowering.")]
-    found = [x for x in modules if hasattr(x, "_TASK_WORK")]
-    assert found, "no schedule has a _TASK_WORK any more"
-    return found
+    return [
+        *((x, "_TASK_WORK", 8) for x in modules if hasattr(x, "_TASK_WORK")),
+        *((x, "HANDOVER", 1e-3) for x in (forks, phases)),
+        (forks._Arranger, "_gains", lambda *_: True),
+        (streaming, "_NARROWEST_ROW_BYTES", 16),
+    ]

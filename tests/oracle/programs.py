@@ -12,8 +12,9 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
+import graphkiln as gk
 from oracle import expressions, statements
-from oracle.reference import Reference
+from oracle.reference import Reference, module_of
 from oracle.scope import UNSUITABLE, Parameter, Scope, Style, require
 
 _TINY = (1, 2, 3, 4, 5, 6)
@@ -60,7 +61,7 @@ def _machine(s, text):
         machine["vector_bytes"], machine["vector_registers"] = s.pick(*vectors)
     if s.chance(25):
         machine |= {"l1_bytes": 4096, "l2_bytes": 16384}
-    return machine | {"threads": s.pick(2, 3)} | ({"task_work": 8} if s.chance(25) else {})
+    return machine | {"threads": s.pick(2, 3)} | ({"splits_all": True} if s.chance(30) else {})
 
 
 def _first_input(s):
@@ -182,3 +183,9 @@ def numbered(number):
 
     take()
     return found[0]
+
+
+def numbered_graph(number):
+    """A program as a graph, for tests of the IR."""
+    program = module_of(numbered(number))
+    return gk.function(program["f"], program["SIGNATURE"]).get_concrete_function().trace[0].module

@@ -107,9 +107,10 @@ def _next_version(s, x):
     value = e.shaped(s, x.dims) if s.chance(30) else x
     if x.dims and x.dtype.kind != "b" and s.chance(12):
         value = s.apply("np.matmul({0}, {1})", value, e.shaped(s, x.dims[-1:] * 2))
-    elif s.chance(20):
+    elif s.chance(40 if s.counters else 5):
         # Work that a loop need do only once.
-        fixed = s.attempt(e.grown, e.shaped(s, x.dims), (e.permuted, e.permuted, e.unary, e.scan))
+        fixed = s.attempt(e.grown, e.shaped(s, x.dims), (e.permuted, e.permuted, e.unary))
+        fixed = s.attempt(e.grown, fixed, (e.scan, e.reduction, e.reduction, e.binary))
         value = s.apply("({0} + {1})", x, fixed)
     elif value is x or s.chance(50):
         value = s.attempt(e.grown, value, (*e.ELEMENTWISE, e.normalized, e.elementary, e.scan))
