@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from graphkiln.ir.attributes import IntArray, Reference
 from graphkiln.ir.core import RETURN, Array, Attrs, Block, Func, Location, Module, Op, OpKind, Value
+from graphkiln.ir.floats import kind_of
 from graphkiln.ir.loops import ops
 from graphkiln.ir.loops.helpers import Helper
 from graphkiln.ir.loops.num import Num, encode
@@ -243,7 +244,9 @@ class LoopBuilder:
     def read_only(self, name: str, array: Array) -> Value:
         """The contents of `array`, which the module keeps under `name`."""
         flat = array.reshape(-1)
-        self.module.data[name] = flat.view(f"i{flat.itemsize}") if flat.dtype.kind != "f" else flat
+        self.module.data[name] = (
+            flat.view(f"i{flat.itemsize}") if kind_of(flat.dtype) != "f" else flat
+        )
         type_ = memory_type(array.dtype)
         data = self.pure(
             ops.get_global, (), type_._replace(size=flat.size), {"name": Reference(name)}

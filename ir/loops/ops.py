@@ -1,7 +1,7 @@
 """The upstream ops that `loops` uses, with upstream's operands, attributes and meaning.
 
-Memrefs are flat, and nothing asks for their size. `f16` is only stored, selected, bit-cast, widened
-and narrowed. No integer op has an overflow flag, and none is given an operand that makes poison.
+Memrefs are flat, and nothing asks for their size. Halves are only stored, selected, bit-cast,
+widened and narrowed. No integer op has an overflow flag, or an operand that makes poison.
 """
 
 from collections.abc import Callable, Sequence

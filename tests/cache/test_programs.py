@@ -258,3 +258,11 @@ def test_an_edit_to_the_compiler_is_a_miss_and_a_process_that_met_one_writes_not
     edited.write_text(edited.read_text().replace("# edited", "# EDITED"))
     install()
     assert "graphkiln.lowering" in loaded(start(tmp_path))
+
+
+def test_bfloat16_constants_are_told_from_float16_ones():
+    bits, x = np.arange(15_000, 15_600, dtype=np.uint16).reshape(30, 20), np.eye(30, dtype="f4")
+    for half in (gk.float16, gk.bfloat16):
+        weights = bits.view(half)
+        result = miss_then_hit(lambda w=weights: with_constant_weights(lambda x: x @ w, x))
+        np.testing.assert_array_equal(result, weights.astype("f4"))

@@ -9,6 +9,7 @@ import pytest
 import graphkiln as gk
 from support import boards
 from support.c_programs import assert_clean_headers, concrete, f32, run_c
+from support.halves import every_value
 from support.tools import needs
 
 pytestmark = needs("cc", "c++")
@@ -64,11 +65,12 @@ def test_floats_have_the_digits_that_python_gives():
         for each in x:
             gk.print(float(each))
 
-    dtypes = (np.float16, np.float32, np.float64)
+    dtypes = (np.float16, gk.bfloat16, np.float32, np.float64)
     functions = {f"t{n}": concrete(tensor, gk.TensorSpec([None], x)) for n, x in enumerate(dtypes)}
     call = exported({**functions, "number": concrete(number, gk.TensorSpec([None], np.float64))})
     for n, dtype in enumerate(dtypes):
-        values = awkward_floats(dtype, 1500)
+        is_bfloat16 = dtype is gk.bfloat16
+        values = every_value(dtype)[::37].copy() if is_bfloat16 else awkward_floats(dtype, 1500)
         read, (few, many) = (float, (15, 17)) if dtype is np.float64 else (np.float32, (6, 9))
         expected = [
             f"{x:.{few}g}" if float(read(f"{x:.{few}g}")) == x else f"{x:.{many}g}"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from graphkiln.codegen.targets import named_target
+from graphkiln.ir.floats import bfloat16
 from graphkiln.ir.graph import control, elementwise
 from graphkiln.ir.text.printer import print_module
 from graphkiln.lowering.pipeline import STAGES, lower
@@ -30,12 +31,14 @@ def test_random_program_is_real_mlir(seed):
     assert_upstream_accepts(numbered_graph(seed))
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", "bfloat16", "f4", "f8"])
 def test_every_elementwise_op_is_real_mlir(dtype):
+    targets = [*map(np.dtype, "?bHLefd"), bfloat16()]
+
     def body(b, x):
         table = b.constant(np.array([1, 0, np.inf if "f" in dtype else 1] * 30, dtype))
         b.add(control.check, [b.constant(False), b.constant(1, dtype)], error="E", message='"{0}"')
-        results = [b.emit(elementwise.cast, x, dtype=np.dtype(to)) for to in "?bHLefd"]
+        results = [b.emit(elementwise.cast, x, dtype=to) for to in targets]
         for kind in elementwise.ELEMENTWISE.values():
             results += [b.emit(kind, *xs) for xs in ([x], [x, table]) if accepts(kind, xs)]
         return results

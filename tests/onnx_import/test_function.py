@@ -209,3 +209,12 @@ def test_the_backend():
     node = onnx.helper.make_node("Clip", ["x", "", "top"], ["y"])
     assert_array_equal(backend.run_node(node, [x, np.float32(0)])[0], np.minimum(x, 0))
     assert not backend.is_compatible(parse("g () => (float y) { y = local.Unknown() }"))
+
+
+def test_ops_that_numpy_would_widen_keep_bfloat16():
+    w, limit = np.full((300, 2), 0.5, gk.bfloat16), np.array(200, gk.bfloat16)
+    text = "g (bfloat16[2,300] x) => (bfloat16[2,2] y) { p = MatMul(x, w) y = Clip(p, low, high) }"
+    model = load(text, w=w, low=-limit, high=limit)
+    x = np.array([[1], [2]], gk.bfloat16).repeat(300, 1)
+    expected = np.array([[150, 150], [200, 200]], gk.bfloat16)
+    np.testing.assert_array_equal(model(x)["y"], expected, strict=True)

@@ -105,6 +105,16 @@ def test_a_sample(cases):
     assert run(chosen) >= 0.9 * len(chosen) > 0
 
 
+@pytest.mark.slow
+def test_a_sample_with_bfloat16(cases):
+    def types(case):
+        graph = case.model.graph
+        return {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
+
+    chosen = [x for x in cases if types(x) - PLAIN_TYPES == {onnx.TensorProto.BFLOAT16}][::4]
+    assert {outcome(case, case.model) for case in chosen} == {"passed"}
+
+
 @pytest.mark.full
 def test_all(cases):
     assert run(cases) >= 1800

@@ -17,6 +17,7 @@ from graphkiln.frontend import structure
 from graphkiln.frontend.function.exporting import lower_library
 from graphkiln.ir.sizes import evaluate
 from support import boards
+from support.compare import kind_of
 
 _NUMBERS = (np.ndarray, np.generic, bool, int, float, complex)
 _CAPACITY = 4096
@@ -41,7 +42,7 @@ def leaves_of(tree):
 
 
 def is_numeric(leaf):
-    return isinstance(leaf, _NUMBERS) and np.asarray(leaf).dtype.kind in "biufc"
+    return isinstance(leaf, _NUMBERS) and kind_of(np.asarray(leaf).dtype) in "biufc"
 
 
 def _arrays_in(args):

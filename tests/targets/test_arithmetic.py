@@ -11,9 +11,11 @@ from targets.cross import failures, record
 
 import graphkiln as gk
 from graphkiln.codegen.errors import CodegenError
+from graphkiln.codegen.targets import named_target
 from support import boards
 from support.boards import Call, Workspace, each_board
 from support.compare import assert_same
+from support.halves import HALVES, chains, conversions, every_value, operands_of_conversions
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 ON_32_BITS = each_board("cortex-m4", "riscv32", "wasm32")
@@ -153,3 +155,34 @@ def test_the_harness_notices_a_wrong_result():
     case = record("negative", np.negative, [np.ones(3)], functools.partial(assert_same, ulps=8))
     (problem,) = failures([case._replace(outputs=[np.ones(3)])], "cortex-m4")
     assert "differs in 3 of 3" in problem
+
+
+def half_cases(half, step):
+    def products(x, w):
+        return np.dot(x, w), x[0].astype(np.float32) @ w, w.sum(0)
+
+    x, compare = every_value(half)[::step], functools.partial(assert_same, signed_zero=False)
+    operands = [x[:: step if x.size > 2000 else 1] for x in operands_of_conversions(half)]
+    matrices = [
+        (np.arange(n * m).reshape(n, m) % 5 - 2).astype(half) for n, m in [(9, 40), (40, 33)]
+    ]
+    return [
+        record("conversions", conversions, operands, assert_same),
+        record("chains", chains, [x, np.random.default_rng(0).permutation(x)], compare),
+        record("products", products, matrices, compare),
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", each_board("cortex-m4", "aarch64", "wasm32"))
+def test_a_sample_of_bfloat16(target):
+    assert failures(half_cases(gk.bfloat16, 31), target) == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", each_board())
+@HALVES
+def test_halves(target, half):
+    """A board has no room for every value."""
+    step = 31 if named_target(target).bare_metal else 1
+    assert failures(half_cases(half, step), target) == []

@@ -55,6 +55,7 @@ def folder(tmp_path_factory):
         "pick": (pick, spec("f8", 3), spec("i8")),
         "twice": (double, spec("i4", None)),
         "positive": (lambda x: x[x > 0], spec("f4", None)),
+        "negated": (lambda x: -x, spec(gk.bfloat16, None)),
         "add": (add, spec("f4", 2)),
     }
     concretes = {k: gk.function(f).get_concrete_function(*xs) for k, (f, *xs) in functions.items()}
@@ -96,6 +97,15 @@ def test_every_way_to_pass_an_array_gives_the_same(folder):
     assert others == [first] * 4
     assert first[:2] == ["Float32Array", [2, 2]]
     np.testing.assert_allclose(first[2], layer(np.array([[0, 1, -2], [0.5, 0.25, 0]])).flat, 1e-6)
+
+
+def test_bfloat16_is_passed_as_its_bits(folder):
+    body = (
+        "return [plain(model.negated(Uint16Array.of(0x3f80))), thrown(() => model.negated([1]))];"
+    )
+    result, refusal = in_node(folder, body)
+    assert result == ["Uint16Array", [1], [0xBF80]]
+    assert "a Uint16Array of bfloat16 bits" in refusal
 
 
 def test_sizes_scalars_and_written_arguments(folder):
