@@ -4,7 +4,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 import limits
-from peers import OURS, RIVALS, UNKNOWN_SIZES
+from peers import OURS, PEERS, RIVALS, UNKNOWN_SIZES
 from workloads import DECODING, GROUPS, LOOPS, MINILM, RESNET18, TINY, WORKLOADS
 
 # Linux counts resident pages in batches, and the allocators round up.
@@ -102,12 +102,20 @@ def verdicts(results, blas_races):
     """`blas_races` has the standings of the large products, by setting."""
     every = [x for workloads in GROUPS.values() for x in standings(results, workloads)]
     ratios = {x.name: x.ratio for x in every if x.workload not in TINY}
+    timed = [
+        x.seconds(peer) is not None
+        for x in every
+        for peer in PEERS
+        if peer not in x.workload.absent
+    ]
+    count = f"{sum(timed)} of {len(timed)}"
+    yield Verdict("Runs that were made, and gave the right result", "all", count, all(timed))
     speed = "Speed over the fastest peer"
     yield _mean(
         f"{speed}, geometric mean without tiny calls", "at least 2x", ratios, lambda x: x >= 2
     )
     yield _each(f"{speed}, each workload", 0.95, {x.name: x.ratio for x in every})
-    for setting, products in blas_races.items():
+    for setting, products in (blas_races or {"any setting": []}).items():
         yield _each(
             f"Large products over OpenBLAS: {setting}", 1.05, {x.name: x.ratio for x in products}
         )

@@ -1,5 +1,6 @@
 """`tf.function`, with or without XLA. Its concrete function is the quickest to call."""
 
+import math
 from functools import partial
 from types import SimpleNamespace
 
@@ -78,7 +79,8 @@ def convolve(images, layer, stride):
 
 
 def max_pool(images):
-    return tf.nn.max_pool2d(images, 3, 2, _margins(1))
+    # XLA has no pooling with explicit padding.
+    return tf.nn.max_pool2d(tf.pad(images, _margins(1), constant_values=-math.inf), 3, 2, "VALID")
 
 
 def store(cache, positions, rows):
