@@ -44,6 +44,8 @@ class EntryWriter(FunctionWriter):
         self._exits: list[str] = []
         # While a fork's strands are written: the position in program order.
         self.position: int | None = None
+        # Whether the next fork's strands should have the threads.
+        self._spreads = "true"
 
     def write(self, function: Func) -> None:
         _check_fits(Signature.of(function), self.unit.target)
@@ -101,8 +103,10 @@ class EntryWriter(FunctionWriter):
         arguments = [(x, x.rpartition(" ")[2]) for x in self.leading_parameters]
         arguments += [("ptr %outcome", outcome), *body._write_strands(op, self.names)]
         closure = strands.define_task(self, body, body.symbol, arguments)
+        spreads, self._spreads = self._spreads, "true"
         if self.unit.threads > 1:
-            self.run_tasks(f"{body.symbol}.task", closure, count, strands=True)
+            threads = self.let(f"select i1 {spreads}, i64 {self.unit.threads}, i64 1")
+            self.run_tasks(f"{body.symbol}.task", closure, count, threads, strands=True)
         else:
             for number in range(int(count)):
                 self.do(f"call void {body.symbol}.task(ptr {closure}, i64 {number}, i64 0)")
@@ -161,6 +165,8 @@ class EntryWriter(FunctionWriter):
             raise CodegenError("ahead-of-time code cannot call back into Python")
         elif name == helpers.POSITION.name:
             self.position = int(self.names[op.operands[0]])
+        elif name == helpers.SPREAD.name:
+            self._spreads = self.names[op.operands[0]]
         elif name == helpers.POLL.name:
             self.poll()
         else:

@@ -248,11 +248,13 @@ class FunctionWriter(Writer):
             address = task.let(f"getelementptr {layout}, ptr %closure, {field}")
             task.names[value] = task.let(f"load {llvm_type(value.type)}, ptr {address}, align 1")
         task._write_task(op.regions[0])
-        self.run_tasks(task.symbol, closure, tasks)
+        self.run_tasks(task.symbol, closure, tasks, str(threads))
 
-    def run_tasks(self, task: str, closure: str, count: str, *, strands: bool = False) -> None:
+    def run_tasks(
+        self, task: str, closure: str, count: str, threads: str, *, strands: bool = False
+    ) -> None:
         run = self.unit.runtime("parallel", "void", "ptr, ptr, i64, i64, i64")
-        integers = f"i64 {count}, i64 {self.unit.threads}, i64 {strands:d}"
+        integers = f"i64 {count}, i64 {threads}, i64 {strands:d}"
         self.do(f"call {run}(ptr {task}, ptr {closure}, {integers})")
 
     def _write_task(self, body: Block) -> None:

@@ -86,12 +86,14 @@ class _WithContext(FunctionWriter):
         else:
             super().call_function(callee, op)
 
-    def run_tasks(self, task: str, closure: str, count: str, *, strands: bool = False) -> None:
+    def run_tasks(
+        self, task: str, closure: str, count: str, threads: str, *, strands: bool = False
+    ) -> None:
         assert self.unit.context is not None
         place = self.let(f"getelementptr i8, ptr %context, i64 {self.unit.context.pool_offset}")
         addresses = (self.let(f"ptrtoint ptr {x} to i64") for x in (task, closure))
         state = self.let(f"load i64, ptr {place}")
-        words = (state, *addresses, count, self.unit.threads, int(strands))
+        words = (state, *addresses, count, threads, int(strands))
         share_out = self.unit.support.define(pool.share_out)
         self.let(f"call i64 {share_out}({', '.join(f'i64 {word}' for word in words)})")
 

@@ -6,7 +6,7 @@ entry function calls those that can end the call. When one does, all heap memory
 
 from typing import NamedTuple
 
-from graphkiln.ir.types import BYTES, I32, I64, INDEX, MemRefType, Type
+from graphkiln.ir.types import BYTES, I1, I32, I64, INDEX, MemRefType, Type
 
 FAILURE_DETAILS = 4
 
@@ -30,6 +30,9 @@ POLL = Helper("graphkiln_poll", ())
 # strands that end the call, the earliest counts.
 POSITION = Helper("graphkiln_position", (INDEX,))
 
+# Just before a fork: whether its strands should have the threads. If not, their kernels do.
+SPREAD = Helper("graphkiln_spread", (I1,))
+
 # Takes a constant slot number and a size in bytes, and gives the slot's heap memory, aligned to 64
 # bytes. A slot that has to grow loses its contents. A negative size ends the call as out of memory.
 RESERVE = Helper("graphkiln_reserve", (INDEX, INDEX), (BYTES,))
@@ -43,7 +46,9 @@ OUTPUT = Helper("graphkiln_output", (INDEX, INDEX), (BYTES,))
 # The nanoseconds of the system's monotonic clock.
 CLOCK = Helper("graphkiln_clock", (), (I64,))
 
-BY_NAME = {x.name: x for x in (FAIL, WORKER, POLL, POSITION, RESERVE, RESERVED, OUTPUT, CLOCK)}
+BY_NAME = {
+    x.name: x for x in (FAIL, WORKER, POLL, POSITION, SPREAD, RESERVE, RESERVED, OUTPUT, CLOCK)
+}
 
 
 def callback(number: int, sizes: int, arrays: tuple[MemRefType, ...]) -> Helper:

@@ -9,7 +9,7 @@ from graphkiln.ir import kernel
 from graphkiln.ir.core import Func, Op
 from graphkiln.ir.graph import control, elementwise, sources
 from graphkiln.ir.loops import ops
-from graphkiln.ir.sizes import Size, substitute
+from graphkiln.ir.sizes import Size, evaluate, substitute, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.lowering.loops.schedule import native_lanes
 from graphkiln.lowering.work import work_in
@@ -19,6 +19,9 @@ _SCALAR_INSTRUCTION, _VECTOR_INSTRUCTION = 0.3, 0.2
 HANDOVER = 1000.0
 # Beyond this, a kernel's own tasks keep the threads busier than any neighbour could.
 _LONGEST_SMALL_KERNEL = 25_000
+# What an open size is taken to be, for a kernel that splits itself by it. See `Durations.limits`.
+_SMALL_SIZE = 32
+_TASK = 2500
 
 
 class Duration(NamedTuple):
@@ -40,9 +43,13 @@ def in_sequence(parts: Iterable[Duration]) -> Duration:
 
 
 class Durations:
-    """`kernels` has each one's function in the stages `kernel` and `loops`."""
+    """`kernels` has each as a `kernel` and a `loops` function. `sizes` are those of the entry."""
 
-    def __init__(self, kernels: Mapping[str, tuple[Func, Func]], target: Target) -> None:
+    def __init__(
+        self, kernels: Mapping[str, tuple[Func, Func]], sizes: Iterable[str], target: Target
+    ) -> None:
+        self._guesses = dict.fromkeys(sizes, _SMALL_SIZE)
+        self._limits: dict[Op, tuple[Size, int]] = {}
         self._kernels, self._target = kernels, target
         self._profiles: dict[str, tuple[Size, float, int | None]] = {}
         self._found: dict[Op, Duration] = {}
@@ -51,6 +58,10 @@ class Durations:
         if op not in self._found:
             self._found[op] = self._of(op)
         return self._found[op]
+
+    def limits(self, outer: Op) -> list[tuple[Size, int]]:
+        """The work of each kernel in `outer` that was guessed to be small, and the most that is."""
+        return [self._limits[op] for op in outer.walk() if op in self._limits]
 
     def _of(self, op: Op) -> Duration:
         if op.kind is kernel.launch:
@@ -76,6 +87,10 @@ class Durations:
         work = substitute(
             work, dict(zip(source.attrs["sizes"], launch.attrs["sizes"], strict=True))
         )
+        if tasks is None and not isinstance(work, int) and symbols_of([work]) <= set(self._guesses):
+            self._limits[launch] = work, int(_LONGEST_SMALL_KERNEL / pace)
+            work = evaluate(work, self._guesses)
+            tasks = max(int(min(work, 1 << 62) * pace / _TASK), 1)
         if not isinstance(work, int) or tasks is None:
             return Duration(known=False, wide=tasks != 1)
         alone = min(work, 1 << 62) * pace
@@ -86,13 +101,13 @@ class Durations:
 
     def _pace_and_tasks(self, source: Func, lowered: Func) -> tuple[float, int | None]:
         """The time of a unit of work, and the most tasks at once if that is known."""
-        has_vectors, tasks = source.body.ops[0].kind in kernel.SCHEDULED, 1
+        has_vectors, counts = source.body.ops[0].kind in kernel.SCHEDULED, []
         for op in lowered.body.walk():
             has_vectors = has_vectors or op.kind in (ops.vector_load, ops.vector_store)
             if op.kind is ops.parallel:
-                if (count := op.operands[1].producer) is None or count.kind is not ops.constant:
-                    return 0, None
-                tasks = max(tasks, count.attrs["value"].bits)
+                counts.append(op.operands[1].producer)
+        known = [x.attrs["value"].bits for x in counts if x and x.kind is ops.constant]
+        tasks = max([1, *known]) if len(known) == len(counts) else None
         if not has_vectors:
             return _SCALAR_INSTRUCTION, tasks
         return _VECTOR_INSTRUCTION / native_lanes(source.body.ops, self._target), tasks

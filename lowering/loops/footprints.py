@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import NamedTuple, TypeAlias
 
 from graphkiln.ir import kernel
@@ -50,10 +51,15 @@ class Footprints:
         self._sizes = frozenset(signature.sizes)
         self._inputs = set(entry.body.arguments[: len(signature.inputs)])
         self._scratch = scratch
+        self._kernels = kernels
         self._changed: dict[str, list[bool]] = {}
-        for name, function in kernels.items():
-            changed = {x for op in function.body.walk() for x in _changed_operands(op)}
-            self._changed[name] = [x in changed for x in function.body.arguments]
+
+    def _changed_arguments(self, name: str) -> list[bool]:
+        if name not in self._changed:
+            body = self._kernels[name].body
+            changed = {x for op in body.walk() for x in _changed_operands(op)}
+            self._changed[name] = [x in changed for x in body.arguments]
+        return self._changed[name]
 
     def __call__(self, outer: Op) -> Footprint:
         reads: dict[Resource, None] = {}
@@ -64,8 +70,8 @@ class Footprints:
         for op in outer.walk():
             reads.update(dict.fromkeys([*op.operands, *sorted(mentioned_symbols(op))]))
             if op.kind is kernel.launch:
-                pairs = zip(op.operands, self._changed[op.attrs["callee"].name], strict=True)
-                writes.update((operand, None) for operand, changed in pairs if changed)
+                changed = self._changed_arguments(op.attrs["callee"].name)
+                writes.update(dict.fromkeys(compress(op.operands, changed)))
             else:
                 writes.update(dict.fromkeys(_changed_operands(op)))
             fails |= op.kind is control.check

@@ -6,6 +6,7 @@ after all that it needs.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from itertools import groupby
@@ -13,6 +14,7 @@ from itertools import groupby
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Func, Op, OpKind, Value
 from graphkiln.ir.graph import control
+from graphkiln.ir.signature import Signature
 from graphkiln.ir.sizes import Size
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BufferType
@@ -22,7 +24,8 @@ from graphkiln.lowering.loops.phases import Chain, Node, assign_phases
 
 # Runs its regions at the same time. Each yields the scalars that are used afterwards. `positions`
 # has the place in program order of each op that may end the call, and `written` the buffers that
-# each region changes. It exists only within this pass.
+# each region changes. If the work of a kernel exceeds its place in `limits`, the regions take turns
+# and leave the threads to their kernels. It exists only within this pass.
 fork = OpKind("kernel.fork", lambda op: None, effect=True)
 
 _STRANDS_PER_THREAD = 4
@@ -44,7 +47,9 @@ def with_forks(
     if target.threads == 1:
         return None
     footprints = Footprints(entry, {name: pair[0] for name, pair in kernels.items()}, scratch)
-    arranger = _Arranger(footprints, Durations(kernels, target), target.threads)
+    arranger = _Arranger(
+        footprints, Durations(kernels, Signature.of(entry).sizes, target), target.threads
+    )
     body = arranger.arrange(entry.body)
     return body if arranger.count else None
 
@@ -57,7 +62,7 @@ class _Arranger:
     def arrange(self, block: Block, *, repeated: bool = False) -> Block:
         """A copy of `block`, with the same values."""
         arranged = copy(block)
-        if sum(op.kind in (kernel.launch, control.while_, control.if_) for op in block.ops) < 2:
+        if not self._may_gain(block):
             arranged.ops = [self._with_forks_inside(op, repeated) for op in block.ops]
             return arranged
         nodes = [
@@ -75,10 +80,17 @@ class _Arranger:
                 if isinstance(step, Node):
                     arranged.ops.append(self._with_forks_inside(step.op, repeated))
                 else:
-                    arranged.ops += _fork(step, users)
+                    arranged.ops += _fork(step, users, self._durations)
                     self.count += 1
         arranged.ops.append(block.ops[-1])
         return arranged
+
+    def _may_gain(self, block: Block) -> bool:
+        """A quick test that spares most blocks the search."""
+        parts = [op for op in block.ops if op.kind in (kernel.launch, control.while_, control.if_)]
+        narrow = [x for x in map(self._durations, parts if len(parts) > 1 else ()) if not x.wide]
+        times = sorted(x.alone if x.known else math.inf for x in narrow)
+        return sum(times[:-1]) > 2 * HANDOVER
 
     def _with_forks_inside(self, op: Op, repeated: bool) -> Op:
         if op.kind in (control.if_, control.while_):
@@ -202,7 +214,9 @@ def _in_order(run: Sequence[Node], forks: dict[int, list[Strand]]) -> Iterator[N
             yield forks.get(node.phase, node)
 
 
-def _fork(strands: list[Strand], users: dict[Resource, list[Node]]) -> list[Op]:
+def _fork(
+    strands: list[Strand], users: dict[Resource, list[Node]], durations: Durations
+) -> list[Op]:
     """The fork, and then its `bind`s once more, for the ops that follow."""
     regions, written, binds = [], [], []
     for strand in strands:
@@ -216,5 +230,8 @@ def _fork(strands: list[Strand], users: dict[Resource, list[Node]]) -> list[Op]:
         written.append(_buffers([x for node in strand for x in node.footprint.writes]))
         binds += own_binds
     positions = {x.op: x.position for strand in strands for x in strand if _stops(x)}
-    attrs = {"positions": positions, "written": written}
+    limits = dict.fromkeys(
+        x for strand in strands for node in strand for x in durations.limits(node.op)
+    )
+    attrs = {"positions": positions, "written": written, "limits": tuple(limits)}
     return [Op(fork, (), (), attrs, regions, strands[0][0].op.location), *binds]

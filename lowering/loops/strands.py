@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container
-from functools import partial
+from functools import partial, reduce
+from operator import and_
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op, Value
+from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.types import BOOL, I8, memory_type, register_type
@@ -27,6 +29,8 @@ def emit_fork(
         for own, strand in enumerate(strands):
             b.branch(number.equals(own), partial(strand.run, region))
 
+    if small := [b.exact_size(work, emitter.symbols) <= most for work, most in op.attrs["limits"]]:
+        b.call(helpers.SPREAD, reduce(and_, small).value)
     b.parallel(len(strands), task, strands=True)
     for strand in strands:
         strand.collect()

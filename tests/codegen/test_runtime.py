@@ -66,22 +66,32 @@ def check_each_task_runs_once(threads, tasks):
 
 @cache
 def rendezvous():
-    """Two tasks that end only if they run at the same time."""
+    """Two tasks that leave their flags up only if they run at the same time."""
 
     def body(b, flags, _):
         reader = LoopBuilder(b.module, b.target, "alone", [flags.type, INDEX])
         memory, own = reader.arguments[0], Num(reader, reader.arguments[1])
         reader.store(reader.constant(1, I8), memory, own)
         alone = reader.finish(reader.load(memory, 1 - own).equals(0))
-        b.parallel(2, lambda i: b.loop_while(lambda: Num(b, *b.call(alone, flags, i)), list, []))
+
+        def task(own):
+            def waits(tries):
+                return Num(b, *b.call(alone, flags, own)) & (tries < 50_000_000)
+
+            (tries,) = b.loop_while(waits, lambda tries: [tries + 1], [b.index(0)])
+            b.store((tries < 50_000_000).convert(I8), flags, own)
+
+        b.parallel(2, task)
 
     return load(build_module(body, [tensor("i1", 2)], [], written=[0], work=-1), with_threads(2))
 
 
 def meet():
+    """On a busy machine the caller works alone for a while, so this may take several calls."""
     flags = np.zeros(2, "i1")
-    rendezvous().run([flags])
-    assert flags.all()
+    while not flags.all():
+        flags[:] = 0
+        rendezvous().run([flags])
 
 
 @cache
