@@ -28,7 +28,7 @@ def _arithmetic(name: str) -> Rule:
     return rule
 
 
-def _addf(w: FunctionWriter, op: Op) -> str:
+def _addf(w: FunctionWriter, op: Op) -> str | None:
     """On x86, LLVM makes a branch of a choice between two scalar floats.
 
     Where a running sum takes a term or leaves it, that branch would often be guessed wrong.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Func, Module, Op, Value, attrs_key
-from graphkiln.ir.graph import control
+from graphkiln.ir.graph import control, elementwise
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
@@ -85,6 +85,8 @@ class _EntryEmitter(NestEmitter):
         self.on_stack: set[Value] = set()
         self.needless_checks = scalars.needless_checks(self.body)
         self.without_branches: set[Op] = set()
+        # The old registers of values that have new ones until the current region ends.
+        self.replaced: dict[Value, Num] = {}
         self.positions: dict[Op, int] = {}
         self.current_lengths: dict[Value, Value] = {}
         self.current_offsets = {buffer: b.stack_memory(INDEX, 1) for buffer in self.plan.swapped}
@@ -159,8 +161,12 @@ class _EntryEmitter(NestEmitter):
     def region(self, block: Block) -> list[Num]:
         plan = plan_vectors(block.ops, self.b.target)
         self.vectors |= {op: x for op, x in plan.items() if x.lanes >= _FEWEST_LANES}
+        outside, self.replaced = self.replaced, {}
         self.run(block.ops[:-1])
-        return [self.values[value] for value in block.yielded]
+        results = [self.values[value] for value in block.yielded]
+        self.values.update(self.replaced)
+        self.replaced = outside
+        return results
 
     def branch(self, op: Op) -> list[Num]:
         (then, otherwise), condition = op.regions, self.values[op.operands[0]]
@@ -194,18 +200,18 @@ class _EntryEmitter(NestEmitter):
         require = partial(
             self.require, self.values[condition], failure, [self.values[x] for x in details]
         )
-        if self.b.target.bare_metal or (wrapped := scalars.wrapped_index(op)) is None:
+        bounded = scalars.bounded_index(condition.producer, elementwise.less)
+        if bounded is None or self.b.target.bare_metal:
             require()
             return
-        # One test serves the usual index, which counts from the start.
-        place, index, length = (self.values[value] for value in wrapped)
+        place, index, length = (self.values[value] for value in bounded)
 
-        def from_the_end() -> list[Num]:
+        def from_the_end() -> Num:
             require()
-            return [place]
+            return place
 
-        is_usual = index.as_unsigned() < length
-        self.define(wrapped[0], *self.b.branch(~is_usual, from_the_end, lambda: [index], rare=True))
+        self.replaced.setdefault(bounded[0], place)
+        self.define(bounded[0], scalars.by_one_test(index, length, from_the_end))
 
     def require(self, condition: Num, failure: Failure, numbers: Sequence[Num] = ()) -> None:
         code = self.b.constant(self.failures.setdefault(failure, len(self.failures) + 1), I32)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from graphkiln.ir.core import Block, Op, Value
+from graphkiln.ir.core import Block, Op, OpKind, Value
 from graphkiln.ir.graph import control, sources
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.loops import ops
@@ -66,17 +66,26 @@ def needless_checks(body: Block) -> set[Op]:
     return {op for op in checks if always_holds(op.operands[0].producer)}
 
 
-def wrapped_index(check: Op) -> tuple[Value, Value, Value] | None:
-    """If `check` bounds an index that may count from the end: its place, itself and the length."""
-    match check.operands[0].producer:
-        case Op(ew.less, [Value(producer=Op(ew.bitcast, [place])), length]) if (
-            length.dtype.kind == "u"
-        ):
-            match place.producer:
-                case Op(ew.select, [Value(producer=Op(ew.less, [index, zero])), _, unchanged]):
-                    if unchanged is index and _constant(zero) == 0:
-                        return place, index, length
+def _from_either_end(unsigned: Value) -> tuple[Value, Value] | None:
+    """If `unsigned` has the bits of an index that may count from the end: its place, and itself."""
+    match unsigned.producer:
+        case Op(ew.bitcast, [Value(producer=Op(ew.select, [test, _, index])) as place]):
+            match test.producer:
+                case Op(ew.less, [tested, zero]) if tested is index and _constant(zero) == 0:
+                    return (place, index) if unsigned.dtype.kind == "u" else None
     return None
+
+
+def bounded_index(op: Op | None, kind: OpKind) -> tuple[Value, Value, Value] | None:
+    """If `op` is of `kind`, on such an index and a bound: the place, the index and the bound."""
+    found = _from_either_end(op.operands[0]) if op and op.kind is kind else None
+    return (*found, op.operands[1]) if op and found else None
+
+
+def by_one_test(index: Num, bound: Num, otherwise: Callable[[], Num]) -> Num:
+    """`index` in the usual case, in which it counts from the start and lies below `bound`."""
+    is_usual = index.as_unsigned() < bound.min(2**63 - 1)
+    return index.builder.branch(~is_usual, lambda: [otherwise()], lambda: [index], rare=True)[0]
 
 
 def sets_a_record(branch: Op) -> bool:
@@ -113,7 +122,7 @@ def conditional_sums(loop: Op, skipped: Collection[Op]) -> list[Op]:
         is_sum = op.kind in (ew.add, ew.subtract) and op.result.dtype.kind == "f"
         return is_sum and any(x in body.arguments for x in op.operands)
 
-    found = []
+    found: list[Op] = []
     for op in body.ops:
         inner = list(op.walk()) if op.kind is control.if_ else []
         if any(map(adds_to_a_float, inner)) and all(map(is_harmless, inner)):

@@ -75,3 +75,12 @@ def test_a_count_from_a_number_in_the_data_is_still_checked():
 
     with pytest.raises(OverflowError):
         gk.function(function)(WAVE, np.int64(2**63 - 9))
+
+
+@agrees(*((WAVE, np.int64(k)) for k in (3, -2)))
+def test_one_index_is_checked_in_a_loop_and_again_after_it(x, k):
+    total = 0.0
+    for value in x:
+        if value > 0.5:
+            total += x[k]
+    return total + x[k]
