@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,15 @@ from graphkiln.formats.saved_model.functions import LoadedFunction
 from graphkiln.frontend import structure
 from graphkiln.frontend.function.decorator import BoundFunction, Function
 from graphkiln.frontend.specs import TensorSpec
+from graphkiln.ir.floats import is_bfloat16, kind_of, named_dtype
 from graphkiln.ir.types import DTYPE_NAMES
 
 _DTYPES = {
-    spelling: dtype
+    spelling: dtype.name
     for dtype, name in DTYPE_NAMES.items()
     for spelling in (name, name.replace("ui", "u"), dtype.name)
-}
+} | dict.fromkeys(("bf16", "bfloat16"), "bfloat16")
+_LONGEST = 2**17
 _TYPE = re.compile(r"\s*(\w+)\s*\[([^][]*)\]\s*")
 _KEYWORD = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
 
@@ -79,6 +82,8 @@ def _is_file(text: str) -> bool:
 
 
 def _parse(text: str, parameter: str, spec: object) -> Any:
+    if len(text) > _LONGEST:
+        raise InputError(f"an --arg is over the limit of {_LONGEST} characters: use a data file")
     if Path(text).suffix.lower() in DATA_SUFFIXES:
         return _data(Path(text), parameter, spec)
     if match := _TYPE.fullmatch(text):
@@ -86,8 +91,9 @@ def _parse(text: str, parameter: str, spec: object) -> Any:
     if text.lstrip("+-") in ("inf", "nan"):
         return float(text)
     try:
-        return ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text.strip())
+    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
         raise InputError(
             f"--arg {text[:80]!r} is not a type such as 'f32[8,4]', a data file "
             f"({', '.join(DATA_SUFFIXES)}) or a Python literal such as 2.5 or \"'text'\""
@@ -96,7 +102,7 @@ def _parse(text: str, parameter: str, spec: object) -> Any:
 
 def _type(text: str, element: str, sizes: str) -> TensorSpec:
     if element not in _DTYPES:
-        known = "bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, f32, f64"
+        known = "bool, i8, i16, i32, i64, u8, u16, u32, u64, bf16, f16, f32, f64"
         raise InputError(f"--arg {text!r}: {element!r} is not a dtype. They are {known}.")
     words = [word.strip() for word in sizes.removesuffix(",").split(",")] if sizes.strip() else []
     for word in words:
@@ -106,7 +112,7 @@ def _type(text: str, element: str, sizes: str) -> TensorSpec:
         int(word) if word.isdigit() else None if word in ("?", "None") else word for word in words
     ]
     try:
-        return TensorSpec(shape, _DTYPES[element])
+        return TensorSpec(shape, named_dtype(_DTYPES[element]))
     except ValueError as error:
         raise InputError(f"--arg {text!r}: {error}") from None
 
@@ -115,7 +121,11 @@ def _data(path: Path, parameter: str, spec: object) -> Any:
     data = read_data(path, rank=len(spec.shape) if isinstance(spec, TensorSpec) else None)
     if path.suffix.lower() in BINARY_SUFFIXES:
         only = isinstance(data, dict) and list(data) in (["arr_0"], [parameter])
-        return data.popitem()[1] if only else data
+        data = data.popitem()[1] if only else data
+        # The format has no bfloat16, so float32 stands for it.
+        wanted = isinstance(spec, TensorSpec) and is_bfloat16(spec.dtype)
+        if not wanted or getattr(data, "dtype", None) != np.float32:
+            return data
     return _in_dtypes(data, spec, path, parameter)
 
 
@@ -132,7 +142,7 @@ def _in_dtypes(data: Any, spec: Any, path: Path, parameter: str) -> Any:
         return data
     with np.errstate(all="ignore"):
         converted = data.astype(spec.dtype)
-    if spec.dtype.kind in "fc":
+    if kind_of(spec.dtype) in "fc":
         fits = np.array_equal(np.isinf(converted), np.isinf(data))
     else:
         fits = np.array_equal(converted, data)

@@ -13,6 +13,7 @@ from graphkiln.cli.errors import InputError
 from graphkiln.ir.core import Array
 
 _DELIMITERS = "\t;|,"
+_LONGEST_CELL = 1000
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "null", "none", "nil", "missing"))
 _BOOLEANS = {"true": True, "false": False}
 _SPECIAL = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
@@ -76,11 +77,18 @@ def _split(text: str) -> tuple[str, list[_Row]]:
         delimiter = _find_delimiter(lines)
     if delimiter == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
+    if delimiter == '"':
+        raise InputError("line 1: a quote cannot stand between columns")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from None
+    for row in rows:
+        if max(map(len, row.cells), default=0) > _LONGEST_CELL:
+            raise InputError(
+                f"line {row.line}: a cell is over the limit of {_LONGEST_CELL} characters"
+            )
     # A lone "" is how a missing value is written in a table of one column.
     return delimiter, [row for row in rows if any(row.cells) or lines[row.line - 1] == '""']
 

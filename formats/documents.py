@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from graphkiln.formats.errors import FormatError
+from graphkiln.formats.limits import is_nested_beyond
 
 T = TypeVar("T")
 
@@ -26,17 +27,16 @@ class Document:
         self.value = value
         self._file = file
         self._place = place
-        if len(place) > MOST_LEVELS:
-            raise FormatError(file, f"it is nested more than {MOST_LEVELS} levels deep")
 
     @classmethod
     def parse(cls, text: str | bytes, file: str | os.PathLike[str]) -> Document:
         try:
-            return cls(json.loads(text), file)
-        except RecursionError:
-            raise FormatError(file, f"it is nested more than {MOST_LEVELS} levels deep") from None
+            data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+            if not is_nested_beyond(data, MOST_LEVELS):
+                return cls(json.loads(data.decode("utf-8-sig", "surrogatepass")), file)
         except ValueError as error:
             raise FormatError(file, f"it is damaged or truncated ({error})") from None
+        raise FormatError(file, f"it is nested more than {MOST_LEVELS} levels deep")
 
     def fail(self, problem: str) -> NoReturn:
         place = "/".join(f"{step!s:.60}" for step in self._place) or "the whole"

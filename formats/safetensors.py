@@ -18,14 +18,15 @@ from graphkiln.codegen.durable import Chunk
 from graphkiln.formats.documents import Document
 from graphkiln.formats.errors import FormatError
 from graphkiln.ir.core import Array
+from graphkiln.ir.floats import DTypeTable
 from graphkiln.ir.types import DType
 
-_DTYPES: dict[str, DType] = {
+_NUMPY_DTYPES: dict[str, DType] = {
     "BOOL": np.dtype(np.bool_),
     **{f"{kind}{8 * n}": np.dtype(f"<{kind.lower()}{n}") for kind in "IU" for n in (1, 2, 4, 8)},
     **{f"F{8 * n}": np.dtype(f"<f{n}") for n in (2, 4, 8)},
 }
-_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_NAMES = DTypeTable({dtype: name for name, dtype in _NUMPY_DTYPES.items()}, "BF16")
 _METADATA = "__metadata__"
 _CACHE_LINE = 64
 _LARGEST_HEADER = 100_000_000
@@ -79,8 +80,10 @@ def decode(file: BinaryIO, *, mapped: bool = True) -> Contents:
     total = os.fstat(file.fileno()).st_size
     file.seek(0)
     start = 8 + int.from_bytes(file.read(8), "little")
-    if start > min(total, _LARGEST_HEADER):
+    if start > total:
         raise FormatError(file.name, "it is truncated, or is no safetensors file")
+    if start > _LARGEST_HEADER:
+        raise FormatError(file.name, f"its header is over the limit of {_LARGEST_HEADER} bytes")
     entries = Document.parse(file.read(start - 8), file.name).entries()
     metadata = entries.pop(_METADATA).entries() if _METADATA in entries else {}
     places = {name: entry["data_offsets"].sizes(2) for name, entry in entries.items()}
@@ -102,8 +105,8 @@ def decode(file: BinaryIO, *, mapped: bool = True) -> Contents:
 
 
 def _array(entry: Document, data: Array) -> Array:
-    dtype, shape = entry["dtype"].one_of(_DTYPES), entry["shape"].sizes()
-    fits = math.prod(shape) * dtype.itemsize == len(data) and len(shape) <= 64
+    dtype, shape = entry["dtype"].one_of(_NAMES.inverse), entry["shape"].sizes()
+    fits = len(shape) <= 64 and math.prod(shape) * dtype.itemsize == len(data)
     fits = fits and math.prod(filter(None, shape)) < 2**60
     entry.require(fits, f"has {len(data)} bytes, which is not what its shape needs")
     array = data.view(dtype).reshape(shape)

@@ -20,6 +20,8 @@ NO_SYMBOLS: frozenset[str] = frozenset()
 
 # No address space is larger, and sums of a few sizes below this cannot overflow 64 bits.
 SYMBOL_LIMIT = 2**47
+# A product of sums grows exponentially, and a file can ask for one in a few bytes.
+_MOST_TERMS, _LONGEST_TEXT = 2**14, 2**16
 
 
 class Call(str):
@@ -83,6 +85,8 @@ class Symbolic:
             return NotImplemented
         if other == 1:
             return self
+        if len(self.terms) * len(terms_of(other)) > _MOST_TERMS:
+            raise IRError(f"a product of sizes is over the limit of {_MOST_TERMS} terms")
         return _collect(
             (tuple(sorted(left + right)), a * b)
             for left, a in self.terms
@@ -309,6 +313,15 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
 def parse_size(text: str) -> Size:
     """The inverse of `str` on sizes."""
 
+    room = 8 * len(text)
+
+    def multiply(left: Size, right: Size) -> Size:
+        nonlocal room
+        room -= len(terms_of(left)) * len(terms_of(right))
+        if room < 0:
+            raise IRError(f"{text!r:.80} multiplies out to over the limit of 8 terms a character")
+        return left * right
+
     def read(node: ast.expr) -> Size:
         match node:
             case ast.Constant(value=int(number)):
@@ -322,12 +335,14 @@ def parse_size(text: str) -> Size:
             case ast.BinOp(left=left, op=ast.Sub(), right=right):
                 return read(left) - read(right)
             case ast.BinOp(left=left, op=ast.Mult(), right=right):
-                return read(left) * read(right)
+                return multiply(read(left), read(right))
             case ast.Call(func=ast.Name(id=name), args=[left, right]) if name in FUNCTIONS:
                 return FUNCTIONS[name](read(left), read(right))
-        raise IRError(f"{text!r} is not a size")
+        raise IRError(f"{text!r:.80} is not a size")
 
+    if len(text) > _LONGEST_TEXT:
+        raise IRError(f"a size is over the limit of {_LONGEST_TEXT} characters")
     try:
         return read(ast.parse(text, mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise IRError(f"{text!r} is not a size") from None
+        raise IRError(f"{text!r:.80} is not a size") from None

@@ -9,18 +9,15 @@ from typing import Any
 import numpy as np
 import orjson
 
+from graphkiln.formats.limits import is_nested_beyond
 from graphkiln.serving.errors import RequestError
 
 DEEPEST = 64
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
-_BLOCK = 2**16
-
 
 def parse(body: bytes) -> Any:
-    if len(body) > DEEPEST and len(body.translate(None, _NOT_STRUCTURE)) > DEEPEST:
-        _check_nesting(body)
+    if is_nested_beyond(body, DEEPEST):
+        raise RequestError(f"the JSON is nested more deeply than the limit of {DEEPEST} levels")
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError as error:
@@ -37,21 +34,6 @@ def _finite(text: str) -> float:
     if math.isinf(number := float(text)):
         raise ValueError(f"{text:.40} is too large for a float64")
     return number
-
-
-def _check_nesting(body: bytes) -> None:
-    """Brackets between quotes are text. This needs little memory, and stops at the first excess."""
-    if b"\\" in body:
-        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(body.translate(None, _NOT_STRUCTURE), np.uint8)
-    depth = quotes = 0
-    for start in range(0, len(marks), _BLOCK):
-        block = marks[start : start + _BLOCK]
-        quoted = (block == ord('"')).cumsum() + quotes
-        depths = (_STEPS[block] * (1 - quoted % 2)).cumsum() + depth
-        if depths.max() > DEEPEST:
-            raise RequestError(f"the JSON is nested more deeply than the limit of {DEEPEST} levels")
-        depth, quotes = depths[-1], quoted[-1]
 
 
 def write(document: Any) -> bytes:

@@ -56,7 +56,7 @@ def _lite(file: Path) -> Endpoint:
     from graphkiln.formats.lite.loading import load
     from graphkiln.formats.lite.reader import read_model
 
-    function, model = load(file), read_model(file.read_bytes(), str(file))
+    function, model = load(file), read_model(str(file))
     inputs = {spec.name: spec for spec in function.input_signature or ()}
     graph, opened = model.graphs[model.main], {}
     for (name, spec), number in zip(inputs.items(), graph.inputs, strict=True):

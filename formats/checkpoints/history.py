@@ -9,6 +9,7 @@ from pathlib import Path
 from graphkiln.codegen import durable
 from graphkiln.formats.checkpoints.files import SUFFIX
 from graphkiln.formats.documents import Document
+from graphkiln.formats.limits import read_file
 
 _NAME = "checkpoints.json"
 
@@ -16,7 +17,7 @@ _NAME = "checkpoints.json"
 def listed(folder: Path) -> list[Path]:
     """Those whose files are still there."""
     try:
-        text = (folder / _NAME).read_bytes()
+        text = read_file(folder / _NAME)
     except FileNotFoundError:
         return []
     names = list(Document.parse(text, folder / _NAME)["checkpoints"])

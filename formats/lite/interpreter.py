@@ -29,6 +29,8 @@ from graphkiln.ir.errors import IRError
 # What array code raises when the shapes, axes or scales that it is given do not fit together.
 _MISFITS = (ArithmeticError, IndexError, MemoryError, TypeError, ValueError, IRError, TraceError)
 _DEEPEST_NESTING = 8
+# Graphs that each call the next many times would be traced without end.
+_MOST_OPERATORS, _TRACES_OF_A_CALL = 1_000_000, 3
 
 
 def run_model(
@@ -69,6 +71,8 @@ class _Run:
 
     def outputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
         model, main = self.model, self.model.graphs[self.model.main]
+        if self.unfolded(model.main, {}) > _MOST_OPERATORS:
+            raise self.error(f"its graphs unfold to over the limit of {_MOST_OPERATORS} operators")
         # Errors and dumps then show an operator as they would show a line of Python.
         linecache.cache[model.path] = (0, None, [f"{x}\n" for x in self.lines.values()], model.path)
         tensors = [main.tensors[number] for number in main.inputs]
@@ -91,6 +95,18 @@ class _Run:
             )
             raise self.error(f"these operators are not supported: {', '.join(listed)}")
         return dict(zip(model.outputs, results, strict=True))
+
+    def unfolded(self, number: int, counts: dict[tuple[int, int], int], depth: int = 0) -> int:
+        """The operators of a graph, with those of the graphs that it calls in their places."""
+        if depth > _DEEPEST_NESTING or number not in range(len(self.model.graphs)):
+            return 0
+        if (number, depth) not in counts:
+            operators = self.model.graphs[number].operators
+            options = (option for x in operators for option in x.options.items())
+            called = (value for name, value in options if name.endswith("SubgraphIndex"))
+            inner = sum(self.unfolded(x, counts, depth + 1) for x in called)
+            counts[number, depth] = len(operators) + _TRACES_OF_A_CALL * inner
+        return counts[number, depth]
 
     def error(self, problem: str) -> ValueError:
         if self.has_own_sizes:

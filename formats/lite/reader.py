@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.formats.errors import FormatError
+from graphkiln.formats.limits import MB, read_file
 from graphkiln.formats.lite.model import Graph, Model, Operator, Quantization, Tensor
 from graphkiln.ir.core import Array
 from graphkiln.ir.extras import optional
@@ -21,11 +22,14 @@ _PURPOSE = "Reading a TFLite model"
 _SCHEMA_VERSION = 3
 _BUILTIN_CODE_SLOT = 10
 _MOST_AXES = 32
+_LARGEST_FILE = 16384 * MB
+# Many offsets may lead to one table, so a small file can describe a vast model.
+_MOST_GROWTH, _TABLE_BYTES = 4, 32
 _DTYPES = {dtype.name: dtype for dtype in DTYPE_NAMES} | {"int4": np.dtype(np.int8)}
 
 
-def read_model(contents: bytes, path: str) -> Model:
-    schema = optional("tflite", "lite", _PURPOSE)
+def read_model(path: str) -> Model:
+    schema, contents = optional("tflite", "lite", _PURPOSE), read_file(path, _LARGEST_FILE)
     if contents[4:8] != b"TFL3":
         raise FormatError(path, "this is not a TFLite model: it lacks the mark TFL3")
     try:
@@ -71,6 +75,14 @@ class _Reader:
         self.contents = contents
         self.path = path
         self.root = schema.Model.GetRootAs(contents, 0)
+        self.room = _MOST_GROWTH * len(contents)
+
+    def spend(self, length: int) -> None:
+        self.room -= length
+        self.require(
+            self.room >= 0,
+            f"it repeats its parts beyond the limit of {_MOST_GROWTH} times its size",
+        )
 
     def require(self, condition: object, problem: str) -> None:
         if not condition:
@@ -98,7 +110,8 @@ class _Reader:
         return Model(self.path, graphs, number, inputs, outputs)
 
     def graph(self, table: Any) -> Graph:
-        table.Name()
+        count = 1 + table.TensorsLength() + table.OperatorsLength()
+        self.spend(_TABLE_BYTES * count + len(table.Name() or b""))
         self.tensors = tuple(map(self.tensor, _items(table, "Tensors")))
         operators = tuple(map(self.operator, _items(table, "Operators")))
         inputs, outputs = (tuple(self.tensor_numbers(table, x)) for x in ("Inputs", "Outputs"))
@@ -120,6 +133,7 @@ class _Reader:
 
     def tensor(self, table: Any) -> Tensor:
         name, shape = _text(table.Name()), tuple(_numbers(table, "Shape").tolist())
+        self.spend(len(name) + table.ShapeSignatureLength())
         self.require(len(shape) <= _MOST_AXES, f"the tensor {name!r} has {len(shape)} axes")
         is_possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < SYMBOL_LIMIT
         self.require(is_possible, f"the tensor {name!r} has the impossible shape {shape}")
@@ -127,6 +141,9 @@ class _Reader:
         type_name = _names(self.schema.TensorType).get(code, f"type number {code}").lower()
         if table.Sparsity() is not None:
             type_name = f"sparse {type_name}"
+        if (parameters := table.Quantization()) is not None and parameters.DetailsType():
+            # The schema says that its scales and zero points then mean nothing.
+            type_name = f"custom-quantised {type_name}"
         open_axes = frozenset(np.flatnonzero(_numbers(table, "ShapeSignature") < 0).tolist())
         dtype, is_variable = _DTYPES.get(type_name), bool(table.IsVariable())
         tensor = Tensor(name, shape, open_axes, dtype, type_name, None, None, is_variable)
@@ -134,7 +151,7 @@ class _Reader:
             return tensor
         return tensor._replace(
             data=self.data(tensor, table.Buffer()),
-            quantization=self.quantization(tensor, table.Quantization()),
+            quantization=self.quantization(tensor, parameters),
         )
 
     def data(self, tensor: Tensor, number: int) -> Array | None:
@@ -150,6 +167,9 @@ class _Reader:
             f"the tensor {name!r} is {tensor.type_name}{list(tensor.shape)}, which takes {needed} "
             f"bytes, but its data has {raw.size}",
         )
+        if tensor.type_name in ("int4", "bool"):
+            # These are copied, and the graphs of several signatures share their weights.
+            self.spend(raw.size // 16)
         if tensor.type_name == "int4":
             raw = np.stack([raw << 4, raw], -1).view(np.int8).reshape(-1)[:count] >> 4
         return (raw != 0 if tensor.dtype == bool else raw.view(tensor.dtype)).reshape(tensor.shape)
@@ -159,6 +179,7 @@ class _Reader:
         if table is None or tensor.dtype.kind not in "iu" or not table.ScaleLength():
             return None
         scales, zero_points = _numbers(table, "Scale"), _numbers(table, "ZeroPoint")
+        self.spend(len(scales))
         axis, shape, about = table.QuantizedDimension(), tensor.shape, f"the tensor {tensor.name!r}"
         if len(scales) > 1 and shape[axis : axis + 1] != (len(scales),):
             # Old converters gave a bias the axis of its filter.
@@ -176,6 +197,7 @@ class _Reader:
 
     def tensor_numbers(self, table: Any, field: str, least: int = 0) -> list[int]:
         numbers: list[int] = _numbers(table, field).tolist()
+        self.spend(len(numbers))
         for number in numbers:
             is_there = least <= number < len(self.tensors)
             self.require(is_there, f"it uses tensor number {number}, of {len(self.tensors)}")
@@ -199,6 +221,7 @@ class _Reader:
         options = getattr(self.schema, kind)()
         options.Init(table.Bytes, table.Pos)
         fields = vars(type(options))
+        self.spend(sum(read(options) for name, read in fields.items() if name.endswith("Length")))
         return {
             name: _numbers(options, name).tolist() if f"{name}AsNumpy" in fields else read(options)
             for name, read in fields.items()
@@ -215,6 +238,7 @@ def _end_names(graph: Graph, numbers: Sequence[int], signature: Any, side: str) 
     for position, number in enumerate(numbers):
         name = given[number].pop(0) if given.get(number) else graph.tensors[number].name
         name = name or f"{side[:-1].lower()}_{position}"
+        name += f"_{position}" * (name + "___" in names)
         while name in names:
             name += "_"
         names[name] = None

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 from graphkiln.formats.errors import FormatError
 from graphkiln.formats.imported import ImportedFunction, ImportedModel
+from graphkiln.formats.limits import MB, read_file
 from graphkiln.formats.onnx.graph import Graph
 from graphkiln.formats.onnx.interpreter import Scope
 from graphkiln.formats.onnx.reader import Context, Reader, UnsupportedModelError, opsets_of
 from graphkiln.formats.onnx.rewrites import rewritten
 from graphkiln.formats.onnx.schemas import ElementTypeError, dtype_of, onnx
+from graphkiln.formats.onnx.tensors import Tensors
 from graphkiln.formats.onnx.values import traced
 from graphkiln.formats.stubs import identifiers
 from graphkiln.frontend.control.undecided import is_growing
@@ -28,6 +30,8 @@ from graphkiln.ir.extras import optional
 _DecodeError = optional("google.protobuf.message", "onnx", "Reading an ONNX model").DecodeError
 # Before this version of the format, every initializer had to be listed among the inputs.
 _FIRST_WITH_DEFAULT_INPUTS = 4
+# That of protobuf. Larger weights are external data.
+_LARGEST_FILE = 2048 * MB
 
 
 def load(path: str | os.PathLike[str] | Any) -> Function:
@@ -41,7 +45,7 @@ def load(path: str | os.PathLike[str] | Any) -> Function:
         return _function(path, None)
     file = Path(path)
     try:
-        message = onnx.ModelProto.FromString(file.read_bytes())
+        message = onnx.ModelProto.FromString(read_file(file, _LARGEST_FILE))
     except _DecodeError:
         raise FormatError(path, "this is not an ONNX model, or is truncated or corrupt") from None
     return _function(message, file)
@@ -50,7 +54,8 @@ def load(path: str | os.PathLike[str] | Any) -> Function:
 def _function(message: Any, file: Path | None) -> Function:
     name = file.stem if file else str(message.graph.name) or "model"
     shown = str(file) if file else f"<{name}>"
-    reader = Reader(file, message.functions)
+    size = file.stat().st_size if file else _LARGEST_FILE
+    reader = Reader(Tensors(file, size), message.functions)
     try:
         if not message.graph.output or not message.opset_import:
             raise ValueError("it has no outputs or no opset, as when a file is truncated")
@@ -59,6 +64,7 @@ def _function(message: Any, file: Path | None) -> Function:
             declared = [value for value in message.graph.input if value.name not in constant]
         else:
             declared = list(message.graph.input)
+        reader.count_nodes(message.graph.node)
         specs = _input_specs(declared, reader)
         graph = reader.graph(message.graph, Context(opsets_of(message), ChainMap()))
         _check_outputs(message.graph.output, reader)

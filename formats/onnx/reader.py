@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from graphkiln.formats.onnx.schemas import (
     newest_opset,
     onnx,
 )
-from graphkiln.formats.onnx.tensors import read_sparse_tensor, read_tensor
+from graphkiln.formats.onnx.tensors import Tensors
 from graphkiln.ir.core import Array
 
 # Functions that call each other twice can double the nodes at every level.
@@ -48,7 +47,8 @@ class Context(NamedTuple):
 
 
 def opsets_of(message: Any) -> dict[str, int]:
-    return {_domain(entry): entry.version for entry in message.opset_import}
+    """Of several versions of one domain, the highest holds."""
+    return {_domain(x): x.version for x in sorted(message.opset_import, key=lambda x: x.version)}
 
 
 def _domain(message: Any) -> str:
@@ -58,21 +58,38 @@ def _domain(message: Any) -> str:
 class Reader:
     """Raises ValueError for what is malformed, and collects what is `unsupported`."""
 
-    def __init__(self, model_file: Path | None = None, functions: Iterable[Any] = ()) -> None:
+    def __init__(self, tensors: Tensors | None = None, functions: Iterable[Any] = ()) -> None:
         self.unsupported: set[str] = set()
         # One line for each node, which errors and dumps show as the source.
         self.listing: list[str] = []
         # The values that compiled code cannot hold, with what they are.
         self.unusable: dict[str, str] = {}
-        self._model_file = model_file
+        self._tensors = tensors or Tensors()
         self._functions = {(_domain(x), x.name, x.overload): x for x in functions}
+        self._counts: dict[tuple[str, str, str], int] = {}
+
+    def count_nodes(self, messages: Iterable[Any], depth: int = 0) -> int:
+        """With the body of each function in its place. This refuses without expanding any."""
+        count = 0
+        for message in messages:
+            key = (_domain(message), message.op_type, message.overload)
+            if key in self._functions and key not in self._counts:
+                if depth > _DEEPEST_CALL:
+                    raise ValueError(f"the function {key[1]} calls itself, or is nested too deeply")
+                self._counts[key] = self.count_nodes(self._functions[key].node, depth + 1)
+            graphs = (x.g.node for x in message.attribute if x.type == x.GRAPH)
+            count += 1 + self._counts.get(key, 0) + sum(self.count_nodes(x, depth) for x in graphs)
+            _check_count(count)
+        return count
 
     def graph(self, graph: Any, context: Context) -> Graph:
         inputs = tuple(value.name for value in graph.input)
-        constants = {x.name: self._initializer(x.name, read_tensor, x) for x in graph.initializer}
+        constants = {
+            x.name: self._initializer(x.name, self._tensors.dense, x) for x in graph.initializer
+        }
         for sparse in graph.sparse_initializer:
             name = sparse.values.name
-            constants[name] = self._initializer(name, read_sparse_tensor, sparse)
+            constants[name] = self._initializer(name, self._tensors.sparse, sparse)
         defined = context.defined.new_child({**constants, **dict.fromkeys(inputs)})
         outputs = [value.name for value in graph.output]
         nodes = self._nodes(graph.node, outputs, constants, context._replace(defined=defined))
@@ -94,7 +111,7 @@ class Reader:
 
     def _initializer(self, name: str, read: Any, tensor: Any) -> Array:
         try:
-            array: Array = read(tensor, self._model_file)
+            array: Array = read(tensor)
         except ElementTypeError as error:
             self.unusable[name] = str(error)
             return _NO_ARRAY
@@ -137,6 +154,9 @@ class Reader:
                 raise ValueError(f"the input {name!r} is not computed by any node before it")
             if name in self.unusable:
                 self.unsupported.add(f"{label} ({self.unusable[name]})")
+        made = [name for name in outputs if name]
+        if len(set(made)) < len(made) or any(name in context.defined.maps[0] for name in made):
+            raise ValueError(f"one of the outputs {made} already has a value")
         attributes = _bound(message.attribute, context.bindings)
         node = Node(op, domain, context.opsets.get(domain, 0), inputs, outputs, {}, line)
         node = node._replace(name=str(message.name))
@@ -153,8 +173,8 @@ class Reader:
             return node._replace(op="")
 
     def _list(self, label: str, message: Any) -> int:
-        if len(self.listing) >= _MOST_NODES:
-            raise ValueError(f"the model has more than {_MOST_NODES} nodes")
+        # A graph that is passed to a function is counted once, and may be used many times.
+        _check_count(len(self.listing))
         inputs, outputs = (", ".join(map(str, x)) for x in (message.input, message.output))
         text = f"{outputs} = {label}({inputs})" + (f"  # {message.name}" if message.name else "")
         self.listing.append(text if text.isprintable() else ascii(text))
@@ -204,10 +224,15 @@ class Reader:
             case attribute.GRAPH:
                 return self.graph(attribute.g, context)
             case attribute.TENSOR:
-                return read_tensor(attribute.t, self._model_file)
+                return self._tensors.dense(attribute.t)
             case attribute.SPARSE_TENSOR:
-                return read_sparse_tensor(attribute.sparse_tensor, self._model_file)
+                return self._tensors.sparse(attribute.sparse_tensor)
         return _plain_attribute(attribute)
+
+
+def _check_count(nodes: int) -> None:
+    if nodes > _MOST_NODES:
+        raise ValueError(f"the model has more than {_MOST_NODES} nodes")
 
 
 def default_attributes(schema: Any) -> list[Any]:

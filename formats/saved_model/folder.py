@@ -19,12 +19,12 @@ from typing import Any, BinaryIO, TypeVar
 from graphkiln.codegen import durable
 from graphkiln.formats.documents import Document, check_version
 from graphkiln.formats.errors import FormatError
+from graphkiln.formats.limits import read_file
 
 T = TypeVar("T")
 
 FORMAT, VERSION = "graphkiln.saved_model", 1
 MANIFEST = "manifest.json"
-LARGEST_TEXT = 256 * 2**20
 
 _FILE_NAME = re.compile(r"\w{1,64}-[0-9a-f]{16}\.(mlir|safetensors)", re.ASCII)
 _MOST_TRIES = 8
@@ -136,12 +136,6 @@ class Folder:
             yield file
 
 
-def read_text(file: BinaryIO) -> bytes:
-    if os.fstat(file.fileno()).st_size > LARGEST_TEXT:
-        raise FormatError(file.name, f"it is larger than the limit of {LARGEST_TEXT >> 20} MB")
-    return file.read()
-
-
 def _manifest_text(folder: Path) -> bytes:
     if not folder.exists():
         raise FileNotFoundError(errno.ENOENT, "there is no saved model", str(folder))
@@ -153,8 +147,7 @@ def _manifest_text(folder: Path) -> bytes:
         inside = sorted(x.name for x in folder.iterdir() if x.is_dir() and is_saved_model(x))
         hint = f". There is one in {folder / inside[-1]}" if inside else ""
         raise FormatError(folder / MANIFEST, f"it is missing, so this is no saved model{hint}")
-    with (folder / MANIFEST).open("rb") as file:
-        return read_text(file)
+    return read_file(folder / MANIFEST)
 
 
 def read(path: Path, reader: Callable[[Folder], T]) -> T:

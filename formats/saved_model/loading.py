@@ -10,6 +10,7 @@ from typing import Any
 from graphkiln.formats import safetensors
 from graphkiln.formats.documents import Document
 from graphkiln.formats.errors import FormatError
+from graphkiln.formats.limits import read_at_most
 from graphkiln.formats.objects import object_graph, refuse_in_a_trace
 from graphkiln.formats.saved_model import folder, trees
 from graphkiln.formats.saved_model.functions import LoadedFunction, Signature
@@ -30,7 +31,7 @@ _PARAMETER_KINDS = {
         "var_keyword",
     )
 }
-_LONGEST_LIST = 1_000_000
+_MOST_ITEMS = 1_000_000
 
 
 def contains_saved_model(export_dir: str | os.PathLike[str]) -> bool:
@@ -63,6 +64,7 @@ class _Loader:
         self._graphs = list(map(self._graph, manifest["graphs"]))
         self._entries = list(manifest["objects"])
         self._made: dict[int, Any] = {}
+        self._item_count = 0
 
     def root(self) -> LoadedModule:
         self._manifest["objects"].require(self._entries, "is empty")
@@ -101,7 +103,7 @@ class _Loader:
     def _graph(self, entry: Document) -> SavedGraph:
         with self._folder.open(entry["file"]) as file:
             try:
-                text = folder.read_text(file).decode()
+                text = read_at_most(file).decode()
             except UnicodeDecodeError:
                 raise FormatError(file.name, "it is not text") from None
         variables = [x.position_in(self._variables) for x in entry["variables"]]
@@ -178,7 +180,8 @@ class _Loader:
     def _items(self, entry: Document) -> list[Any]:
         """What could not be saved leaves a None, so that the others keep their positions."""
         children, length = self._children(entry), entry["length"].size
-        entry.require(length <= _LONGEST_LIST, f"is longer than {_LONGEST_LIST}")
+        self._item_count += length
+        entry.require(self._item_count <= _MOST_ITEMS, f"is over the limit of {_MOST_ITEMS} items")
         return [children.get(str(k)) for k in range(length)]
 
 

@@ -24,11 +24,14 @@ from graphkiln.ir.types import (
     register_type,
 )
 
-DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
+DTYPES = DTYPE_NAMES.inverse
 MAX_LANES = 1024
+# NumPy has 64, and the tracer adds a few of its own.
+_MOST_AXES = 128
+_MOST_REPEATED_BYTES = 2**26
 
-_DTYPE = re.compile(r"(?:i1|u?i(?:8|16|32|64)|f(?:16|32|64))\b")
-_ELEMENT = re.compile(r"(?:index|i(?:1|8|16|32|64)|f(?:16|32|64))\b")
+_DTYPE = re.compile(r"(?:i1|u?i(?:8|16|32|64)|bf16|f(?:16|32|64))\b")
+_ELEMENT = re.compile(r"(?:index|i(?:1|8|16|32|64)|bf16|f(?:16|32|64))\b")
 _DIMENSION = re.compile(r"(\d{1,19}|\?)x")
 _NUMBER = re.compile(r"0x[0-9A-Fa-f]+|-?\d+(?:\.\d*(?:[eE][-+]?\d+)?)?|true|false")
 _VERBATIM = re.compile(r"#[\w.]+<\w+>")
@@ -46,6 +49,7 @@ def _tensor_type(tokens: Tokens) -> TensorType:
     dimensions = []
     while found := tokens.match(_DIMENSION):
         dimensions.append(found[1])
+        require(len(dimensions) <= _MOST_AXES, f"a tensor is over the limit of {_MOST_AXES} axes")
     dtype = _dtype(tokens)
     names = tokens.list_of(tokens.string, "[", "]") if tokens.accept(",") else []
     require(len(names) == dimensions.count("?"), 'each ? needs a size, as in tensor<?xf32, ["n"]>')
@@ -101,13 +105,18 @@ def dense_elements(tokens: Tokens) -> bytes | list[str]:
     return elements
 
 
-def dense_array(elements: bytes | list[str], shape: tuple[int, ...], dtype: DType) -> Array:
+def dense_array(
+    tokens: Tokens, elements: bytes | list[str], shape: tuple[int, ...], dtype: DType
+) -> Array:
     if isinstance(elements, bytes):
         flat = np.frombuffer(elements, dtype.newbyteorder("<")).astype(dtype)
     else:
         bits = [_number(text, register_type(dtype)).bits % (1 << 64) for text in elements]
         flat = np.array(bits, np.uint64).astype(f"u{dtype.itemsize}").view(dtype)
     if flat.size == 1 and shape:
+        tokens.repeated_bytes += math.prod(shape) * dtype.itemsize
+        problem = f"repeated constants are over the limit of {_MOST_REPEATED_BYTES >> 20} MB"
+        require(tokens.repeated_bytes <= _MOST_REPEATED_BYTES, problem)
         return np.full(shape, flat[0])
     require(flat.size == math.prod(shape), f"{flat.size} elements do not fill the shape {shape}")
     return flat.reshape(shape)
@@ -120,7 +129,9 @@ def _dense(tokens: Tokens) -> Array | Number:
         case RegisterType() as type_, [text]:
             return _number(text, type_)
         case TensorType(shape, dtype), _ if all(isinstance(n, int) for n in shape):
-            return dense_array(elements, tuple(n for n in shape if isinstance(n, int)), dtype)
+            return dense_array(
+                tokens, elements, tuple(n for n in shape if isinstance(n, int)), dtype
+            )
     tokens.fail("a tensor of known size, or one number for a vector")
 
 

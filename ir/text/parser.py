@@ -64,7 +64,9 @@ class _Parser:
             case MemRefType(element, int(size)) if str(element) in DTYPES:
                 self.tokens.expect("=")
                 elements = dense_elements(self.tokens)
-                module.data[name] = dense_array(elements, (size,), DTYPES[str(element)])
+                module.data[name] = dense_array(
+                    self.tokens, elements, (size,), DTYPES[str(element)]
+                )
             case other:
                 raise IRError(f"read-only data cannot be a {other}")
 

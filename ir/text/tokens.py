@@ -10,7 +10,10 @@ from graphkiln.ir.errors import IRError
 
 T = TypeVar("T")
 
-_BLANK = re.compile(r"(?:\s+|//[^\n]*)*")
+# Of regions, lists and dictionaries together. Each pass recurses through a few frames for each.
+MOST_LEVELS = 150
+
+_BLANK = re.compile(r"(?:\s+|//[^\n]*)*+")
 _STRING = re.compile(r'"((?:[^"\\\n]+|\\.)*+)"')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _WORD = re.compile(r"[A-Za-z_][\w.$]*", re.ASCII)
@@ -26,6 +29,9 @@ class Tokens:
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = 0
+        # The bytes of the constants that the text gives as one repeated element.
+        self.repeated_bytes = 0
+        self._depth = 0
         self._advance(0)
 
     def _advance(self, position: int) -> None:
@@ -82,8 +88,12 @@ class Tokens:
     def list_of(self, item: Callable[[], T], opening: str, closing: str) -> list[T]:
         self.expect(opening)
         items: list[T] = []
+        self._depth += 1
+        if self._depth > MOST_LEVELS:
+            raise IRError(f"nested too deeply: the limit is {MOST_LEVELS} levels")
         while not self.accept(closing):
             if items and not self.accept(","):
                 self.fail(f"',' or {closing!r}")
             items.append(item())
+        self._depth -= 1
         return items

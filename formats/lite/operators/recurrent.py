@@ -30,6 +30,8 @@ def sequence_lstm(call: Call) -> Any:
             raise UnsupportedError(f"with {extension}")
     if not call.has(_WEIGHTS):
         raise UnsupportedError("with coupled input and forget gates")
+    if call.option("DiagonalRecurrentTensors"):
+        raise UnsupportedError("with diagonal recurrent weights")
     if call.array().ndim != 3:
         raise ValueError(f"its input has {call.array().ndim} axes, where 3 are needed")
     time = 0 if call.option("TimeMajor") else 1
