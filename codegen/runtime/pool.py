@@ -57,6 +57,8 @@ _SHORTEST_SHARED_STRANDS = 4_000
 _MOST_GAIN, _MOST_BALANCE = 250_000, 25_000_000
 # A stall shows that the workers also take time from others, and from the caller between its loops.
 _STALL_WEIGHT = 5
+# What a new try starts with, since waking the workers is a loss at first.
+_CREDIT = 200_000
 _ALONE_PER_LOSS, _LONGEST_ALONE = 16, 100_000_000
 # A job that takes longer is worth a stall.
 _LONG_JOB = 2_000_000
@@ -230,9 +232,9 @@ def await_tasks(r: Routine, state: Word, watches: Word) -> None:
 def _settle(r: Routine, state: Word, gain: Word, time: Word) -> None:
     change = (gain < -_SPIN).choose(gain * _STALL_WEIGHT, gain.min(_MOST_GAIN))
     balance = (state[_BALANCE] + change).min(_MOST_BALANCE)
-    state[_BALANCE] = (balance < 0).choose(0, balance)
+    state[_BALANCE] = (balance < 0).choose(_CREDIT, balance)
     with r.when(balance < 0):
-        state[_ALONE_UNTIL] = time + (balance * -_ALONE_PER_LOSS).min(_LONGEST_ALONE)
+        state[_ALONE_UNTIL] = time + ((balance - _CREDIT) * -_ALONE_PER_LOSS).min(_LONGEST_ALONE)
 
 
 def run_job(
