@@ -203,9 +203,11 @@ def tiny_arrays(n):
 
 def loop_body(n):
     forward, arguments = scalars(n)
-    return lambda x: gk.while_loop(lambda y: y[0] < 1, lambda y: (y + 1 + 0 * forward(y),), (x,)), (
-        *arguments,
-    )
+
+    def program(x):
+        return gk.while_loop(lambda y: y[0] < 1, lambda y: (y + 1 + 0 * forward(y),), (x,))
+
+    return program, arguments
 
 
 def masked_writes(n):

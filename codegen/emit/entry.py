@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from copy import copy
 
 from graphkiln.codegen import frame
@@ -21,11 +20,6 @@ from graphkiln.ir.target import Target
 from graphkiln.ir.types import MemRefType
 
 ENTRY = "graphkiln.entry"
-
-# LLVM's register allocator takes time that grows with the square of a block's length, in which a
-# call counts for many instructions.
-_LONGEST_BLOCK = 1024
-_LENGTH_OF_A_CALL = 16
 
 
 def _check_fits(signature: Signature, target: Target) -> None:
@@ -182,7 +176,6 @@ class JitEntryWriter(EntryWriter):
     def set_up(self, function: Func) -> None:
         self._slots: dict[str, tuple[str, str]] = {}
         self._slot_setup: list[str] = []
-        self._lengths: Counter[tuple[str, str]] = Counter()
         self._setup_gap = self.leave_gap()
 
     def clean_up(self) -> None:
@@ -217,15 +210,6 @@ class JitEntryWriter(EntryWriter):
     def take_details(self, report: str) -> None:
         places = (self.word(report, n) for n in range(frame.DETAILS, frame.HEADER_WORDS))
         self._store_details([self.let(f"load i64, ptr {place}") for place in places], "%frame")
-
-    def op(self, op: Op) -> None:
-        if self._lengths[self.symbol, self.label] >= _LONGEST_BLOCK:
-            # Unlike a plain jump, this is never merged away. It is no instruction.
-            proceed = self.fresh("proceed")
-            self.do(f'callbr void asm sideeffect "", ""() to label %{proceed} []')
-            self.begin(proceed)
-        self._lengths[self.symbol, self.label] += _LENGTH_OF_A_CALL if op.kind is ops.call else 1
-        super().op(op)
 
     def _leave_if(self, condition: str, status: Status) -> None:
         proceed = self.begin_rare(condition)

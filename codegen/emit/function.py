@@ -18,15 +18,22 @@ if TYPE_CHECKING:
 # The block that control comes from, and the values that it brings.
 Edge: TypeAlias = tuple[str, Sequence[str]]
 
+_ELEMENTARY = frozenset(ops.ELEMENTARY.values())
 # The ops that need a library on some target.
 _EXPANDABLE = {
-    *ops.ELEMENTARY.values(),
+    *_ELEMENTARY,
     *(ops.remf, ops.sqrt, ops.floor, ops.ceil, ops.trunc, ops.roundeven, ops.extf, ops.truncf),
 }
 
 
 # What Helium would do with subnormals flushed to zero. Only its fused multiply-add is used.
 _FLUSHING = {ops.addf, ops.subf, ops.mulf, ops.cmpf}
+
+
+# LLVM's register allocator takes time that grows with the square of a block's length, in which a
+# call or an expansion counts for many instructions.
+_LONGEST_BLOCK = 1024
+_LENGTH_OF_A_CALL = 16
 
 
 def return_type(values: Sequence[Value]) -> str:
@@ -71,11 +78,24 @@ class FunctionWriter(Writer):
 
     def block(self, block: Block) -> list[str]:
         """Write all but the terminator, and give its operands."""
+        length = 0
         for op in block.ops[:-1]:
-            self.op(op)
+            if length >= _LONGEST_BLOCK and self.unit.breaks_long_blocks:
+                self._break_block()
+                length = 0
+            label = self.label
+            self._op(op)
+            is_call = op.kind is ops.call or op.kind in _ELEMENTARY
+            length = length + (_LENGTH_OF_A_CALL if is_call else 1) if label == self.label else 0
         return self._names_of(block.yielded)
 
-    def op(self, op: Op) -> None:
+    def _break_block(self) -> None:
+        """Unlike a plain jump, this is never merged away. It is no instruction."""
+        proceed = self.fresh("proceed")
+        self.do(f'callbr void asm sideeffect "", ""() to label %{proceed} []')
+        self.begin(proceed)
+
+    def _op(self, op: Op) -> None:
         kind = op.kind
         is_delicate = self.unit.target.bare_metal and (kind in _EXPANDABLE or kind in _FLUSHING)
         if is_delicate and op.result.type.lanes > 1:
@@ -97,7 +117,7 @@ class FunctionWriter(Writer):
             for scalar, whole in zip(operands, op.operands, strict=True):
                 self.names[scalar] = self.let(f"extractelement {self.typed(whole)}, i32 {lane}")
             part = Op(op.kind, operands, [op.result.type.scalar], op.attrs)
-            self.op(part)
+            self._op(part)
             element = self.typed(part.result)
             vector = self.let(f"insertelement {type_} {vector}, {element}, i32 {lane}")
         self.names[op.result] = vector

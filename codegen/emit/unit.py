@@ -30,6 +30,8 @@ class Unit:
     `shared` then has, by that name, the text of a module that defines each as the shared function.
     """
 
+    breaks_long_blocks = False
+
     def __init__(
         self, module: Module, target: Target, *, fastmath: bool = False, sharing: bool = False
     ) -> None:
@@ -121,6 +123,8 @@ class Unit:
 
 class JitUnit(Unit):
     """Code for this process: it uses the thread pool, and reads data where it already lies."""
+
+    breaks_long_blocks = True
 
     def __init__(self, module: Module, target: Target, *, fastmath: bool, sharing: bool) -> None:
         super().__init__(module, target, fastmath=fastmath, sharing=sharing)

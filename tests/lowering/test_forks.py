@@ -13,6 +13,7 @@ import pytest
 import graphkiln as gk
 from graphkiln.codegen.emit.strands import forks_in
 from graphkiln.codegen.targets import host_target, jit_target
+from graphkiln.ir.loops import helpers
 from graphkiln.ir.signature import Signature
 from graphkiln.ir.text.printer import print_module
 from graphkiln.ir.verifier import verify
@@ -146,6 +147,17 @@ def test_no_fork_where_it_would_not_pay(function, arguments):
     assert strand_counts(function, *arguments) == []
 
 
+def test_with_an_open_size_the_strands_have_the_threads_only_while_it_is_small():
+    module = graph(towers, gk.TensorSpec([None, 48], gk.float32), *LAYERS[1:])
+    loops = lower(module, target())
+    assert len(list(forks_in(loops.entry))) == 1 and helpers.SPREAD.name in loops.functions
+    forked = compiled(module, target())
+    for rows in (0, 1, 37, 2001):
+        arguments = normal(rows, 48), *LAYERS[1:]
+        for _ in range(5):
+            np.testing.assert_allclose(forked(*arguments)[0], towers(*arguments), atol=1e-5)
+
+
 def test_a_strand_reuses_its_own_memory():
     signature = Signature.of(lower(graph(towers, *LAYERS), target()).entry)
     plain = Signature.of(lower(graph(towers, *LAYERS), target(1)).entry)
@@ -183,6 +195,17 @@ def test_the_error_is_the_first_in_program_order(first_steps, divisor, second_st
 
     function = gk.function(chases)
     assert [ending(function) for _ in range(5)] == [ending(chases)] * 5
+
+
+def test_an_index_that_strands_check_is_used_after_them():
+    def function(a, b, steps, at):
+        first = chase(a, steps)
+        element = a[at]
+        return element + first + chase(b, steps)
+
+    arguments = np.arange(1, 500), np.arange(2, 900), np.int64(400), np.int64(-7)
+    assert strand_counts(function, *arguments) == [2]
+    assert_same(gk.function(function)(*arguments), function(*arguments))
 
 
 def test_a_write_after_a_failure_does_not_happen():

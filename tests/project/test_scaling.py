@@ -14,19 +14,20 @@ from graphkiln.ir.collector import collector_paused
 SHAPES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/startup.py"))["SHAPES"]
 
 
-def python_calls(shape, steps):
+def python_calls_per_op(shape, steps):
     program, arguments = SHAPES[shape](steps)
-    profile = cProfile.Profile()
-    profile.runcall(gk.function(program, autograph=False), *arguments)
-    return sum(entry.callcount for entry in profile.getstats())
+    function, profile = gk.function(program, autograph=False), cProfile.Profile()
+    profile.runcall(function, *arguments)
+    ops = function.get_concrete_function(*arguments).graph.get_operations()
+    return sum(entry.callcount for entry in profile.getstats()) / len(ops)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
-def test_ten_times_the_steps_take_at_most_eleven_times_the_calls(shape, monkeypatch):
+def test_ten_times_the_ops_take_at_most_eleven_times_the_calls(shape, monkeypatch):
     monkeypatch.setenv("GRAPHKILN_VERIFY", "0")
-    python_calls(shape, 2)
-    assert python_calls(shape, 200) <= 11 * python_calls(shape, 20)
+    python_calls_per_op(shape, 2)
+    assert python_calls_per_op(shape, 150) <= 1.1 * python_calls_per_op(shape, 15)
 
 
 def test_long_runs_of_kernels_on_many_arrays_are_right():

@@ -8,6 +8,7 @@ import re
 import numpy as np
 import pytest
 
+import graphkiln as gk
 from graphkiln.codegen.executable import load
 from graphkiln.codegen.targets import jit_target
 from graphkiln.ir.core import Block
@@ -29,6 +30,11 @@ def graph_of(body, *types, written=()):
     results = body(b, *b.block.arguments)
     results = results if isinstance(results, list) else [results]
     return b.finish("f", results, inputs=[f"x{k}" for k in range(len(types))], written=written)
+
+
+def traced(function, *arguments):
+    """The graph of a NumPy function, for arrays or `TensorSpec`s."""
+    return gk.function(function).get_concrete_function(*arguments).standalone_module()
 
 
 def count(module, name):
