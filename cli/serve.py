@@ -73,6 +73,7 @@ _COUNT = click.IntRange(1)
 @_flag("max_request_bytes", _COUNT, Limits().body_bytes, "A larger body gets a 413.")
 @_flag("max_queued_requests", _COUNT, Limits().waiting_requests, "One more gets a 503.")
 @_flag("rest_api_timeout_in_ms", _MILLISECONDS, 30000, "Then a 504; 0 is never.")
+@_flag("max_idle_seconds", _COUNT, Limits().idle, "Then a connection is closed.")
 @_flag("rest_api_num_threads", _COUNT, Limits().threads, "Calls of one signature at a time.")
 @_flag("tensorflow_intra_op_parallelism", click.IntRange(0), 0, "Threads in a call; 0 is all.")
 @_switch("enable_model_warmup", True, "Call a version on zeros before it is served.")
@@ -132,6 +133,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
             waiting_requests=flags["max_queued_requests"],
             timeout=flags["rest_api_timeout_in_ms"] / 1000 or None,
             threads=flags["rest_api_num_threads"],
+            idle=flags["max_idle_seconds"],
         ),
         batching=batching,
         poll_period=flags["file_system_poll_wait_seconds"],

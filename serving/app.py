@@ -9,8 +9,10 @@ import io
 import re
 import time
 import zlib
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -65,11 +67,11 @@ class App:
         self._routed = Starlette(routes=routes, exception_handlers=handlers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        match = scope.get("method") == "POST" and _PREDICT.fullmatch(scope["path"])
+        match = scope.get("method") == "POST" and _PREDICT.fullmatch(_raw_path(scope))
         if not match:
             return await self._routed(scope, receive, send)
         start, upload = time.perf_counter(), _Upload(receive)
-        name, number, label = match.groups()
+        name, number, label = _parts(match)
         model = self._repository.models.get(name)
         try:
             if model is None:
@@ -152,10 +154,10 @@ class App:
         return protocol.write_reply(outputs, in_rows)
 
     async def _describe(self, request: Request) -> Response:
-        path = request.scope["path"]
+        path = _raw_path(request.scope)
         if not (match := request.method in ("GET", "HEAD") and _DESCRIBE.fullmatch(path)):
             raise RequestError(f"Malformed request: {request.method} {path:.200}. {_ROUTES}")
-        name, digits, label, wants_metadata = match.groups()
+        name, digits, label, wants_metadata = _parts(match)
         model, number = self._repository.models.get(name), _number(digits)
         if wants_metadata:
             if model is None:
@@ -200,6 +202,16 @@ def _unzipped(body: bytes, most_bytes: int) -> bytes:
         return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most_bytes)
     except (OSError, EOFError, zlib.error) as error:
         raise RequestError(f"the body is not gzip, as its Content-Encoding says: {error}") from None
+
+
+def _raw_path(scope: Scope) -> str:
+    """A name may hold a slash or a colon, if it is escaped."""
+    path: str = scope["raw_path"].decode("latin-1")
+    return path
+
+
+def _parts(match: re.Match[str]) -> Sequence[Any]:
+    return [x and unquote(x) for x in match.groups()] if "%" in match[0] else match.groups()
 
 
 def _number(digits: str | None) -> int | None:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from graphkiln.formats.errors import FormatError
+from graphkiln.formats.limits import MB, read_file
 from graphkiln.ir.extras import optional
 from graphkiln.serving.errors import SetupError
 from graphkiln.serving.settings import METRICS_PATHS, Batching, ModelSettings
 
 T = TypeVar("T")
-
-_LARGEST_FILE = 2**20
 
 # The type of each field of each message. One in a list is repeated.
 _MESSAGES: dict[str, dict[str, str | list[str]]] = {
@@ -37,6 +38,7 @@ _MESSAGES: dict[str, dict[str, str | list[str]]] = {
         "name": "string",
         "base_path": "string",
         "model_platform": "string",
+        "model_type": "ModelType",
         "model_version_policy": "VersionPolicy",
         "version_labels": ["Label"],
         "logging_config": "LoggingConfig",
@@ -48,10 +50,11 @@ _MESSAGES: dict[str, dict[str, str | list[str]]] = {
     "Label": {"key": "string", "value": "int64"},
     "LoggingConfig": {"log_collector_config": "LogCollector", "sampling_config": "Sampling"},
     "LogCollector": {"type": "string", "filename_prefix": "string"},
-    "Sampling": {"sampling_rate": "double"},
+    "Sampling": {"sampling_rate": "double", "attributes": "int32"},
     "MonitoringConfig": {"prometheus_config": "PrometheusConfig"},
     "PrometheusConfig": {"enable": "bool", "path": "string"},
 }
+_MODEL_TYPES = ("MODEL_TYPE_UNSPECIFIED", "TENSORFLOW", "OTHER")
 
 
 def _protobuf(module: str) -> Any:
@@ -61,6 +64,8 @@ def _protobuf(module: str) -> Any:
 @cache
 def _classes() -> Any:
     file = _protobuf("descriptor_pb2").FileDescriptorProto(name="serving.proto")
+    values = [{"name": name, "number": number} for number, name in enumerate(_MODEL_TYPES)]
+    file.enum_type.add(name="ModelType", value=values)
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for number, (field_name, declared) in enumerate(fields.items(), 1):
@@ -68,8 +73,9 @@ def _classes() -> Any:
             is_repeated = isinstance(declared, list)
             type_ = declared if isinstance(declared, str) else declared[0]
             field.label = field.LABEL_REPEATED if is_repeated else field.LABEL_OPTIONAL
-            if type_ in _MESSAGES:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".{type_}"
+            if type_[0].isupper():
+                field.type = field.TYPE_MESSAGE if type_ in _MESSAGES else field.TYPE_ENUM
+                field.type_name = f".{type_}"
             else:
                 field.type = getattr(field, f"TYPE_{type_.upper()}")
     return _protobuf("message_factory").GetMessages([file])
@@ -78,11 +84,10 @@ def _classes() -> Any:
 def _read(path: Path, kind: str, interpret: Callable[[Any], T]) -> T:
     text_format = _protobuf("text_format")
     try:
-        with path.open("rb") as file:
-            text = file.read(_LARGEST_FILE + 1)
-        if len(text) > _LARGEST_FILE:
-            raise SetupError(f"it is larger than the limit of {_LARGEST_FILE >> 20} MB")
+        text = read_file(path, MB)
         return interpret(text_format.Parse(text.decode(), _classes()[kind]()))
+    except FormatError as error:
+        raise SetupError(str(error)) from None
     except OSError as error:
         raise SetupError(f"{path}: {error.strerror}") from None
     except (text_format.ParseError, UnicodeError) as error:
@@ -96,8 +101,8 @@ def read_models(path: Path) -> tuple[ModelSettings, ...]:
         if not message.HasField("model_config_list"):
             raise SetupError("it has no model_config_list")
         models = tuple(map(_model, message.model_config_list.config))
-        names = [model.name for model in models]
-        if twice := [name for name in names if names.count(name) > 1]:
+        counts = Counter(model.name for model in models)
+        if twice := [name for name, count in counts.items() if count > 1]:
             raise SetupError(f"it lists the model {twice[0]} twice")
         return models
 

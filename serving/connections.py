@@ -1,4 +1,4 @@
-"""Uvicorn's fast HTTP protocol, with a limit on a request's head, and a reply in one packet.
+"""Uvicorn's fast HTTP protocol, with limits on a head's size and time, and a reply in one packet.
 
 This overrides methods that Uvicorn does not document, so the extra `serve` bounds its version.
 """
@@ -47,10 +47,31 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _Joining(transport))
+        self._clients_turn = self.loop.time()
+        self._watch()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _watch(self) -> None:
+        """A client has one period to take its reply and to send the next head, however it trickles.
+
+        Uvicorn's own timer starts only after a reply, and any byte stops it.
+        """
+        left = float(self.timeout_keep_alive)
+        if self.cycle is None or self.cycle.response_complete or self.flow.write_paused:
+            left -= self.loop.time() - self._clients_turn
+        if left > 0:
+            self._timer = self.loop.call_later(left, self._watch)
+        else:
+            # Closing would wait for the client to read what is left.
+            self.transport.abort()
 
     def on_response_complete(self) -> None:
         # It may have had no body.
         self.transport.write(b"")
+        self._clients_turn = self.loop.time()
         super().on_response_complete()
 
     def data_received(self, data: bytes) -> None:

@@ -25,8 +25,6 @@ from graphkiln.serving.versions import log as log
 
 # A request gives up the GIL several times, and waits this long for it while a version compiles.
 _SECONDS_BETWEEN_THREADS = 0.0002
-# Longer than load balancers keep idle connections, so that they are the ones to close them.
-_SECONDS_TO_KEEP_ALIVE = 75
 _BACKLOG = 2048
 
 
@@ -51,7 +49,7 @@ def serve(settings: Settings) -> None:
             proxy_headers=False,
             server_header=False,
             backlog=_BACKLOG,
-            timeout_keep_alive=_SECONDS_TO_KEEP_ALIVE,
+            timeout_keep_alive=settings.limits.idle,
             timeout_graceful_shutdown=None if timeout is None else int(2 * timeout) + 1,
         )
     )

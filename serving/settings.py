@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -22,9 +21,8 @@ class ModelSettings(NamedTuple):
     labels: Mapping[str, int] = {}
 
     def checked(self) -> ModelSettings:
-        for name in (self.name, *self.labels):
-            if not re.fullmatch(r"[^/:]+", name):
-                raise SetupError(f"{name!r} cannot name a model or a label: a URL could not say it")
+        if not all((self.name, *self.labels)):
+            raise SetupError("the name of a model or a label cannot be empty")
         if not self.base_path.is_dir():
             problem = "is not a folder" if self.base_path.exists() else "does not exist"
             raise SetupError(f"the base path {self.base_path} of the model {self.name} {problem}")
@@ -41,12 +39,14 @@ class Batching(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """`threads` calls of one signature may run at once. The `timeout` is in seconds."""
+    """`threads` calls of one signature may run at once. The `timeout` and `idle` are in seconds."""
 
     body_bytes: int = 32 * 2**20
     waiting_requests: int = 512
     timeout: float | None = 30.0
     threads: int = 4
+    # Longer than load balancers keep idle connections, so that they are the ones to close them.
+    idle: int = 75
 
 
 class Settings(NamedTuple):

@@ -58,11 +58,11 @@ def _new_shape(x: TracedArray, given: Any) -> Shape:
         trace.check_order(1, rest, ValueError, problem, count)
         exact = exact_quotient(count, rest)
         sizes[free[0]] = count // rest if exact is None else exact
-    trace.check(trace.equal(count, product(sizes)), ValueError, problem, count)
     if product(sizes) != count and trace.facts.magnitude(product(sizes)) >= 2**63:
-        # The product may have wrapped around to the right count.
+        # The product may wrap around to the right count.
         first, *others = (Term.of_size(size).cast(FLOAT64) for size in sizes)
         (math.prod(others, start=first) < 2.0**63).require(ValueError, problem, count)
+    trace.check(trace.equal(count, product(sizes)), ValueError, problem, count)
     return tuple(sizes)
 
 

@@ -292,3 +292,12 @@ def test_an_lstm_whose_weights_do_not_fit_is_refused_when_loading(load, dtype):
     model.tensors[0]["Shape"] = np.int32([2, 9, 7])
     with pytest.raises(FormatError, match="UNIDIRECTIONAL_SEQUENCE_LSTM"):
         load(model)
+
+
+def test_custom_quantisation_is_not_read_as_the_usual_kind(tmp_path):
+    m = ModelBuilder()
+    m.operator("RELU", [m.input([4], np.int8, 0.5)], m.tensor([4], np.int8, 0.5))
+    m.tensors[0]["Quantization"][1]["DetailsType"] = 1
+    (tmp_path / "m.tflite").write_bytes(m.finish())
+    with pytest.raises(ValueError, match="custom-quantised int8"):
+        gk.lite.load(tmp_path / "m.tflite")

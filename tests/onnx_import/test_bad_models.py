@@ -1,5 +1,7 @@
 """What is damaged, hostile or unsupported gets a clear refusal."""
 
+import hashlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -188,3 +190,21 @@ def test_sparse_initializers():
     model.graph.sparse_initializer[0].dims[:] = [2, 2]
     with pytest.raises(gk.onnx.FormatError, match="out of bounds"):
         gk.onnx.load(model)
+
+
+def test_external_data_is_held_to_its_checksum(folder):
+    checksum = hashlib.sha1((folder / "data" / "w.bin").read_bytes()).hexdigest()
+    gk.onnx.load(with_external_data(folder, "data/w.bin", offset=3, checksum=checksum))
+    with pytest.raises(gk.onnx.FormatError, match="checksum"):
+        gk.onnx.load(with_external_data(folder, "data/w.bin", offset=3, checksum="0" * 40))
+
+
+def test_the_highest_version_of_a_domain_holds():
+    model = parse("g (float[2] x) => (float[2] y) { y = Mish(x) }")
+    model.opset_import.add(domain="ai.onnx", version=9)
+    assert list(gk.onnx.load(model).get_concrete_function().structured_outputs) == ["y"]
+
+
+def test_a_name_gets_one_value():
+    with pytest.raises(gk.onnx.FormatError, match="already has a value"):
+        gk.onnx.load(parse("g (float[2] x) => (float[2] y) { y = Neg(x) y = Abs(x) }"))

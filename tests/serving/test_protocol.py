@@ -301,3 +301,32 @@ def test_requests_that_time_out_give_up_their_places(base_path):
             assert connection.recv(12) == b"HTTP/1.1 504"
         assert [spin(server, steps)[0] for steps in (2**60, 1, 1)] == [504] * 3
         assert server.metric("graphkiln_waiting_requests") == 0
+
+
+def has_ended(connection):
+    try:
+        return not connection.recv(2**16)
+    except ConnectionError:
+        return True
+
+
+@pytest.mark.slow
+def test_idle_and_trickling_connections_are_closed(base_path):
+    name = "--model_name=a/b:c"
+    with Server(name, f"--model_base_path={base_path}", "--max_idle_seconds=3") as server:
+        address = server.host, server.port
+        with (
+            socket.create_connection(address, timeout=60) as silent,
+            socket.create_connection(address, timeout=60) as slow,
+        ):
+            slow.sendall(b"GET /health HTTP/1.1\r\nHost: ")
+
+            def trickles_in_vain():
+                try:
+                    slow.sendall(b"a")
+                except ConnectionError:
+                    return True
+
+            wait_until(trickles_in_vain, 60)
+            assert has_ended(silent)
+        assert server.predict("a%2Fb%3Ac", instances=[2]) == {"predictions": [4]}
