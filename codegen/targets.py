@@ -207,7 +207,11 @@ def jit_target() -> Target:
             f"GRAPHKILN_TARGET is {name!r}, but this CPU runs only {', '.join(['host', *runnable])}"
         )
     return named_target(name)._replace(
-        triple=host.triple, l1_bytes=host.l1_bytes, l2_bytes=host.l2_bytes, threads=host.threads
+        triple=host.triple,
+        l1_bytes=host.l1_bytes,
+        l2_bytes=host.l2_bytes,
+        l3_bytes=host.l3_bytes,
+        threads=host.threads,
     )
 
 
@@ -223,7 +227,9 @@ def _host_machine() -> Target:
     target = _described("host", *describe_host())
     sizes = _data_cache_sizes()
     return target._replace(
-        l1_bytes=sizes.get(1) or target.l1_bytes, l2_bytes=sizes.get(2) or target.l2_bytes
+        l1_bytes=sizes.get(1) or target.l1_bytes,
+        l2_bytes=sizes.get(2) or target.l2_bytes,
+        l3_bytes=sizes.get(3, 0),
     )
 
 

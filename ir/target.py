@@ -22,6 +22,8 @@ class Target(NamedTuple):
     has_fma: bool
     l1_bytes: int = 32 * 1024
     l2_bytes: int = 512 * 1024
+    # What the threads share, or zero if that is not known.
+    l3_bytes: int = 0
     threads: int = 1
     # One of linux, android, macos, ios, windows, wasm, and none for bare metal.
     system: str = "linux"

@@ -38,6 +38,13 @@ def _unstretched(stride: Size) -> Size:
     return total(count * product(map(usual, factors)) for factors, count in terms_of(stride))
 
 
+def stride_surprises(ops: Iterable[Op], index: str) -> list[Size]:
+    """Sizes that are all zero if the strides of the accesses among `ops` are their usual ones."""
+    accesses = (op for op in ops if op.kind in ACCESSES)
+    gaps = (coefficient(op.attrs["at"], index) - usual_stride(op, index) for op in accesses)
+    return [gap for gap in dict.fromkeys(gaps) if gap != 0]
+
+
 def runs_along(access: Op, index: str) -> bool:
     return is_direct(access) and usual_stride(access, index) in (1, -1)
 

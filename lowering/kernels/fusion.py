@@ -137,7 +137,7 @@ class _Planner:
         if isinstance(op.kind, views.View):
             return True
         cost = self.costs.get(op.result)
-        if cost and cost.work <= (_CHEAP_FROM_MEMORY if cost.loads else _CHEAP_FROM_INDICES):
+        if cost and cost.is_cheap:
             return True
         if len(reads) != 1:
             return False
@@ -226,6 +226,10 @@ class _Cost(NamedTuple):
     work: int
     loads: bool
 
+    @property
+    def is_cheap(self) -> bool:
+        return self.work <= (_CHEAP_FROM_MEMORY if self.loads else _CHEAP_FROM_INDICES)
+
 
 def _repetition_costs(block: Block) -> dict[Value, _Cost]:
     """For arrays of elementwise ops, the work in one element if nothing before them is stored."""
@@ -237,5 +241,10 @@ def _repetition_costs(block: Block) -> dict[Value, _Cost]:
             parts = [costs.get(x, _Cost(0, True)) for x in op.operands if x.shape]
             work = sum(part.work for part in parts)
             work += op.kind.cost if isinstance(op.kind, Elementwise) else 0
-            costs[op.result] = _Cost(min(work, 1000), any(part.loads for part in parts))
+            cost = _Cost(min(work, 1000), any(part.loads for part in parts))
+            # What is broadcast and not cheap is computed once, however often it is read.
+            is_spread = (
+                op.kind is views.broadcast and op.result.type.size != op.operands[0].type.size
+            )
+            costs[op.result] = _Cost(0, True) if is_spread and not cost.is_cheap else cost
     return costs

@@ -132,6 +132,23 @@ class Writer:
         assert ops is not None
         return None if shape and _overwrites_its_input(ops, buffer) else ops
 
+    def write_rows(self, main: tuple[Value, Destination], *ends: tuple[Value, Destination]) -> None:
+        """Write an array, and short `ends` with the same rows. None may read what is written."""
+
+        def write(nest: Nest, row: Shape, value: Value, destination: Destination) -> None:
+            def put(column: Shape) -> None:
+                nest.store(nest.element(value, row + column), destination(row + column))
+
+            if value.shape[-1] != 0:
+                # An ordered loop is not vectorised.
+                nest.for_each(value.shape[-1:], put, () if value is main[0] else (0,))
+
+        def write_row(nest: Nest, row: Shape) -> None:
+            for piece in (main, *ends):
+                write(nest, row, *piece)
+
+        self._for_each(main[0].shape[:-1], write_row, ())
+
     def scatter(self, op: Op, buffer: Value) -> None:
         """Make the stores of `op`, whose result is `buffer` and whose operands do not read that."""
         _, value, *indices = op.operands

@@ -27,7 +27,7 @@ from graphkiln.lowering.loops.panels import Panels, pack
 from graphkiln.lowering.loops.schedule import LOOPS, plan_vectors
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import run_tasks
-from graphkiln.lowering.loops.tiles import Strip, Tile, multiply_strip
+from graphkiln.lowering.loops.tiles import Strip, Tile, multiply_strip, note_starts
 
 # A multiple of every tile's height. A block has twice as many if the keys do not stay in L2.
 _ROWS = 24
@@ -55,7 +55,7 @@ class _Attention:
         ]
         if not isinstance(self.row.extent, int):
             # A number of queries that is not known is often one.
-            self.tiles = [tile._replace(last_rows=1) for tile in self.tiles]
+            self.tiles = [tile._replace(short_rows=1) for tile in self.tiles]
         self.widths = [
             round_up(loop.extent, tile.columns)
             for loop, tile in zip((self.key, self.column), self.tiles, strict=True)
@@ -135,9 +135,10 @@ class _Attention:
         at, tile = self.op.attrs[place], self.tiles[operand - 1]
         strides = coefficient(at, down.name), coefficient(at, across.name)
         source = self.emitter.memory(self.op.operands[operand])
-        function = pack(self.b, source, Panels(tile.element, tile.columns, tile.lanes), *strides)
         sizes = at, *strides, down.extent, across.extent, 0, down.extent * tile.columns
-        self.b.call(function, source, packed, *map(self.emitter.size, sizes))
+        source = self.emitter.memory(self.op.operands[operand])
+        panels = Panels(tile.element, tile.columns, tile.lanes)
+        pack(self.b, panels, source, packed, *map(self.emitter.size, sizes))
 
     def one_block(self, first: Num) -> None:
         b, emitter, size = self.b, self.emitter, self.emitter.size
@@ -211,9 +212,7 @@ class _Attention:
 
         def one(row: Num) -> None:
             count = (self.count - row).min(tile.rows)
-            b.loop(
-                0, tile.rows, 1, lambda k: b.store(start(row + k.min(count - 1)), self.starts, k)
-            )
+            note_starts(b, tile, self.starts, count, lambda k: start(row + k))
             multiply_strip(b, tile, count, strip(row))
 
         b.loop(0, self.count, tile.rows, one)
@@ -231,7 +230,7 @@ class _Attention:
 
         def strip(row: Num) -> Strip:
             results = count, row * pitch + key, pitch, 0
-            return Strip(*memories, self.starts, self.offsets, *summed, *right, *results, 0)
+            return Strip(*memories, self.starts, self.offsets, *summed, *right, *results)
 
         self.for_strips(tile, start, strip)
 
@@ -246,7 +245,7 @@ class _Attention:
 
         def strip(row: Num) -> Strip:
             results = width, row * width, width, key
-            return Strip(*memories, self.starts, self.offsets, 1, count, 1, *right, *results, 0)
+            return Strip(*memories, self.starts, self.offsets, 1, count, 1, *right, *results)
 
         self.for_strips(tile, lambda row: row * size(self.pitch) + key, strip)
 

@@ -67,6 +67,7 @@ class Matrices:
         self.left_at, self.right_at = left_at, right_at = op.attrs["left_at"], op.attrs["right_at"]
         (*others, self.column), summed = loops_of(op)
         rows = [loop for loop in others if coefficient(right_at, loop.name) == 0]
+        self.row_loops = rows
         self.batch = [loop for loop in others if loop not in rows]
         self.batch_size = product(loop.extent for loop in self.batch)
         self.left_rows = Counter(emitter, rows, [left_at])
@@ -80,6 +81,15 @@ def block_span(emitter: NestEmitter, number: str, length: Size, extent: Size) ->
         return Span(emitter.b.index(0), emitter.size(extent))
     start = emitter.symbols[number] * emitter.size(length)
     return Span(start, (start + emitter.size(length)).min(emitter.size(extent)))
+
+
+def even_span(emitter: NestEmitter, number: str, parts: Size, extent: Size) -> Span:
+    """Part number `number` of `range(extent)`, cut into `parts` that differ by one at most."""
+    if parts == 1:
+        return Span(emitter.b.index(0), emitter.size(extent))
+    part, count, total = emitter.symbols[number], emitter.size(parts), emitter.size(extent)
+    length, longer = total.as_unsigned().quotient(count), total.as_unsigned().remainder(count)
+    return Span(*(k * length + k.min(longer) for k in (part, part + 1)))
 
 
 def epilogue_offsets(op: Op) -> list[Size]:

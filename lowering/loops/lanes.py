@@ -18,13 +18,15 @@ class Lanes(NamedTuple):
     """The passes of the loop whose index is named `loop` that run at once.
 
     If `active` is given, only that many lanes, at least one, lie inside the loop's range. With
-    `shuffles`, elements that lie apart are moved in whole vectors where they can be.
+    `shuffles`, elements that lie apart are moved in whole vectors where they can be. If `as_usual`,
+    the strides are known to be their usual ones.
     """
 
     loop: str
     width: int
     active: Num | None = None
     shuffles: bool = False
+    as_usual: bool = False
 
     def mask(self) -> Num | None:
         return None if self.active is None else first_lanes(self.active, self.width)

@@ -7,17 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
+from functools import partial
 from typing import NamedTuple
 
 from graphkiln.ir import kernel
 from graphkiln.ir.attributes import Number
 from graphkiln.ir.core import Op, Value
 from graphkiln.ir.graph import sources
-from graphkiln.ir.graph.elementwise import Elementwise
+from graphkiln.ir.graph.elementwise import Elementwise, minimum
 from graphkiln.ir.loops import ops
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.sizes import Size, coefficient, is_nonnegative, symbol
+from graphkiln.ir.sizes import Size, coefficient, symbol
 from graphkiln.ir.types import BOOL, I8, I64, INDEX, register_type
 from graphkiln.lowering.loops.accumulate import Accumulator, Position, State, accumulator
 from graphkiln.lowering.loops.lanes import (
@@ -30,21 +31,21 @@ from graphkiln.lowering.loops.lanes import (
 )
 from graphkiln.lowering.loops.overlap import needed_for_effects, work_to_do_early
 from graphkiln.lowering.loops.positions import locate
+from graphkiln.lowering.loops.scalars import bounded_index, by_one_test
 from graphkiln.lowering.loops.schedule import Vectors
 from graphkiln.lowering.loops.shuffles import interleaved
-from graphkiln.lowering.loops.staging import Tile, block_length
+from graphkiln.lowering.loops.staging import Stager
 from graphkiln.lowering.strides import (
-    buffer_of,
     crosswise,
     interleaved_stores,
-    is_in_place,
+    stride_surprises,
     usual_stride,
 )
 from graphkiln.lowering.work import most_tiny_work, work_in
 
 # How many elements a lane adds up before its sum is passed on in float64.
 _SUM_BLOCK = 64
-_MOST_UNROLLED_COPIES, _MOST_UNROLLED_WORK, _MOST_UNROLLED_BLOCK = 8, 64, 80
+_MOST_UNROLLED_COPIES, _MOST_UNROLLED_WORK = 8, 64
 
 
 class Span(NamedTuple):
@@ -68,8 +69,8 @@ class NestEmitter:
         self.symbols: dict[str, Num] = {}
         self.vectors: dict[Op, Vectors] = {}
         self.spans: dict[Op, Span] = {}
-        # The accesses that go to a column of a tile for now, and the stores that wait for others.
-        self._staged: dict[Op, tuple[Tile, Num | int]] = {}
+        self._stager = Stager()
+        # The groups of stores that are made together, and those that wait for the rest of theirs.
         self._interleaved: dict[Op, list[Op]] = {}
         self._waiting: set[Op] = set()
 
@@ -97,9 +98,13 @@ class NestEmitter:
 
     def emit(self, op: Op, lanes: Lanes) -> None:
         if isinstance(op.kind, Elementwise):
-            self.define(
-                op.result, op.kind.lower(*[self.values[x] for x in op.operands], **op.attrs)
-            )
+            lower = partial(op.kind.lower, *[self.values[x] for x in op.operands], **op.attrs)
+            is_alone = op.kind is minimum and lanes.width == 1 and not self.b.target.bare_metal
+            if is_alone and (bounded := bounded_index(op, minimum)):
+                # The sooner a scatter's addresses are known, the more of its passes overlap.
+                self.define(op.result, by_one_test(*[self.values[x] for x in bounded[1:]], lower))
+            else:
+                self.define(op.result, lower())
         elif op.kind is kernel.load:
             loaded = self._load(op, lanes)
             self.define(op.result, loaded.differs(0) if op.result.dtype == BOOL else loaded)
@@ -127,36 +132,41 @@ class NestEmitter:
         return Num(self.b, self.b.pure(ops.constant, (), type_, {"value": bits}))
 
     def _load(self, op: Op, lanes: Lanes) -> Num:
-        if op in self._staged:
-            tile, column = self._staged[op]
+        if op in self._stager.columns:
+            tile, column = self._stager.columns[op]
             return tile.get(column)
-        return load_lanes(self.b, *self._place(op, lanes), lanes, usual_stride(op, lanes.loop))
+        return load_lanes(self.b, *self.place(op, lanes), lanes, usual_stride(op, lanes.loop))
 
     def _store(self, op: Op, lanes: Lanes) -> None:
         def element(store: Op) -> Num:
             number = self.values[store.operands[0]]
             return number.convert(I8) if store.operands[0].dtype == BOOL else number
 
-        if op in self._staged:
-            tile, column = self._staged[op]
+        if op in self._stager.columns:
+            tile, column = self._stager.columns[op]
             tile.put(column, element(op))
         elif lanes.shuffles and (group := self._interleaved.get(op)):
             self._waiting.add(op)
             if self._waiting.issuperset(group):
                 self._waiting.difference_update(group)
-                memory, at, _ = self._place(group[0], lanes)
+                memory, at, _ = self.place(group[0], lanes)
                 self.b.store(
                     interleaved([element(x).spread(lanes.width) for x in group]), memory, at
                 )
         else:
-            store_lanes(self.b, element(op), *self._place(op, lanes), lanes)
+            store_lanes(self.b, element(op), *self.place(op, lanes), lanes)
 
-    def _place(self, op: Op, lanes: Lanes) -> tuple[Value, Num, Num]:
+    def place(self, op: Op, lanes: Lanes) -> tuple[Value, Num, Num]:
         buffer, *offsets = op.operands[op.kind is kernel.store :]
         at = self.size(op.attrs["at"])
         for offset in offsets:
             at += self.values[offset].convert(INDEX)
-        return self.memory(buffer), at, self.size(coefficient(op.attrs["at"], lanes.loop))
+        stride = (
+            usual_stride(op, lanes.loop)
+            if lanes.as_usual
+            else coefficient(op.attrs["at"], lanes.loop)
+        )
+        return self.memory(buffer), at, self.size(stride)
 
     def span(self, op: Op) -> Span:
         return self.spans.get(op) or Span(self.b.index(0), self.size(op.attrs["extent"]))
@@ -180,54 +190,12 @@ class NestEmitter:
 
     def _inner_passes(self, op: Op, span: Span, outer: Lanes, body: Pass, state: State) -> State:
         """Run a loop that is not vectorised itself, with a lane for each of `outer`."""
-        accesses = crosswise(op, outer.loop) if outer.shuffles else []
-        if not accesses:
+        if not outer.shuffles:
             return self._repeat(op, span, 1, body, state)
-        (start, stop), index, extent = span, op.attrs["index"], op.attrs["extent"]
-        length = block_length(extent, min(8 * buffer_of(x).dtype.itemsize for x in accesses))
-        steps = {x: usual_stride(x, index) for x in accesses}
-        may_overlap = op.attrs.get("ordered") is False and not is_in_place(op)
-
-        def block(first: Num, *state: Num) -> State:
-            first, tiles = first.min(stop - length) if may_overlap else first, {}
-            for access, step in steps.items():
-                self.symbols[index] = first + (0 if step == 1 else length - 1)
-                tiles[access] = Tile(self.b, *self._place(access, outer), outer.width, length)
-                if access.kind is kernel.load:
-                    tiles[access].read()
-
-            def one_pass(number: Num | int, *state: Num) -> State:
-                for access, tile in tiles.items():
-                    self._staged[access] = (
-                        tile,
-                        number if steps[access] == 1 else length - 1 - number,
-                    )
-                return body(first + number, state)
-
-            if is_nonnegative(_MOST_UNROLLED_BLOCK - length * work_in(op.regions[0].ops)):
-                for number in range(length):
-                    state = tuple(one_pass(number, *state))
-            else:
-                state = tuple(self.b.loop(0, length, 1, one_pass, state))
-            for access, tile in tiles.items():
-                del self._staged[access]
-                if access.kind is kernel.store:
-                    tile.write()
-            return state
-
-        if start.known is not None and stop.known is not None:
-            count = int(stop.known - start.known)
-            rest = 0 if may_overlap and count >= length else count % length
-            end = self.b.index(int(stop.known) - rest)
-        elif may_overlap:
-            end = (stop - start >= length).where(stop, start)
-        else:
-            end = stop - (stop - start).as_unsigned().remainder(length)
-        for access, step in steps.items():
-            if (actual := coefficient(access.attrs["at"], index)) != step:
-                end = self.size(actual - step).equals(0).where(end, start)
-        state = self.b.loop(start, end, length, block, state)
-        return self.b.loop(end, stop, 1, lambda at, *carried: body(at, carried), state)
+        if accesses := crosswise(op, outer.loop):
+            return self._stager.run_in_blocks(self, op, accesses, span, outer, body, state)
+        with self._stager.reading_early(self, op, outer):
+            return self._repeat(op, span, 1, body, state)
 
     def _split(self, op: Op) -> tuple[Span, Span]:
         """The part of the span of `op` that whole passes cover, and the rest."""
@@ -265,11 +233,16 @@ class NestEmitter:
             self._vector_passes(op, span, wide, self.b.index(extent - wide.width))
             return
         whole, (start, stop) = self._split(op)
-        if may_overlap and vectors.shuffles and not isinstance(extent, int):
-            start = (stop - span.start >= wide.width).where(stop, span.start)
-            self._vector_passes(op, Span(span.start, start), wide, stop - wide.width)
-        else:
-            self._vector_passes(op, whole, wide)
+        last = None
+        if not isinstance(extent, int) and not self.b.target.bare_metal:
+            if may_overlap:
+                start = (stop - span.start >= wide.width).where(stop, span.start)
+                last = stop - wide.width
+            # If an array is broadcast after all, the loop over last vectors does all the work.
+            for surprise in stride_surprises(op.regions[0].walk(), index):
+                start = self.size(surprise).equals(0).where(start, span.start)
+            whole, wide = Span(span.start, start), wide._replace(as_usual=True)
+        self._vector_passes(op, whole, wide, last)
 
         def masked(at: Num) -> None:
             at = self._reaching_back(at, span, count) if may_overlap else at

@@ -13,7 +13,7 @@ from graphkiln.ir.sizes import is_nonnegative
 from graphkiln.lowering.work import work_in
 
 _LONG_CHAIN = 20
-_SHORTEST_LEAD = 3
+_SHORTEST_LEAD = 2
 
 
 def is_long_chain(op: Op) -> bool:

@@ -4,54 +4,48 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphkiln.ir.core import Func, Value
+from graphkiln.ir.core import Value
 from graphkiln.ir.loops.builder import Index, LoopBuilder
 from graphkiln.ir.loops.halves import widened, working_type
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.sizes import Size
-from graphkiln.ir.types import F32, I64, INDEX, MemRefType, RegisterType
+from graphkiln.ir.types import F32, I64, INDEX, RegisterType
 from graphkiln.lowering.loops.lanes import Lanes, load_lanes
-from graphkiln.lowering.loops.tiles import CACHE_LINE_BITS, Strip, Tile, shared_function
+from graphkiln.lowering.loops.tiles import CACHE_LINE_BITS, Strip, Tile, call_shared
 
 # Rows of a block are too short and too far apart for the hardware to see them coming.
 _ROWS_AHEAD = 4
 
 
 class Panels(NamedTuple):
-    """Packed memory: panels of `width` columns, each row of which is padded to whole vectors."""
+    """Packed memory: panels of `width` columns, which are whole vectors."""
 
     element: RegisterType
     width: int
     lanes: int
 
-    @property
-    def pitch(self) -> int:
-        return -(-self.width // self.lanes) * self.lanes
 
+def pack(b: LoopBuilder, panels: Panels, source: Value, packed: Value, *sizes: Index) -> None:
+    """Copies a block into panels, and widens halves. The padding holds zeros or copies.
 
-def pack(
-    caller: LoopBuilder, source: Value, panels: Panels, depth_stride: Size, column_stride: Size
-) -> Func:
-    """Copies `depth` by `columns` elements into panels. The padding holds zeros or copies.
-
-    Halves are widened. The strides only choose the method: the function takes them as arguments.
+    The `sizes` are the block's start, its strides along the depth and the columns, its depth and
+    its columns, and then the start of the panels and the step between them.
     """
+    depth_stride, column_stride = (b.index(stride).known for stride in sizes[1:3])
     if column_stride == 1:
         method = _Packer.by_rows
-    elif depth_stride == 1 and panels.width == panels.pitch:
+    elif depth_stride == 1:
         method = _Packer.by_columns
     else:
         method = _Packer.by_elements
     name = f"pack_{method.__name__}_{panels.width}"
-    memories = [source.type, MemRefType(panels.element)]
-    return shared_function(caller, name, memories, 7, lambda *xs: method(_Packer(panels, *xs)))
+    call_shared(b, name, [source, packed, *sizes], lambda *xs: method(_Packer(panels, *xs)))
 
 
 def with_left_widened(b: LoopBuilder, tile: Tile, strip: Strip, scratch: Value) -> Strip:
     """`strip`, with its rows copied to `scratch` as one segment of float32 if they are halves."""
     if not strip.left.type.element.is_half:
         return strip
-    depth, widen = b.index(strip.segments) * strip.run, _widen_run(b, strip.left, tile.lanes)
+    depth = b.index(strip.segments) * strip.run
 
     def copy(row: Num) -> None:
         start = b.load(strip.starts, row)
@@ -59,7 +53,9 @@ def with_left_widened(b: LoopBuilder, tile: Tile, strip: Strip, scratch: Value) 
         def segment(number: Num) -> None:
             at = start + b.load(strip.offsets, number).convert(INDEX)
             to = row * depth + number * strip.run
-            b.call(widen, strip.left, scratch, at, strip.left_step, strip.run, to)
+            call_shared(
+                b, "widen", [strip.left, scratch, at, strip.left_step, strip.run, to], _widen
+            )
 
         b.loop(0, strip.segments, 1, segment)
         b.store(row * depth, strip.starts, row)
@@ -70,20 +66,16 @@ def with_left_widened(b: LoopBuilder, tile: Tile, strip: Strip, scratch: Value) 
     return strip._replace(left=scratch, offsets=offsets, segments=1, run=depth, left_step=1)
 
 
-def _widen_run(caller: LoopBuilder, source: Value, lanes: int) -> Func:
+def _widen(b: LoopBuilder, halves: Value, wide: Value, *sizes: Num) -> None:
     """Copies `count` halves that lie `stride` apart to adjacent float32s."""
+    (at, stride, count, to), lanes = sizes, b.target.lanes(F32.bits // 8)
 
-    def body(b: LoopBuilder, halves: Value, wide: Value, *sizes: Num) -> None:
-        at, stride, count, to = sizes
+    def copy(k: Num, width: int) -> None:
+        b.store(widened(b.load(halves, at + k * stride, width)), wide, to + k)
 
-        def copy(k: Num, width: int) -> None:
-            b.store(widened(b.load(halves, at + k * stride, width)), wide, to + k)
-
-        whole = stride.equals(1).where(count & -lanes, 0)
-        b.loop(0, whole, lanes, lambda k: copy(k, lanes))
-        b.loop(whole, count, 1, lambda k: copy(k, 1))
-
-    return shared_function(caller, "widen", [source.type, MemRefType(F32)], 4, body)
+    whole = stride.equals(1).where(count & -lanes, 0)
+    b.loop(0, whole, lanes, lambda k: copy(k, lanes))
+    b.loop(whole, count, 1, lambda k: copy(k, 1))
 
 
 class _Packer:
@@ -96,19 +88,19 @@ class _Packer:
         self.count = (self.columns + (panels.width - 1)).as_unsigned().quotient(panels.width)
 
     def put(self, vector: Num, panel: Num, k: Num, offset: Index) -> None:
-        at = self.packed_at + panel * self.panel_step + k * self.panels.pitch + offset
+        at = self.packed_at + panel * self.panel_step + k * self.panels.width + offset
         self.b.store(widened(vector), self.packed, at)
 
     def by_rows(self) -> None:
-        b, (_, width, lanes), pitch = self.b, self.panels, self.panels.pitch
+        b, (_, width, lanes) = self.b, self.panels
         self.column_stride = b.index(1)
-        whole = (self.columns + (width - pitch)).max(0).as_unsigned().quotient(width)
+        whole = self.columns.as_unsigned().quotient(width)
 
         def copy(k: Num, panel: Num) -> None:
             start = self.at + k * self.depth_stride + panel * width
             for offset in range(0, width, CACHE_LINE_BITS // self.source.type.element.bits):
                 b.prefetch(self.source, start + self.depth_stride * _ROWS_AHEAD + offset)
-            for offset in range(0, pitch, lanes):
+            for offset in range(0, width, lanes):
                 self.put(b.load(self.source, start + offset, lanes), panel, k, offset)
 
         def row(k: Num) -> None:
@@ -128,7 +120,9 @@ class _Packer:
             starts = [self.at + column * self.column_stride for column in columns]
 
             def square(k: Num) -> None:
-                for row, vector in enumerate(_transposed(b, self.source, [x + k for x in starts])):
+                for row, vector in enumerate(
+                    transposed_square(b, self.source, [x + k for x in starts])
+                ):
                     self.put(vector, panel, k, offset + row * width)
 
             b.loop(0, squares, lanes, square)
@@ -157,7 +151,7 @@ class _Packer:
         )
 
 
-def _transposed(b: LoopBuilder, memory: Value, starts: list[Num]) -> list[Num]:
+def transposed_square(b: LoopBuilder, memory: Value, starts: list[Num]) -> list[Num]:
     """The square whose rows begin at `starts`, turned so that they are its columns."""
     lanes = len(starts)
     # Shuffles within 16 bytes are the cheap ones, so the loads put the larger blocks in place.

@@ -45,7 +45,7 @@ class _Recurrence:
         if tile.rows <= 2 or self.width % tile.columns:
             tile = tile._replace(vectors=self.width // self.band, lanes=self.band)
         # A batch of unknown size is often a single sequence.
-        self.tile = tile if isinstance(self.rows, int) else tile._replace(last_rows=1)
+        self.tile = tile if isinstance(self.rows, int) else tile._replace(short_rows=1)
         self.panel = self.units * self.width
         # The weights of so many bands stay in L2 while the strips run past them.
         self.group = max(target.l2_bytes // 4 // (self.panel * self.dtype.itemsize), 1)
@@ -109,11 +109,8 @@ class _Recurrence:
                 emitter.symbols[self.row.name] = first + (count - 1).min(k)
                 b.store(emitter.size(self.op.attrs["left_at"]), self.starts, k)
 
-            ahead = (
-                lookahead(tile, onwards, self.units, first - rows.start)
-                if tile.lines_ahead
-                else onwards
-            )
+            turn = (first - rows.start).as_unsigned().quotient(tile.rows)
+            ahead = lookahead(tile, onwards, self.units, turn) if tile.lines_ahead else onwards
 
             def one_band(number: Num) -> None:
                 band = is_forward.where(number, bands.start + bands.stop - 1 - number)

@@ -10,7 +10,7 @@ from graphkiln.ir.core import Op, Value
 from graphkiln.ir.floats import kind_of
 from graphkiln.ir.graph import sources
 from graphkiln.ir.graph.elementwise import ELEMENTWISE, Elementwise
-from graphkiln.ir.sizes import symbols_of
+from graphkiln.ir.sizes import is_nonnegative, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.ir.types import BOOL, FLOAT32
 from graphkiln.lowering.loops.accumulate import factors_of
@@ -27,7 +27,7 @@ from graphkiln.lowering.strides import (
 
 LOOPS = (kernel.for_, kernel.reduce)
 
-_GUESSED_EXTENT = 200
+_GUESSED_EXTENT, _FEW_PASSES = 200, 4
 _COST_OF_FOLDING_LANES = 8
 _COST_OF_TRANSPOSING = 3
 # Above this a body has enough independent work to hide the latency of its one accumulator.
@@ -80,7 +80,9 @@ def native_lanes(ops: Iterable[Op], target: Target) -> int:
 
 def _extent(op: Op) -> int:
     extent = op.attrs["extent"]
-    return extent if isinstance(extent, int) else _GUESSED_EXTENT
+    if isinstance(extent, int):
+        return extent
+    return 1 if is_nonnegative(_FEW_PASSES - extent) else _GUESSED_EXTENT
 
 
 def _best(loop: Op, target: Target, shuffles: bool) -> tuple[float, dict[Op, Vectors]]:

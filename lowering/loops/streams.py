@@ -15,7 +15,7 @@ from graphkiln.ir.loops.builder import Index, LoopBuilder
 from graphkiln.ir.loops.halves import widened
 from graphkiln.ir.loops.num import Num
 from graphkiln.lowering.loops.lanes import Lanes, load_lanes
-from graphkiln.lowering.loops.tiles import shared_function
+from graphkiln.lowering.loops.tiles import call_shared
 
 STREAMS = 6
 MOST_ROWS = 16
@@ -66,10 +66,7 @@ def _call(
     b: LoopBuilder, name: str, block: Block, build: Callable[[LoopBuilder, Block], None]
 ) -> None:
     name += f"_by_{block.right.type.element}"
-    memories = [x.type for x in block if isinstance(x, Value)]
-    sizes = len(block) - len(memories)
-    function = shared_function(b, name, memories, sizes, lambda c, *xs: build(c, Block(*xs)))
-    b.call(function, *block)
+    call_shared(b, name, block, lambda inner, *given: build(inner, Block(*given)))
 
 
 def _add_up_rows(b: LoopBuilder, block: Block) -> None:

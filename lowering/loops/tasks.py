@@ -14,12 +14,13 @@ from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size, ceildiv, floordiv, maximum, minimum
 from graphkiln.ir.types import I1, I8
 from graphkiln.lowering.loops.accumulate import State, accumulator
+from graphkiln.lowering.loops.chunks import split_rows
 from graphkiln.lowering.loops.lanes import SCALAR
 from graphkiln.lowering.loops.nests import NestEmitter, Span
+from graphkiln.lowering.loops.ordering import reorder_loops
 from graphkiln.lowering.loops.schedule import native_lanes, plan_vectors
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.streaming import stream_columns
-from graphkiln.lowering.loops.transposing import order_for_transposes
 from graphkiln.lowering.work import work_in
 
 # Vector instructions that make a task worth the microsecond that handing it over takes.
@@ -39,19 +40,20 @@ def run_tasks(
 
 def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None:
     b = emitter.b
-    ops = stream_columns(order_for_transposes(ops, b.target), b.target, b.target.threads)
-    emitter.vectors = plan_vectors(ops, b.target, shuffles=True)
-    for op in ops:
+    for op in split_rows(reorder_loops(ops, b.target), b.target):
         worth = (
             floordiv(work_in([op]), _TASK_WORK * native_lanes([op], b.target)) if op.regions else 0
         )
-        worth = emitter.name(worth)
+        worth, op = emitter.name(worth), stream_columns(op, b.target, emitter.name)
+        emitter.vectors = plan_vectors([op], b.target, shuffles=True)
         if op.kind is kernel.for_ and b.target.threads > 1:
             if isinstance(worth, int) and worth > b.target.threads:
                 worth -= worth % b.target.threads
             _split_map(emitter, scratch, op, minimum(worth, _TASKS_PER_THREAD * b.target.threads))
         elif op.kind is kernel.reduce and not b.target.bare_metal:
             _split_reduction(emitter, scratch, op, minimum(worth, _MOST_PARTIAL_RESULTS))
+        elif op.kind is kernel.alloc:
+            (emitter.memories[op.result],) = scratch.take([op.result.type], parallel=False)
         else:
             _place_scratch(emitter, scratch, op, parallel=False)
             emitter.run([op])

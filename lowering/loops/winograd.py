@@ -19,13 +19,25 @@ from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import ceildiv, coefficient, minimum, round_up
 from graphkiln.ir.types import I32, I64, INDEX, BufferType
 from graphkiln.lowering.kernels.spaces import Loop
-from graphkiln.lowering.loops.blocking import Packing, choose_tile, even_part, widest_block
-from graphkiln.lowering.loops.contraction import Counter, block_span, loops_of, run_epilogue
+from graphkiln.lowering.loops.blocking import (
+    Packing,
+    choose_tile,
+    even_part,
+    for_work,
+    widest_block,
+)
+from graphkiln.lowering.loops.contraction import (
+    Counter,
+    block_span,
+    even_span,
+    loops_of,
+    run_epilogue,
+)
 from graphkiln.lowering.loops.lanes import Lanes, load_lanes
 from graphkiln.lowering.loops.nests import NestEmitter, Span
 from graphkiln.lowering.loops.scratch import Scratch
 from graphkiln.lowering.loops.tasks import run_tasks
-from graphkiln.lowering.loops.tiles import Strip, fetching, lookahead, multiply_strip
+from graphkiln.lowering.loops.tiles import Strip, Strips, fetching, lookahead, multiply_strip
 
 _SIDE = 4
 _ELEMENTS = _SIDE * _SIDE
@@ -77,12 +89,16 @@ class _Winograd:
         strip_bytes = tile.rows * sum(self.pitches) * self.dtype.itemsize
         most_strips = max(_FEWEST_STRIPS, target.l2_bytes // 2 // strip_bytes)
         self.column_blocks = -(-columns // self.width)
-        self.strips = strips = emitter.name(ceildiv(self.tiles.extent, tile.rows))
+        self.strips = Strips(self.b, tile, self.tiles.extent, emitter.symbols)
+        strips = emitter.name(self.strips.count)
         unit = target.threads // math.gcd(target.threads, self.column_blocks)
         parts = minimum(round_up(ceildiv(strips, most_strips), unit), strips)
         self.row_blocks, tallest = emitter.name(parts), ceildiv(strips, parts)
         self.most_rows = (tallest if isinstance(tallest, int) else most_strips) * tile.rows
-        self.tile = fetching(tile, self.most_rows)
+        work = self.tiles.extent * _ELEMENTS * channels * columns
+        self.tile = fetching(
+            tile._replace(terms=for_work(tile, work, channels).terms), self.most_rows
+        )
 
     def emit(self, scratch: Scratch) -> None:
         b, emitter = self.b, self.emitter
@@ -94,7 +110,8 @@ class _Winograd:
         def task(number: Num) -> None:
             tasks.move_to(number)
             self.columns = block_span(emitter, "#columns", self.width, self.column.extent)
-            self.rows = Span(*(self.first_row(emitter.symbols["#rows"] + k) for k in (0, 1)))
+            self.own_strips = even_span(emitter, "#rows", self.row_blocks, self.strips.count)
+            self.rows = Span(*map(self.strips.first_row, self.own_strips))
             parallel = tasks.extent != 1 and b.target.threads > 1
             self.patches, self.sums, self.results = scratch.take(types, parallel=parallel)
             self.starts = b.stack_memory(INDEX, self.tile.rows)
@@ -105,13 +122,6 @@ class _Winograd:
             b.loop(*self.rows, 1, self.finish)
 
         run_tasks(b, tasks.extent, emitter.symbols, task)
-
-    def first_row(self, block: Num) -> Num:
-        """Blocks differ by one strip at most: there are too few to even out between threads."""
-        size = self.emitter.size
-        strips, blocks = size(self.strips).as_unsigned(), size(self.row_blocks)
-        first = block * strips.quotient(blocks) + block.min(strips.remainder(blocks))
-        return (first * self.tile.rows).min(size(self.tiles.extent))
 
     def corner(self, tile: Num) -> list[Num]:
         """The position of the first result of a tile."""
@@ -154,8 +164,8 @@ class _Winograd:
         onwards = self.width * _MATRICES * self.channels if self.row_blocks == 1 else 0
         following = element.equals(last).where(b.index(onwards - last * matrix), matrix)
 
-        def strip(first: Num) -> None:
-            count, row = (rows.stop - first).min(tile.rows), first - rows.start
+        def one_strip(turn: Num, first: Num, count: Num) -> None:
+            row = first - rows.start
             for k in range(tile.rows):
                 at = (row + (count - 1).min(k)) * self.pitches[0] + element * self.channels
                 b.store(at, self.starts, k)
@@ -163,10 +173,10 @@ class _Winograd:
             memories = self.patches, right, self.sums, self.starts, self.offsets
             summed = 1, self.channels, 1, right_at, tile.columns, _MATRICES * matrix
             results = width, row * self.pitches[1] + element * self.width, self.pitches[1], 0
-            ahead = lookahead(tile, following, self.channels, row)
+            ahead = lookahead(tile, following, self.channels, turn)
             multiply_strip(b, tile, count, Strip(*memories, *summed, *results, ahead))
 
-        b.loop(*rows, tile.rows, strip)
+        self.strips.for_each(*self.own_strips, one_strip)
 
     def finish(self, tile: Num) -> None:
         b, emitter, lanes = self.b, self.emitter, self.tile.lanes

@@ -3,9 +3,17 @@ import itertools
 import numpy as np
 import pytest
 
+import graphkiln as gk
 from graphkiln.codegen.targets import jit_target
 from graphkiln.ir.graph import elementwise, reductions, views
-from support.graphs import assert_each_runs_like_numpy, compiled, graph_of, tensor, whole_numbers
+from support.graphs import (
+    assert_each_runs_like_numpy,
+    compiled,
+    graph_of,
+    tensor,
+    traced,
+    whole_numbers,
+)
 
 
 def sums(b, x):
@@ -107,3 +115,24 @@ def test_a_reduction_down_columns_reads_the_one_before(shape):
 
     x = whole_numbers(203, 4099) * np.arange(4099, dtype=np.float32)
     assert_each_runs_like_numpy(graph_of(body, tensor(*shape)), [[x]])
+
+
+@pytest.mark.parametrize("columns", [3, pytest.param(200, marks=pytest.mark.slow)])
+def test_a_tall_array_is_reduced_in_chunks_of_rows(columns):
+    def function(x):
+        return (x - x.max(0)).sum(0) + 1, x.min(0)
+
+    length = 8192 if columns == 3 else 512
+    sizes = [1, 9, length - 1, length, length + 1, 5 * length + 3]
+    module = traced(function, gk.TensorSpec([None, columns], np.float32))
+    assert_each_runs_like_numpy(module, [[whole_numbers(n, columns)] for n in sizes])
+    x = whole_numbers(sizes[-1], columns)
+    assert_each_runs_like_numpy(traced(function, x), [[x]])
+
+
+def test_a_few_sums_over_each_row_of_a_shared_matrix():
+    def function(x, weights):
+        return ((x[:, None, :] - x[:, :, None]) * weights).sum(2)
+
+    arrays = whole_numbers(3, 601), whole_numbers(601, 601)
+    assert_each_runs_like_numpy(traced(function, *arrays), [arrays])

@@ -6,7 +6,7 @@ import pytest
 import graphkiln as gk
 from graphkiln.codegen.targets import jit_target, named_target
 from graphkiln.lowering.pipeline import lower
-from support.graphs import assert_each_runs_like_numpy, count, whole_numbers
+from support.graphs import assert_each_runs_like_numpy, count, traced, whole_numbers
 
 
 def add_in_place(x, y):
@@ -15,8 +15,7 @@ def add_in_place(x, y):
 
 
 def graph(function, *shapes, dtype):
-    specs = [gk.TensorSpec(shape, dtype) for shape in shapes]
-    return gk.function(function).get_concrete_function(*specs).standalone_module()
+    return traced(function, *(gk.TensorSpec(shape, dtype) for shape in shapes))
 
 
 def check(function, declared, calls, dtype, target=None):
@@ -123,3 +122,21 @@ def test_no_vector_is_put_together_from_single_elements(function, target):
     module = lower(graph(function, (192, 96), dtype="f4"), named_target(target))
     assert count(module, "vector.shuffle") > 0
     assert count(module, "vector.from_elements") == count(module, "vector.extract") == 0
+
+
+def test_short_rows_meet_every_row_of_another_array():
+    def function(x, y):
+        return ((x[:, None] - y[:, ::-1]) ** 2).sum(-1).argmin(1)
+
+    check(function, [(None, 3)] * 2, [[(n, 3), (m, 3)] for n in EDGES for m in (1, 5, 40)], "f4")
+
+
+@slow
+def test_a_stencil_on_an_array_too_small_to_have_an_inside():
+    def function(x):
+        u = x + 1
+        u[1:-1, 2:-1] = u[:-2, 2:-1] + u[2:, 1:-2]
+        return u
+
+    sizes = [0, 1, 2, 3, 4, 45]
+    check(function, [(None, None)], [[(m, n)] for m in sizes for n in sizes], "f4")
