@@ -35,6 +35,8 @@ _SUMS_BYTES = 8192
 _ROWS_IN_L2 = 8, 3
 # With shorter lines, too little time goes into multiplying.
 _SHORTEST_LINE_BYTES = 256
+# So many columns are taken at a time, which bounds the room for the slices of their sums.
+_BAND = 16_384
 
 
 class ThinProduct(Matrices):
@@ -47,6 +49,7 @@ class ThinProduct(Matrices):
         self.work = self.batch_size * self.right_bytes * ceildiv(self.rows, 2)
         self.unit = streams.VECTORS_PER_PASS * self.tile.lanes
         self.has_rows = coefficient(self.right_at, self.column.name) == 1
+        self.band_start, self.band_width = self.b.index(0), self.column.extent
 
     def most_rows(self) -> Size:
         """Up to how many rows this schedule beats the register tile's."""
@@ -68,7 +71,7 @@ class ThinProduct(Matrices):
 
     def block_width(self, work: Size, most: Size, others: Size) -> Size:
         """How many columns a task takes, if there are `others` tasks with the same ones."""
-        name, threads, columns = self.emitter.name, self.b.target.threads, self.column.extent
+        name, threads, columns = self.emitter.name, self.b.target.threads, self.band_width
         worth = name(
             minimum(work // _TASK_BYTES, threads * _TASKS_PER_THREAD if threads > 1 else 1)
         )
@@ -84,14 +87,18 @@ class ThinProduct(Matrices):
 
     def for_blocks(self, width: Size, slices: Size, body: Callable[[Span], object]) -> None:
         """The tasks find their place in the batch as `#item`, and in the sum as `#slice`."""
-        emitter, columns = self.emitter, self.column.extent
+        emitter, columns = self.emitter, self.band_width
         blocks = Loop("#columns", emitter.name(ceildiv(columns, width)))
         tasks = Counter(emitter, [Loop("#item", self.batch_size), blocks, Loop("#slice", slices)])
 
         def task(number: Num) -> None:
             tasks.move_to(number)
             Counter(emitter, self.batch).move_to(emitter.symbols["#item"])
-            body(block_span(emitter, "#columns", width, columns))
+            body(
+                Span(
+                    *(self.band_start + x for x in block_span(emitter, "#columns", width, columns))
+                )
+            )
 
         run_tasks(self.b, tasks.extent, emitter.symbols, task)
 
@@ -135,6 +142,19 @@ class ThinProduct(Matrices):
         self.for_blocks(width, 1, task)
 
     def by_rows(self, scratch: Scratch) -> None:
+        emitter, columns = self.emitter, self.column.extent
+
+        def one_band(start: Num) -> None:
+            emitter.symbols["#band"] = self.band_start = start
+            self.band_width = emitter.name(minimum(_BAND, columns - symbol("#band")))
+            self.in_slices(scratch)
+
+        if isinstance(columns, int) and columns <= _BAND:
+            self.in_slices(scratch)
+        else:
+            self.b.loop(0, emitter.size(columns), _BAND, one_band)
+
+    def in_slices(self, scratch: Scratch) -> None:
         b, size, name, depth = self.b, self.emitter.size, self.emitter.name, self.run.extent
         most = ceildiv(_MOST_SLICES, maximum(self.batch_size, 1))
         deep_enough = depth // _SHALLOWEST_SLICE // maximum(self.rows, 1)
@@ -143,18 +163,22 @@ class ThinProduct(Matrices):
         slices = name(maximum(worth // 2 * 2, 1))
         length = size(round_up(ceildiv(depth, slices), streams.STREAMS))
         # One pass more keeps the rows from falling into the same sets of the cache.
-        pitch = round_up(self.column.extent, self.unit) + self.unit
+        pitch = round_up(minimum(self.column.extent, _BAND), self.unit) + self.unit
         lines = (slices if isinstance(slices, int) else most) * minimum(
             self.rows, streams.MOST_ROWS
         )
         room = BufferType(self.batch_size * lines * pitch, self.dtype)
         (parts,) = scratch.take([room], parallel=False)
-        first = (symbol("#item") * slices + symbol("#slice")) * self.rows * pitch
+
+        def first() -> Num:
+            """Where this task's slice would have its sum for column zero."""
+            number = symbol("#item") * slices + symbol("#slice")
+            return size(number * self.rows * pitch) - self.band_start
 
         def multiply(columns: Span) -> None:
             start = self.emitter.symbols["#slice"] * length
             ks = Span(start.min(size(depth)), (start + length).min(size(depth)))
-            at = size(first) + columns.start
+            at = first() + columns.start
             streams.add_up_rows(b, self.block(ks, columns, parts, at, size(pitch)))
 
         def add_slices(at: Num) -> None:
@@ -165,7 +189,7 @@ class ThinProduct(Matrices):
             b.store(total, parts, at)
 
         def finish(columns: Span, row: Num) -> None:
-            at = size(first) + row * size(pitch)
+            at = first() + row * size(pitch)
             b.loop(*columns, self.tile.lanes, lambda column: add_slices(at + column))
             self.finish(row, columns, parts, at + columns.start)
 

@@ -40,6 +40,7 @@ def test_one_body_serves_the_sizes_around_each_boundary():
         ),
         *itertools.product([1, 3, 15, 16, 17], [191, 1031], [127, 2049]),
         *((2, summed, 13) for summed in (4095, 4096, 4097, 8200)),
+        *((2, 70, columns) for columns in (16_384, 16_385, 33_001)),
     ]
     calls = [[whole_numbers(*x) for x in shapes(*sizes)] for sizes in cases]
     assert_each_runs_like_numpy(module, calls, jit_target()._replace(**SMALL))
@@ -47,7 +48,12 @@ def test_one_body_serves_the_sizes_around_each_boundary():
 
 @pytest.mark.parametrize(
     ("sizes", "dtype", "vector_bytes"),
-    [((3, 1, 389, 259), "f4", 64), ((2, 5, 700, 131), "f8", 16), ((3, 301, 203), "f8", 0)],
+    [
+        ((3, 1, 389, 259), "f4", 64),
+        ((2, 5, 700, 131), "f8", 16),
+        ((3, 301, 203), "f8", 0),
+        ((2, 1, 130, 16_411), "f4", 32),
+    ],
 )
 def test_static_sizes_and_batches_copy_no_matrix(sizes, dtype, vector_bytes):
     module = graph_of(both_layouts, *(tensor(*x, dtype=dtype) for x in shapes(*sizes)))
