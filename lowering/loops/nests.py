@@ -102,7 +102,8 @@ class NestEmitter:
             is_alone = op.kind is minimum and lanes.width == 1 and not self.b.target.bare_metal
             if is_alone and (bounded := bounded_index(op, minimum)):
                 # The sooner a scatter's addresses are known, the more of its passes overlap.
-                self.define(op.result, by_one_test(*[self.values[x] for x in bounded[1:]], lower))
+                _, index, bound = (self.values[x] for x in bounded)
+                self.define(op.result, by_one_test(index, bound, lower))
             else:
                 self.define(op.result, lower())
         elif op.kind is kernel.load:
