@@ -8,7 +8,6 @@ does not hold or a load that raises an `Exception` only means that the plan does
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -26,21 +25,20 @@ class Action(IntEnum):
     """What a step does. Those before `IS` append a register, and the others are checks."""
 
     CONSTANT = 0
-    REFERENT = 1
-    ITEM = 2
-    ATTRIBUTE = 3
-    CELL = 4
-    CALL = 5
-    TUPLE = 6
-    LIST = 7
-    DICT = 8
-    IS = 9
-    SAME = 10
-    TYPE = 11
-    EQUALS = 12
-    LENGTH = 13
-    KEYS = 14
-    ABSENT = 15
+    ITEM = 1
+    ATTRIBUTE = 2
+    CELL = 3
+    CALL = 4
+    TUPLE = 5
+    LIST = 6
+    DICT = 7
+    IS = 8
+    SAME = 9
+    TYPE = 10
+    EQUALS = 11
+    LENGTH = 12
+    KEYS = 13
+    ABSENT = 14
 
 
 class Step(NamedTuple):
@@ -134,10 +132,6 @@ class PlanBuilder:
 
     def constant(self, value: object) -> Register:
         return self._load(Action.CONSTANT, (), value)
-
-    def weak_constant(self, value: object) -> Register:
-        """`value`, which the plan does not keep alive. Once it is gone, loading it raises."""
-        return self._load(Action.REFERENT, (), weakref.ref(value))
 
     def item(self, container: Register, key: object) -> Register:
         return self._load(Action.ITEM, (container,), key)

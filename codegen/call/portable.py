@@ -44,16 +44,9 @@ def _same_keys(mapping: Any, keys: tuple[Any, ...]) -> bool:
     )
 
 
-def referent(reference: Callable[[], object]) -> object:
-    if (value := reference()) is None:
-        raise ReferenceError("an object that the compiled function needs no longer exists")
-    return value
-
-
 # Each takes the step's value and then the objects in its registers.
 _ACTIONS: dict[Action, Callable[..., Any]] = {
     Action.CONSTANT: lambda value: value,
-    Action.REFERENT: referent,
     Action.ITEM: lambda key, container: container[key],
     Action.ATTRIBUTE: lambda name, owner: getattr(owner, name),
     Action.CELL: lambda _, cell: cell.cell_contents,

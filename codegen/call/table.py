@@ -133,7 +133,7 @@ class _TableWriter:
             self._start(Header.RESULTS)
         else:
             self._around_call(executable)
-        self._steps(plan.results, may_fail=False)
+        self._steps(plan.results)
         self._emit(Code.END, self._registers[plan.returned])
         # Spare slots for copies of the inputs, and for the arguments of an error.
         words[Header.SCRATCH] = self._slots + len(plan.inputs) + 2
@@ -216,14 +216,11 @@ class _TableWriter:
     def _call(self, function: object, *operands: int) -> int:
         return self._gather(Code.CALL, self._object(function), operands)
 
-    def _steps(self, steps: Sequence[Step], *, may_fail: bool = True) -> None:
+    def _steps(self, steps: Sequence[Step]) -> None:
         for action, registers, value in steps:
             operands = [self._registers[register] for register in registers]
             if action >= Action.IS:
                 self._check(action, operands, value)
-            elif action == Action.REFERENT and may_fail:
-                self._registers.append(self._call(value))
-                self._test("Py_IsNone", self._registers[-1], 0, 0)
             else:
                 self._registers.append(self._load(action, operands, value))
 
@@ -231,8 +228,6 @@ class _TableWriter:
         match action:
             case Action.CONSTANT:
                 return self._object(value)
-            case Action.REFERENT:
-                return self._call(portable.referent, self._object(value))
             case Action.ITEM:
                 return self._apply("PyObject_GetItem", operands[0], self._object(value))
             case Action.ATTRIBUTE | Action.CELL:

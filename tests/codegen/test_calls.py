@@ -222,15 +222,6 @@ def test_guards(guarded, name):
     assert not any(map(holds, refused))
 
 
-def test_a_weak_guard_keeps_nothing_alive_and_then_never_holds(guarded):
-    things = [Thing()]
-    holds = guarded(lambda b: b.check_same(0, b.weak_constant(things[0])))
-    reference = weakref.ref(things[0])
-    assert holds(things.pop())
-    assert reference() is None
-    assert not holds(None)
-
-
 def test_an_interrupt_in_a_guard_is_no_mismatch(guarded):
     with pytest.raises(SystemExit):
         guarded(lambda b: b.call(sys.exit, 0))(1)
