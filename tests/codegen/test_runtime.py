@@ -1,10 +1,8 @@
 """Threads, forks, signals and memory."""
 
 import _thread
-import gc
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -29,7 +27,9 @@ from graphkiln.ir.loops.num import Num
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import symbol
 from graphkiln.ir.types import I1, I8, I32, I64, INDEX
+from support.alone import run_alone
 from support.loops_modules import build_module, elementwise_module, tensor
+from support.memory import resident_megabytes
 
 N = symbol("n")
 # The files of a quota in version 1 of control groups start so.
@@ -103,21 +103,6 @@ def endless():
     return load(build_module(body, [], [], work=-1), host_target())
 
 
-def in_new_process(script):
-    """Run code that may hang, with this file's names at hand, and give its output."""
-    prelude = f"import runpy; globals().update(runpy.run_path({__file__!r}))\n"
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(
-        [sys.executable, "-c", prelude + script],
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
 @pytest.mark.parametrize("threads", [1, 5, 2])
 def test_each_task_runs_once(threads):
     for tasks in [*range(20), 1000, 100_003] * 5:
@@ -172,7 +157,7 @@ def sleep_wake_fork_and_exit():
 
 @linux_only
 def test_workers_sleep_wake_and_survive_forks_and_exit():
-    assert in_new_process("sleep_wake_fork_and_exit()") == "0 0 0"
+    assert run_alone(sleep_wake_fork_and_exit) == "0 0 0"
 
 
 def processor_time_while_idle():
@@ -186,7 +171,7 @@ def processor_time_while_idle():
 
 @linux_only
 def test_idle_workers_use_no_processor_time():
-    assert float(in_new_process("processor_time_while_idle()")) < 0.1
+    assert float(run_alone(processor_time_while_idle)) < 0.1
 
 
 def crowd_one_core():
@@ -194,11 +179,12 @@ def crowd_one_core():
     meet()
     for tasks in range(2000):
         check_each_task_runs_once(8, tasks)
+    print("finished")
 
 
 @linux_only
 def test_workers_that_share_one_core_finish_their_tasks():
-    in_new_process("crowd_one_core()")
+    assert run_alone(crowd_one_core, timeout=60) == "finished"
 
 
 @pytest.mark.parametrize(
@@ -240,12 +226,7 @@ def interrupt_three_ways():
 
 def test_signals_end_an_endless_loop():
     expected = ["KeyboardInterrupt", "KeyboardInterrupt", "ZeroDivisionError"]
-    assert in_new_process("interrupt_three_ways()").split() == expected
-
-
-def resident_megabytes():
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+    assert run_alone(interrupt_three_ways).split() == expected
 
 
 @linux_only

@@ -1,9 +1,7 @@
 """Random numbers: the bits, their distributions, and where each stream stands."""
 
 import math
-import os
-import subprocess
-import sys
+import zlib
 from statistics import NormalDist
 
 import numpy as np
@@ -12,6 +10,7 @@ import pytest
 import graphkiln as gk
 from graphkiln.frontend.state import distributions
 from graphkiln.frontend.state.threefry import threefry
+from support.alone import run_alone
 from support.compare import assert_same
 
 # The known answers of Random123 for threefry2x32 with 20 rounds: key, counter, result.
@@ -154,17 +153,15 @@ def test_bad_arguments(draw, error, message):
         draw()
 
 
+def checksum_of_a_draw():
+    gk.random.set_seed(1)
+    print(zlib.crc32(gk.function(lambda: gk.random.normal([999, 1001]))().numpy()))
+
+
 @pytest.mark.slow
-def test_any_number_of_threads_draws_the_same(tmp_path):
-    script = tmp_path / "draw.py"
-    script.write_text(
-        "import zlib, graphkiln as gk\n"
-        "gk.random.set_seed(1)\n"
-        "print(zlib.crc32(gk.function(lambda: gk.random.normal([999, 1001]))().numpy()))\n"
-    )
-    environments = ({**os.environ, "GRAPHKILN_THREADS": count} for count in "13")
-    printed = {subprocess.check_output([sys.executable, script], env=x) for x in environments}
-    assert len(printed) == 1
+def test_any_number_of_threads_draws_the_same():
+    one, three = (int(run_alone(checksum_of_a_draw, GRAPHKILN_THREADS=count)) for count in "13")
+    assert one == three
 
 
 @pytest.mark.full

@@ -4,9 +4,6 @@ tests/parsers/ adds random edits.
 """
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +13,7 @@ from graphkiln.formats.saved_model.confinement import checks, preconditions
 from graphkiln.ir.dialects import DIALECTS
 from graphkiln.ir.graph import control, elementwise, host, marks
 from support import edited_models as models
+from support.alone import run_alone
 from support.compare import assert_same
 from support.edited_models import graph_file, replace_graph, without_checks
 from support.graphs import fenced
@@ -85,21 +83,17 @@ def test_carried_arrays_cannot_share_a_size_that_they_do_not_have(tmp_path):
         edited(models.growing, tmp_path / "m", shared)
 
 
-WILD_INDICES = """
-import sys, numpy as np, graphkiln as gk
-from support.graphs import fenced
-x = np.arange(1024, dtype=np.float32)
-model, at = gk.saved_model.load(sys.argv[1]), np.array([1024, -2**40, 2**62])
-for at_end in (False, True):
-    print(*np.asarray(model(fenced(x, at_end), at)[0]))
-"""
+def pick_with_wild_indices(folder):
+    x = np.arange(1024, dtype=np.float32)
+    model, at = gk.saved_model.load(folder), np.array([1024, -(2**40), 2**62])
+    for at_end in (False, True):
+        print(*np.asarray(model(fenced(x, at_end), at)[0]))
 
 
 @pytest.mark.slow
 def test_indices_without_their_check_are_held_within_the_axis(tmp_path):
     edited(models.picked, tmp_path / "m", without_checks)
-    command = [sys.executable, "-c", WILD_INDICES, tmp_path / "m"]
-    printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    printed = run_alone(pick_with_wild_indices, str(tmp_path / "m"))
     assert printed.split() == ["1023.0", "0.0", "1023.0"] * 2
 
 

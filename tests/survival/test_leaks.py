@@ -1,21 +1,15 @@
 """Neither compiling nor calling keeps anything."""
 
 import gc
-import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import graphkiln as gk
 from support.alone import run_alone
-
-
-def resident_megabytes():
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+from support.memory import resident_megabytes
 
 
 def compile_and_drop(count):

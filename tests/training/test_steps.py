@@ -1,6 +1,5 @@
 """Whole training steps."""
 
-import gc
 import re
 import tracemalloc
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 
 import graphkiln as gk
 from support.compare import assert_same
+from support.memory import resident_megabytes
 
 rng = np.random.default_rng(0)
 X, LABELS = rng.normal(size=(16, 96)).astype(np.float32), rng.integers(0, 3, 16)
@@ -100,9 +100,8 @@ def test_bad_gradients_change_nothing(run, gradients, message):
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the memory use from /proc")
 def test_memory_is_flat_over_ten_thousand_steps():
     def used():
-        gc.collect()
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        return np.array([tracemalloc.get_traced_memory()[0], pages * 4096])
+        resident = resident_megabytes() * 1e6
+        return np.array([tracemalloc.get_traced_memory()[0], resident])
 
     step = gk.function(trainer(gk.optimizers.Adam())[1])
     for _ in range(100):
