@@ -94,7 +94,7 @@ def pick_with_wild_indices(folder):
 def test_indices_without_their_check_are_held_within_the_axis(tmp_path):
     edited(models.picked, tmp_path / "m", without_checks)
     printed = run_alone(pick_with_wild_indices, str(tmp_path / "m"))
-    assert printed.split() == ["1023.0", "0.0", "1023.0"] * 2
+    assert printed.split() == ["1023.0"] * 6
 
 
 def test_each_op_is_provided_for_or_cannot_be_stored():
