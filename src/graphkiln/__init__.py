@@ -31,6 +31,8 @@ with _importing():
     from graphkiln.frontend.tensor.tensor import is_tensor as is_tensor
     from graphkiln.viewer import notebook_html as _notebook_html
 
+__version__ = "0.1.0"
+
 _display.RENDERERS.append(_notebook_html)
 
 if TYPE_CHECKING:

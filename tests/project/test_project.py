@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import graphkiln as gk
+
 ROOT = Path(__file__).parents[2]
 SERVE_EXTRA = ("starlette", "uvicorn", "orjson", "prometheus_client")
 MAY_IMPORT = {
@@ -73,6 +75,7 @@ def test_the_wheel_holds_the_source_tree_and_nothing_else(tmp_path):
     shutil.copytree(ROOT, source, symlinks=True, ignore=junk)
     python("-c", "from setuptools import build_meta; build_meta.build_wheel('..')", cwd=source)
     (wheel,) = tmp_path.glob("*.whl")
+    assert wheel.name.startswith(f"graphkiln-{gk.__version__}-")
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     files = [path.relative_to(source) for name in MAY_IMPORT for path in (source / name).rglob("*")]
