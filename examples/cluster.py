@@ -1,5 +1,6 @@
 """Compiled functions and a saved model on a Dask cluster of two processes.
 
+    pip install '.[cluster]'
     python examples/cluster.py
 
 For several machines, give `Client` the address of their scheduler. Nothing else changes.

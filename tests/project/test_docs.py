@@ -57,8 +57,7 @@ def furnish(folder, page):
     model = ModelBuilder()
     sound = model.input((1, 49, 10, 1), np.int8, 0.5)
     model.operator("RELU", [sound], [model.tensor((1, 49, 10, 1), np.int8, 0.5, Name="Identity")])
-    for name in "keywords.tflite", "kws_ref_model.tflite":
-        (folder / name).write_bytes(model.finish())
+    (folder / "kws_ref_model.tflite").write_bytes(model.finish())
     for language, _, text in blocks(page):
         if language == "c" and "int main" in text:
             (folder / "main.c").write_text(text)
