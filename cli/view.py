@@ -1,4 +1,4 @@
-"""The `view` command."""
+"""`graphkiln view`."""
 
 from __future__ import annotations
 
