@@ -78,16 +78,19 @@ def own_report(w: Writer) -> str:
     return _report(w, "%outcome", w.let("add i64 %task, 1"))
 
 
+def _key(w: Writer, position: int) -> str:
+    return w.let(f"add i64 %task, {(position << _NUMBER_BITS) + 1}")
+
+
 def note_stop(w: Writer, status: str, position: int) -> None:
     w.do(f"store i32 {status}, ptr {own_report(w)}")
-    key = w.let(f"add i64 %task, {(position << _NUMBER_BITS) + 1}")
-    w.let(f"atomicrmw min ptr %outcome, i64 {key} seq_cst")
+    w.let(f"atomicrmw min ptr %outcome, i64 {_key(w, position)} seq_cst")
 
 
 def is_overtaken(w: Writer, position: int) -> str:
-    """Whether a strand has stopped before `position`."""
+    """Whether a strand has stopped before `position`, or an earlier one at it."""
     first = w.let("load volatile i64, ptr %outcome")
-    return w.let(f"icmp slt i64 {first}, {position << _NUMBER_BITS}")
+    return w.let(f"icmp slt i64 {first}, {_key(w, position)}")
 
 
 def has_stopped(w: Writer, outcome: str) -> str:

@@ -1,14 +1,12 @@
-"""Emits the entry function: memory, launches, branches, loops and checks."""
+"""Emits the entry function: its memory, launches, forks and calls back into Python."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Func, Module, Op, Value, attrs_key
-from graphkiln.ir.graph import control, elementwise
+from graphkiln.ir.graph import control
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
@@ -25,19 +23,15 @@ from graphkiln.ir.sizes import (
 )
 from graphkiln.ir.symbols import symbols_in
 from graphkiln.ir.target import Target
-from graphkiln.ir.types import BYTES, F32, F64, I32, I64, INDEX, BufferType, MemRefType, memory_type
+from graphkiln.ir.types import BYTES, F32, F64, I64, INDEX, BufferType, MemRefType, memory_type
 from graphkiln.lowering.bounds import Limits
-from graphkiln.lowering.loops import forks, scalars
+from graphkiln.lowering.loops import forks
 from graphkiln.lowering.loops.lanes import Lanes
 from graphkiln.lowering.loops.memory import MemoryPlan, User, plan_memory
-from graphkiln.lowering.loops.nests import NestEmitter
-from graphkiln.lowering.loops.polls import with_polls
-from graphkiln.lowering.loops.schedule import plan_vectors
+from graphkiln.lowering.loops.program import ProgramEmitter
 from graphkiln.lowering.loops.strands import emit_fork
+from graphkiln.lowering.own_loops.passes import emit_passes, plan_passes
 
-# Tiny arrays are often read an element at a time, and moving a few in and out of vectors is slower
-# than computing on each.
-_FEWEST_LANES = 4
 # Forks may take this much of the workspace, and beyond it double what is needed without them.
 _BYTES_FOR_FORKS, _TYPICAL_SIZE = 16 << 20, 256
 
@@ -65,11 +59,11 @@ def emit_entry(function: Func, kernels: dict[str, Kernel], module: Module, targe
     entry.attrs, entry.private = {**function.attrs, **signature.to_attrs()}, False
 
 
-class _EntryEmitter(NestEmitter):
+class _EntryEmitter(ProgramEmitter):
     def __init__(self, b: LoopBuilder, function: Func, kernels: dict[str, Kernel]) -> None:
-        super().__init__(b, unroll=True)
+        # Only exported code has limits, and it does not poll.
+        super().__init__(b, function.body, polls="limits" not in function.attrs)
         self.kernels = kernels
-        self.failures: dict[Failure, int] = {}
         self.callbacks: list[Callback] = []
         self.data_names: dict[object, str] = {}
         sizes = Signature.of(function).sizes
@@ -83,10 +77,8 @@ class _EntryEmitter(NestEmitter):
         self.limits = Limits(*function.attrs["limits"]) if "limits" in function.attrs else None
         self.body, self.plan = self.arranged(function)
         self.on_stack: set[Value] = set()
-        self.needless_checks = scalars.needless_checks(self.body)
-        self.without_branches: set[Op] = set()
-        # The old registers of values that have new ones until the current region ends.
-        self.replaced: dict[Value, Num] = {}
+        inputs = function.body.arguments[: len(Signature.of(function).inputs)]
+        self.at_once = plan_passes(self.body, b.target, set(inputs), self.needless_checks)
         self.positions: dict[Op, int] = {}
         self.current_lengths: dict[Value, Value] = {}
         self.current_offsets = {buffer: b.stack_memory(INDEX, 1) for buffer in self.plan.swapped}
@@ -141,87 +133,10 @@ class _EntryEmitter(NestEmitter):
                 self.callback(op)
             case kernel.clock:
                 self.define(op.result, Num(self.b, self.b.call(helpers.CLOCK)[0]))
-            case control.bind:
-                # A narrow `index` may not hold the value, which matters only if a kernel gets it.
-                type_ = INDEX if self.b.target.index_bits == 64 else I64
-                self.symbols[op.attrs["symbol"]] = self.values[op.operands[0]].convert(type_)
-            case control.check:
-                self.check(op)
-            case control.if_:
-                self.define_all(op.results, self.branch(op))
-            case control.while_:
-                self.loop(op)
+            case control.while_ if op in self.at_once:
+                emit_passes(self, op, self.at_once[op])
             case _:
                 super().emit(op, lanes)
-
-    def define_all(self, values: Sequence[Value], numbers: Sequence[Num]) -> None:
-        for value, number in zip(values, numbers, strict=True):
-            self.define(value, number)
-
-    def region(self, block: Block) -> list[Num]:
-        plan = plan_vectors(block.ops, self.b.target)
-        self.vectors |= {op: x for op, x in plan.items() if x.lanes >= _FEWEST_LANES}
-        outside, self.replaced = self.replaced, {}
-        self.run(block.ops[:-1])
-        results = [self.values[value] for value in block.yielded]
-        self.values.update(self.replaced)
-        self.replaced = outside
-        return results
-
-    def branch(self, op: Op) -> list[Num]:
-        (then, otherwise), condition = op.regions, self.values[op.operands[0]]
-        if op not in self.without_branches:
-            arms = (lambda: self.region(then), lambda: self.region(otherwise))
-            rare = scalars.sets_a_record(op) and not self.b.target.bare_metal
-            return self.b.branch(condition, *arms, rare=rare)
-        pairs = zip(self.region(then), self.region(otherwise), strict=True)
-        return [scalars.chosen(condition, *pair) for pair in pairs]
-
-    def loop(self, op: Op) -> None:
-        body = op.regions[0]
-        if not self.b.target.bare_metal:
-            self.without_branches.update(scalars.conditional_sums(op, self.needless_checks))
-
-        def one_pass(_: Num, *carried: Num) -> list[Num]:
-            self.define_all(body.arguments, carried)
-            return self.region(body)
-
-        # Only exported code has limits, and it does not poll.
-        step = with_polls(self.b, op, one_pass) if self.limits is None else one_pass
-        first = [self.values[operand] for operand in op.operands]
-        self.define_all(op.results, self.b.loop_while(lambda again, *_: again, step, first)[1:])
-
-    def check(self, op: Op) -> None:
-        if op in self.needless_checks:
-            return
-        condition, *details = op.operands
-        dtypes = tuple(detail.dtype for detail in details)
-        failure = Failure(op.attrs["error"], op.attrs["message"], dtypes, op.location)
-        require = partial(
-            self.require, self.values[condition], failure, [self.values[x] for x in details]
-        )
-        bounded = scalars.bounded_index(condition.producer, elementwise.less)
-        if bounded is None or self.b.target.bare_metal:
-            require()
-            return
-        place, index, length = (self.values[value] for value in bounded)
-
-        def from_the_end() -> Num:
-            require()
-            return place
-
-        self.replaced.setdefault(bounded[0], place)
-        self.define(bounded[0], scalars.by_one_test(index, length, from_the_end))
-
-    def require(self, condition: Num, failure: Failure, numbers: Sequence[Num] = ()) -> None:
-        code = self.b.constant(self.failures.setdefault(failure, len(self.failures) + 1), I32)
-
-        def fail() -> None:
-            words = [x.convert(F64).bits() if x.type.is_float else x.convert(I64) for x in numbers]
-            words += [self.b.constant(0, I64)] * (helpers.FAILURE_DETAILS - len(words))
-            self.b.call(helpers.FAIL, code, *words)
-
-        self.b.branch(~condition, fail)
 
     def allocate(self, op: Op) -> None:
         buffer = op.result

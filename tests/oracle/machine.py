@@ -14,6 +14,7 @@ from graphkiln.frontend.function import compilation
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.lowering import pipeline
 from graphkiln.lowering.loops import forks, phases, streaming
+from graphkiln.lowering.own_loops import divergence
 
 _TO_OBJECTS = llvm.to_objects
 
@@ -82,4 +83,5 @@ def _least_thresholds():
         *((x, "HANDOVER", 1e-3) for x in (forks, phases)),
         (forks._Arranger, "_gains", lambda *_: True),
         (streaming, "_NARROWEST_ROW_BYTES", 16),
+        (divergence, "_LEAST_GAIN", 0),
     ]

@@ -1,0 +1,180 @@
+"""Independent passes of a loop run in lanes and on threads, and give what they would in order."""
+
+import math
+import runpy
+
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from graphkiln.codegen.targets import jit_target
+from graphkiln.frontend.function import compilation
+from graphkiln.lowering.loops import entry
+from graphkiln.lowering.own_loops import divergence, passes
+from support import scalar_loops
+from support.compare import assert_same
+from support.flow import outcome
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Those of all that is compiled, for three threads."""
+    found, target = [], jit_target()._replace(threads=3)
+
+    def noting(*arguments):
+        planned = passes.plan_passes(*arguments)
+        found.extend(planned.values())
+        return planned
+
+    monkeypatch.setattr(entry, "plan_passes", noting)
+    monkeypatch.setattr(compilation, "jit_target", lambda: target)
+    monkeypatch.setattr(divergence, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(passes, "_TASK_WORK", 1)
+    return found
+
+
+def ways(plans):
+    lanes, threads = any(x.lockstep for x in plans), any(x.work is not None for x in plans)
+    return ["lanes"] * lanes + ["threads"] * threads
+
+
+def escape_times(reals, imaginaries):
+    counts = np.zeros((len(imaginaries), len(reals)), np.int32)
+    for i in range(len(imaginaries)):
+        for j in range(len(reals)):
+            x, y = reals[j], imaginaries[i]
+            for k in range(40):
+                x, y = x * x - y * y + reals[j], 2 * x * y + imaginaries[i]
+                if x * x + y * y > 4:
+                    counts[i, j] = k
+                    break
+    return counts
+
+
+def filtered(x, taps):
+    y = np.zeros(len(x) - len(taps) + 1, x.dtype)
+    for i in range(len(y)):
+        for k in range(len(taps)):
+            y[i] += x[i + k] * taps[k]
+    return y
+
+
+def sum_of_roots(x):
+    total = x[0]
+    for i in range(len(x)):
+        total += math.sqrt(x[i])
+    return total
+
+
+def hops(links):
+    counts = np.zeros(len(links), np.int64)
+    for i in range(len(links)):
+        place = i
+        while place != 0:
+            place = links[place]
+            counts[i] += 1
+    return counts
+
+
+def roots_in_place(x):
+    for i in range(len(x)):
+        guess = x[i]
+        while abs(guess * guess - x[i]) > 1e-6 and x[i] > 0:
+            guess = (guess + x[i] / guess) / 2
+        x[i] = guess + math.sqrt(x[i])
+
+
+def rows_from_the_last(x):
+    x = x.copy()
+    for i in range(1, len(x)):
+        for j in range(x.shape[1]):
+            x[i, j] += math.sqrt(x[i - 1, j])
+    return x
+
+
+def running_roots(x):
+    x = x.copy()
+    for i in range(1, len(x)):
+        x[i] += math.sqrt(x[i - 1])
+    return x
+
+
+def with_a_negative(count, place):
+    x = RNG.random(count) + 1
+    x[place] = -1
+    return (x,)
+
+
+CASES = {
+    escape_times: ([np.linspace(-2, 1, 131), np.linspace(-1, 1, 37)], ["lanes", "threads"]),
+    filtered: ([RNG.random(n, np.float32) for n in (700, 33)], ["lanes", "threads"]),
+    sum_of_roots: ([RNG.random(333) * 1e9], ["lanes"]),
+    hops: ([np.arange(200) // 2], ["threads"]),
+    roots_in_place: (with_a_negative(200, 77), ["lanes"]),
+    rows_from_the_last: ([RNG.random((30, 99))], ["lanes"]),
+}
+
+
+@pytest.mark.parametrize("function", CASES, ids=lambda x: x.__name__)
+def test_every_bit_is_as_in_order(function, plans):
+    arguments, expected = CASES[function]
+    assert_same(outcome(gk.function(function), arguments), outcome(function, arguments))
+    assert ways(plans) == expected
+
+
+def test_a_recurrence_stays_in_order(plans):
+    x = RNG.random(300)
+    assert_same(gk.function(running_roots)(x), running_roots(x))
+    assert "threads" not in ways(plans)
+
+
+def last_hop(links):
+    ends = np.zeros(len(links), np.int64)
+    for i in range(len(links)):
+        place = i
+        while links[place] != place:
+            place = links[place]
+        ends[i] = links[place + 1000 * (place == 3)]
+    return ends
+
+
+@pytest.mark.parametrize("endless", [4, 190], ids=["in its group", "on another thread"])
+def test_an_endless_pass_does_not_hide_an_earlier_error(endless, plans):
+    links = np.arange(200)
+    links[[endless, endless + 1]] = endless + 1, endless
+    with pytest.raises(IndexError, match="index 1003 is out of bounds"):
+        gk.function(last_hop)(links)
+    assert ways(plans) == ["lanes", "threads"]
+
+
+def test_of_several_errors_the_first_is_raised(plans):
+    compiled = gk.function(last_hop)
+    for first in 5, 21, 160:
+        links = np.arange(200)
+        links[3], links[first:] = 2, np.arange(first, 200) + 500
+        with pytest.raises(IndexError, match=f"index {first + 500} is out of bounds"):
+            compiled(links)
+
+
+SPECS = [
+    gk.TensorSpec(["n"], np.float64),
+    gk.TensorSpec(["n"], np.int64),
+    gk.TensorSpec(["n", scalar_loops.COLUMNS], np.float32),
+    gk.TensorSpec(["n"], np.float64),
+    gk.TensorSpec([], np.int64),
+]
+SEEDS = [*range(16), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(16, 600))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_loops(seed, tmp_path, plans):
+    path = tmp_path / "program.py"
+    path.write_text(scalar_loops.source(seed))
+    function = runpy.run_path(str(path))["f"]
+    compiled = gk.function(function, SPECS if seed % 2 else None)
+    for number, count in enumerate((77, 150, 9, 64, 301, 33) if seed % 2 else (141,) * 6):
+        arguments = *scalar_loops.arguments(number, count), np.int64(scalar_loops.COLUMNS)
+        with np.errstate(all="ignore"):
+            assert_same(outcome(compiled, arguments), outcome(function, arguments))
