@@ -57,13 +57,13 @@ class Limits(NamedTuple):
 
     def room(self, size: Size) -> Size | None:
         """The most that `size` may be, or None if that needs a capacity and there is none."""
-        scope, shared = _Scope(dict(self.derived)), _with_products(size, self.products)
+        scope, shared = _ArrayScope(dict(self.derived)), _with_products(size, self.products)
         found = scope.most(size)
         if shared != size:
             found = _tighter(found, scope.most(shared))
         if found is None and self.capacity:
             stated = dict.fromkeys(symbols_of([size]), self.capacity) | dict(self.stated)
-            return _Scope({**stated, **dict(self.derived)}).most(size)
+            return _ArrayScope({**stated, **dict(self.derived)}).most(size)
         return found
 
 
@@ -171,6 +171,13 @@ class _Scope:
             if name in self.upper and not self.is_given(name):
                 bound = _useful(self.most(slack + symbol(name)))
                 self.upper[name] = _tighter(self.upper[name], bound)
+
+
+class _ArrayScope(_Scope):
+    """For the size of an array, whose factors are the lengths of axes."""
+
+    def is_nonnegative(self, size: Size) -> bool:
+        return True
 
 
 def _useful(bound: Size | None) -> Size | None:

@@ -68,7 +68,7 @@ class Input(NamedTuple):
                 return f"{self.source} is byte-swapped"
             if self.exact_layout and not is_packed(value, self.axes):
                 return f"{self.source} has another layout in memory"
-        elif self.exact_layout and self.axes:
+        elif self.axes:
             return f"{self.source} is declared, which means C order, and was traced in another"
         return None
 

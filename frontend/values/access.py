@@ -141,7 +141,9 @@ def write(target: Value, view: View, value: Value, *, in_place: bool) -> Value:
     view = _shortened(view)
     link = view.links[-1]
     window = _window(link)
-    if window is None or (len(view.links) > 1 and not window.is_whole):
+    # A new axis is no part of a window, but may have been cut to nothing.
+    may_be_empty = any(axis.size != 1 and not axis.moves for axis in link.axes)
+    if window is None or may_be_empty or (len(view.links) > 1 and not window.is_whole):
         return scatter(target, view, _all_positions(link.shape), link.shape, value, "assign")
     if value.shape:
         in_order = sorted(window.targets)

@@ -54,6 +54,10 @@ class LoopBuilder:
     def arguments(self) -> list[Value]:
         return self.function.body.arguments
 
+    @property
+    def is_in_a_task(self) -> bool:
+        return any(isinstance(scope, _Task) for scope in self._scopes)
+
     def finish(self, *results: Num) -> Func:
         """Return `results`, and add the function to the module."""
         self.emit(RETURN, [result.value for result in results])

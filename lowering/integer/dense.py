@@ -77,7 +77,7 @@ class Dense:
 
         def start() -> Callable[[], None]:
             types = [BufferType(size, INT8) for size in sizes]
-            self.patch, self.rows = scratch.take(types, parallel=tasks != 1)
+            self.patch, self.rows = scratch.take(types)
             return self.block
 
         run_in_tasks(emitter, loops, tasks, start)

@@ -70,7 +70,7 @@ class Depthwise:
         size = product(tap.extent for tap in self.taps) * self.positions * self.channels
 
         def start() -> Callable[[], None]:
-            (self.band,) = scratch.take([BufferType(size, INT8)], parallel=tasks != 1)
+            (self.band,) = scratch.take([BufferType(size, INT8)])
             return self.one_row
 
         run_in_tasks(self.emitter, self.outer, tasks, start)

@@ -109,8 +109,7 @@ class _Attention:
 
         def task(number: Num) -> None:
             tasks.move_to(number)
-            parallel = tasks.extent != 1 and b.target.threads > 1
-            self.keys, self.values, self.sums, *rooms = scratch.take(types, parallel=parallel)
+            self.keys, self.values, self.sums, *rooms = scratch.take(types)
             self.rooms = dict(zip(lines, rooms, strict=True))
             self.scores = self.rows_of(lines[0], b.index(0), self.rows)
             self.starts = b.stack_memory(INDEX, max(tile.rows for tile in self.tiles))

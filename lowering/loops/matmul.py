@@ -154,7 +154,6 @@ class _Product(Matrices):
         parts = [Loop("#columns", blocks.column_parts), Loop("#rows", blocks.row_parts)]
         counter, self.scratch = Counter(emitter, self.batch + parts), scratch
         is_joint = blocks.joint_tasks > 1
-        self.is_parallel = b.target.threads > 1 and (is_joint or counter.extent != 1)
         types = [
             BufferType(depth.most * blocks.most_columns * self.packing.right, self.dtype),
             BufferType(blocks.most_rows * blocks.most_columns * self.keeps_sums, self.dtype),
@@ -168,7 +167,7 @@ class _Product(Matrices):
             )
             self.block_strips = even_span(emitter, "#rows", blocks.row_parts, self.strips.count)
             self.columns = self.own_columns()
-            memories = scratch.take(types, parallel=self.is_parallel and not is_joint)
+            memories = scratch.take(types)
             self.right, self.kept_sums, self.offsets = memories
             self.all_passes()
 
@@ -292,7 +291,7 @@ class _Product(Matrices):
         )
         columns = tile.columns if self.home else most_columns * self.depth.is_all
         types = [BufferType(n, self.dtype) for n in (rows * self.depth.most, tile.rows * columns)]
-        self.left, self.sums = self.scratch.take(types, parallel=self.is_parallel)
+        self.left, self.sums = self.scratch.take(types)
         self.starts = self.b.stack_memory(INDEX, tile.rows)
 
     def some_strips(self, part: _Pass, right: _Right, start: Num, stop: Num) -> None:

@@ -81,9 +81,8 @@ class _Recurrence:
         def task(first: Num, number: Num) -> None:
             tasks.move_to(number)
             rows, bands = (block_span(emitter, name, *x) for name, x in cuts.items())
-            parallel = tasks.extent != 1 and b.target.threads > 1
             room = BufferType(self.tile.rows * self.width, self.dtype)
-            (self.sums,) = scratch.take([room], parallel=parallel)
+            (self.sums,) = scratch.take([room])
             self.starts = b.stack_memory(INDEX, self.tile.rows)
             self.offsets = b.stack_memory(I64, 1)
             b.store(b.constant(0, I64), self.offsets, 0)

@@ -53,14 +53,10 @@ def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None
         elif op.kind is kernel.reduce and not b.target.bare_metal:
             _split_reduction(emitter, scratch, op, minimum(worth, _MOST_PARTIAL_RESULTS))
         elif op.kind is kernel.alloc:
-            (emitter.memories[op.result],) = scratch.take([op.result.type], parallel=False)
+            (emitter.memories[op.result],) = scratch.take([op.result.type])
         else:
-            _place_scratch(emitter, scratch, op, parallel=False)
+            emitter.memories.update(scratch.take_for_nest(op))
             emitter.run([op])
-
-
-def _place_scratch(emitter: NestEmitter, scratch: Scratch, op: Op, *, parallel: bool) -> None:
-    emitter.memories.update(scratch.take_for_nest(op, parallel=parallel))
 
 
 def _chunk(emitter: NestEmitter, op: Op, parts: Size) -> Size:
@@ -109,7 +105,7 @@ def _split_map(emitter: NestEmitter, scratch: Scratch, op: Op, wanted: Size) -> 
             passes = emitter.size(count).as_unsigned()
             _restrict(emitter, loop, chunk, number.remainder(passes))
             number = number.quotient(passes)
-        _place_scratch(emitter, scratch, op, parallel=tasks != 1)
+        emitter.memories.update(scratch.take_for_nest(op))
         emitter.run([op])
 
     run_tasks(emitter.b, tasks, emitter.symbols, task)
@@ -118,7 +114,7 @@ def _split_map(emitter: NestEmitter, scratch: Scratch, op: Op, wanted: Size) -> 
 def _split_reduction(emitter: NestEmitter, scratch: Scratch, op: Op, wanted: Size) -> None:
     b, total = emitter.b, accumulator(emitter.b, op)
     if isinstance(wanted, int) and wanted < 2:
-        _place_scratch(emitter, scratch, op, parallel=False)
+        emitter.memories.update(scratch.take_for_nest(op))
         emitter.run([op])
         return
     chunk, start = _chunk(emitter, op, wanted), total.start(1)
@@ -128,7 +124,7 @@ def _split_reduction(emitter: NestEmitter, scratch: Scratch, op: Op, wanted: Siz
 
     def task(number: Num) -> None:
         _restrict(emitter, op, chunk, number)
-        _place_scratch(emitter, scratch, op, parallel=b.target.threads > 1)
+        emitter.memories.update(scratch.take_for_nest(op))
         for part, memory in zip(emitter.reduce(op, total, SCALAR), partials, strict=True):
             b.store(part.convert(memory.type.element), memory, number)
 

@@ -168,7 +168,7 @@ class ThinProduct(Matrices):
             self.rows, streams.MOST_ROWS
         )
         room = BufferType(self.batch_size * lines * pitch, self.dtype)
-        (parts,) = scratch.take([room], parallel=False)
+        (parts,) = scratch.take([room])
 
         def first() -> Num:
             """Where this task's slice would have its sum for column zero."""

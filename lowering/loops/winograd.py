@@ -112,8 +112,7 @@ class _Winograd:
             self.columns = block_span(emitter, "#columns", self.width, self.column.extent)
             self.own_strips = even_span(emitter, "#rows", self.row_blocks, self.strips.count)
             self.rows = Span(*map(self.strips.first_row, self.own_strips))
-            parallel = tasks.extent != 1 and b.target.threads > 1
-            self.patches, self.sums, self.results = scratch.take(types, parallel=parallel)
+            self.patches, self.sums, self.results = scratch.take(types)
             self.starts = b.stack_memory(INDEX, self.tile.rows)
             self.offsets = b.stack_memory(I64, 1)
             b.store(b.constant(0, I64), self.offsets, 0)

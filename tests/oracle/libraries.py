@@ -18,6 +18,9 @@ from support.graphs import fenced, fenced_bytes
 _MOST_POISONED = 1 << 20
 
 
+_LARGEST_WORKSPACE = 1 << 32
+
+
 def blank(shape, dtype, at_end):
     """Each byte is 255, so a float that is read before it is written is NaN."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -67,6 +70,9 @@ class Library:
                     [blank([max(n, 0) for n in eval(f"[{shape}]", known)], dtype, at_end)]
                 )
         needed = self._call("f_workspace_bytes", ctypes.c_int64, *sizes)
+        if not 0 <= needed <= _LARGEST_WORKSPACE:
+            # Sizes that only the capacity bounds may multiply up.
+            return Outcome(None, "CapacityError", ())
         workspace = blank(needed + -needed % 64, "u1", at_end)
         with self._context() as context:
             buffers = (x for output in outputs for x in output)

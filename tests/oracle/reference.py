@@ -184,6 +184,8 @@ class Reference:
                 raise UndecidedError
             slopes.append(Slope([*direction.values()], value, 4 * noise / _STEP))
         radii = tuple(np.full(x.shape, np.inf) for x in floats.values())
+        # Only the arguments that are differentiated are copied.
+        loss(*(x.copy() if k in floats else x for k, x in enumerate(arguments)))
         return Expected(
             Outcome(tuple(x.copy() for x in floats.values()), None, arguments),
             radii,

@@ -16,7 +16,8 @@ from support.graphs import fenced
 
 _PASSES = (
     *("generate-runtime-verification", "convert-scf-to-cf", "convert-vector-to-llvm"),
-    *("convert-math-to-llvm", "convert-math-to-libm", "convert-vector-to-llvm"),
+    *("convert-math-to-llvm=approximate-log1p=false", "convert-math-to-libm"),
+    "convert-vector-to-llvm",
     *("convert-to-llvm", "reconcile-unrealized-casts"),
 )
 _MEMREF = "{ ptr, ptr, i64, [1 x i64], [1 x i64] }"

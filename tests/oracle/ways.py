@@ -105,8 +105,11 @@ class Trial:
         # A captured array is a constant in a library, and may take another schedule.
         if self._with_threads and self._is_plain and not self._reference.captures:
             for one, several in zip(found, self._with_threads, strict=True):
-                for pair in zip(one.results or (), several.results or (), strict=True):
-                    assert_same(*map(np.asarray, pair), path="on one thread, a result")
+                results = [*map(np.asarray, several.results or ())]
+                # So may a result that a library has to put in C order.
+                if all(x.flags.c_contiguous for x in results):
+                    found_alone = [*map(np.asarray, one.results or ())]
+                    assert_same(found_alone, results, path="on one thread, a result")
 
     def linked(self):
         """By `gk.export` and the system's linker, with a pool of threads in the library."""
@@ -134,6 +137,8 @@ class Trial:
         self._check_library(run, sides=2)
 
     def upstream(self):
+        # Upstream has no way to end a call that is refused while it runs.
+        self._check_library(self._load_library().run)
         upstream = Upstream(self._library.functions[0].module, self._library.target)
         self._check_library(upstream.run, failures=False)
 
