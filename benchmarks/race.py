@@ -11,7 +11,8 @@ from worker import Failed, Worker
 from workloads import TOLERANCES
 
 REFERENCE = "numpy"
-# A rival that takes this many times as long as another is not timed again.
+# A rival that takes this many times as long as another is not timed again, once it has had
+# two more rounds or if one call takes half a round.
 OUT_OF_THE_RACE = 2.5
 
 
@@ -56,14 +57,15 @@ class Race:
     def run(self, workload, each_round=lambda: None):
         """For each peer, its `seconds` a call, or why it is `absent` or `failed`."""
         entries = self._enter(workload)
-        for _ in range(self.rounds):
+        for number in range(self.rounds):
             each_round()
             times = {
                 peer: entry["seconds"] for peer, entry in entries.items() if "seconds" in entry
             }
             best = min((times[peer] for peer in times if peer in RIVALS), default=0)
             for peer, seconds in times.items():
-                if peer not in RIVALS or seconds <= OUT_OF_THE_RACE * best:
+                is_untried = number < 2 and seconds < self.seconds / 2
+                if peer not in RIVALS or is_untried or seconds <= OUT_OF_THE_RACE * best:
                     try:
                         again = self.workers[peer].ask("time", self.seconds)
                         entries[peer]["seconds"] = min(seconds, again)

@@ -141,6 +141,9 @@ class Worker:
 
     def __init__(self, peer, **environment):
         self.peer, self.environment = peer, ENVIRONMENT | environment
+        if peer.startswith("torch"):
+            # Two of its spinning threads may else share a core, and take milliseconds to meet.
+            self.environment["OMP_PROC_BIND"] = "true"
         self.process = None
 
     def ask(self, question, *arguments):

@@ -11,6 +11,8 @@ from graphkiln.ir.types import BufferType
 
 _LARGEST_TINY_BUFFER = 64
 _WORK_OF_A_CALL = 48
+# A reduction over a window of this size is unrolled.
+LONGEST_WINDOW, MOST_WINDOW_WORK = 3, 192
 
 
 def work_in(ops: Iterable[Op]) -> Size:

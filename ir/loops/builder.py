@@ -158,15 +158,19 @@ class LoopBuilder:
             return self.constant(size, type_)
         terms, offset = [], 0
         for monomial, count in size.terms:
-            if not monomial:
-                offset = count
+            factors = [self._factor(x, symbols) for x in monomial]
+            if all(x.known is not None for x in factors):
+                # Then equal places have one value, however their constants were split.
+                offset += count * math.prod(int(x.known or 0) for x in factors)
                 continue
-            values = (self._factor(x, symbols).convert(type_) for x in monomial)
+            values = (x.convert(type_) for x in factors)
             first, *factors = sorted(values, key=self._depth)
             term = first * count
             for factor in factors:
                 term = term * factor
             terms.append(term)
+        if not terms:
+            return self.constant(offset, type_)
         result, *rest = sorted(terms, key=self._depth)
         for term in rest:
             result = result + term

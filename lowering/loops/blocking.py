@@ -24,7 +24,7 @@ _CACHE_WAY_BYTES, _WIDE_PANEL_BYTES = 4096, 256
 # If idle rows are a larger share than this, it is worth having a second, shorter tile.
 _MOST_IDLE_ROWS = 1 / 40
 # With fewer, multiplications wait for each other, and a shorter tile is no faster.
-_FEWEST_ACCUMULATORS = 8
+FEWEST_ACCUMULATORS = 8
 
 # Multiplications. Less work does not repay compiling a second tile, or a longer loop.
 _WORTH_A_SHORT_TILE, _WORTH_A_LONG_LOOP = 1 << 21, 1 << 24
@@ -83,7 +83,7 @@ def choose_tile(dtype: DType, rows: Size, columns: Size, target: Target) -> Tile
     tallest = min((target.vector_registers - vectors - 2) // vectors, 6 if vectors > 1 else 8)
     height = even_part(rows, tallest)
     is_idle = isinstance(rows, int) and -rows % height > rows * _MOST_IDLE_ROWS
-    has_short = is_idle and (height - 1) * vectors >= _FEWEST_ACCUMULATORS
+    has_short = is_idle and (height - 1) * vectors >= FEWEST_ACCUMULATORS
     return Tile(register_type(dtype), height, vectors, lanes, (height - 1) * has_short)
 
 

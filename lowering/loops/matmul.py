@@ -374,7 +374,9 @@ class _Product(Matrices):
             )
         strip = with_left_widened(b, tile, strip, self.left)
         if self.home and self.column.extent % tile.columns != 0:
-            multiply_to_the_edge(b, tile, count, strip, self.sums)
+            # A known width has chosen a tile that fits it.
+            is_open = not isinstance(self.column.extent, int)
+            multiply_to_the_edge(b, tile, count, strip, self.sums, may_halve=is_open)
         else:
             multiply_strip(b, tile, count, strip)
 

@@ -41,7 +41,7 @@ from graphkiln.lowering.strides import (
     stride_surprises,
     usual_stride,
 )
-from graphkiln.lowering.work import most_tiny_work, work_in
+from graphkiln.lowering.work import LONGEST_WINDOW, MOST_WINDOW_WORK, most_tiny_work, work_in
 
 # How many elements a lane adds up before its sum is passed on in float64.
 _SUM_BLOCK = 64
@@ -179,8 +179,9 @@ class NestEmitter:
             copies = len(passes) * (self.vectors[op].interleave if op in self.vectors else 1)
             tiny = most_tiny_work(self.b.target)
             # Once a small window is unrolled, the offsets of its taps leave the loop over channels.
-            is_window = op.kind is kernel.reduce and len(passes) <= 3 and op not in self.vectors
-            most = min(_MOST_UNROLLED_WORK * (3 if is_window else 1), tiny // 4)
+            is_window = op.kind is kernel.reduce and op not in self.vectors
+            is_window = is_window and len(passes) <= LONGEST_WINDOW
+            most = min(MOST_WINDOW_WORK if is_window else _MOST_UNROLLED_WORK, tiny // 4)
             is_small = isinstance(work, int) and copies * work <= most
             is_tiny = isinstance(work, int) and len(passes) * max(work, 1) <= tiny
             if (self.unroll and is_tiny) or (is_small and copies <= _MOST_UNROLLED_COPIES):

@@ -177,7 +177,8 @@ def _interleave(loop: Op, lanes: int) -> int:
     inner = [op for op in loop.walk() if not op.regions]
     cost = sum(map(_scalar_cost, inner))
     index = loop.attrs["index"]
-    if any(op.kind in ACCESSES and usual_stride(op, index) not in (0, 1) for op in inner):
+    is_strided = any(op.kind in ACCESSES and usual_stride(op, index) not in (0, 1) for op in inner)
+    if is_strided or "jammed" in loop.attrs:
         return 1
     accumulates = any(op.kind is kernel.reduce for op in loop.walk())
     slow = sum(map(is_long_chain, inner))

@@ -15,6 +15,7 @@ from graphkiln.ir.sizes import Size, ceildiv, floordiv, maximum, minimum
 from graphkiln.ir.types import I1, I8
 from graphkiln.lowering.loops.accumulate import State, accumulator
 from graphkiln.lowering.loops.chunks import split_rows
+from graphkiln.lowering.loops.jamming import jam_neighbours
 from graphkiln.lowering.loops.lanes import SCALAR
 from graphkiln.lowering.loops.nests import NestEmitter, Span
 from graphkiln.lowering.loops.ordering import reorder_loops
@@ -40,7 +41,7 @@ def run_tasks(
 
 def emit_nest(emitter: NestEmitter, scratch: Scratch, ops: Sequence[Op]) -> None:
     b = emitter.b
-    for op in split_rows(reorder_loops(ops, b.target), b.target):
+    for op in jam_neighbours(split_rows(reorder_loops(ops, b.target), b.target), b.target):
         worth = (
             floordiv(work_in([op]), _TASK_WORK * native_lanes([op], b.target)) if op.regions else 0
         )

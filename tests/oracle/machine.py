@@ -13,7 +13,7 @@ from graphkiln.codegen.targets import jit_target
 from graphkiln.frontend.function import compilation
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.lowering import pipeline
-from graphkiln.lowering.loops import forks, phases, streaming
+from graphkiln.lowering.loops import forks, jamming, phases, streaming
 from graphkiln.lowering.own_loops import divergence
 
 _TO_OBJECTS = llvm.to_objects
@@ -84,4 +84,6 @@ def _least_thresholds():
         (forks._Arranger, "_gains", lambda *_: True),
         (streaming, "_NARROWEST_ROW_BYTES", 16),
         (divergence, "_LEAST_GAIN", 0),
+        (jamming, "_LEAST_WORK", 0),
+        (jamming, "_FEWEST_SHARED_LOADS", 1),
     ]
