@@ -8,6 +8,7 @@ from functools import lru_cache
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Op, Value
 from graphkiln.ir.sizes import Call, Size, coefficient, product, symbol, terms_of, total
+from graphkiln.ir.symbols import mentioned_symbols
 
 ACCESSES = (kernel.load, kernel.store)
 # Up to this stride, whole vectors and shuffles are quicker than single elements.
@@ -51,6 +52,16 @@ def runs_along(access: Op, index: str) -> bool:
 
 def jumps_along(access: Op, index: str) -> bool:
     return is_direct(access) and usual_stride(access, index) not in (0, 1, -1)
+
+
+def moving_with(loop: Op) -> set[Op]:
+    """The ops in `loop` that depend on its index. Inner loops are taken to."""
+    index, found = loop.attrs["index"], set[Op]()
+    for op in loop.regions[0].walk():
+        reads = (x.producer in found for x in op.operands)
+        if op.regions or index in mentioned_symbols(op) or any(reads):
+            found.add(op)
+    return found
 
 
 def is_in_place(loop: Op) -> bool:

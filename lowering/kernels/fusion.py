@@ -13,7 +13,7 @@ from typing import NamedTuple
 from graphkiln.ir.core import Block, Op, Value, free_values
 from graphkiln.ir.graph import indexing, recurrence, sources, views
 from graphkiln.ir.graph.elementwise import Elementwise
-from graphkiln.ir.sizes import Shape, product, symbols_of
+from graphkiln.ir.sizes import Shape, is_nonnegative, product, symbols_of
 from graphkiln.ir.target import Target
 from graphkiln.lowering.kernels.contractions import attend, contract, remap, remap_padded
 from graphkiln.lowering.kernels.spaces import (
@@ -29,7 +29,7 @@ from graphkiln.lowering.kernels.spaces import (
 # Bounds a kernel's size, and the recursion that builds it.
 _LONGEST_CHAIN = 100
 # How many simple ops are cheaper to repeat than to pass through memory.
-_CHEAP_FROM_INDICES, _CHEAP_FROM_MEMORY = 8, 1
+_CHEAP_FROM_INDICES, _CHEAP_FROM_MEMORY, _CHEAP_FOR_A_ROW = 8, 1, 4
 # Shorter rows leave vectors half empty, where the whole array would fill them.
 _SHORTEST_SCRATCH_ROW = 16
 
@@ -76,6 +76,7 @@ class _Planner:
         self.in_memory: set[Value] = set()  # With any strides.
         self.dense: set[Value] = set()
         self.in_regions: set[Value] = set()
+        self.picks_rows: set[Value] = set()
         self.costs = _repetition_costs(block)
         self.narrowed = _narrowed_sums(block)
         for op in reversed(block.ops):
@@ -137,7 +138,10 @@ class _Planner:
         if isinstance(op.kind, views.View):
             return True
         cost = self.costs.get(op.result)
-        if cost and cost.is_cheap:
+        # A row that is picked straight from the caller's indices can be fetched ahead.
+        if cost and (
+            cost.is_cheap or (op.result in self.picks_rows and cost.work <= _CHEAP_FOR_A_ROW)
+        ):
             return True
         if len(reads) != 1:
             return False
@@ -185,6 +189,10 @@ class _Planner:
             self.read(source, inside.at(interleave(read.position, axes, index)), depth)
         elif op.kind is indexing.gather:
             for indices in op.operands[1:]:
+                if is_nonnegative(
+                    product(op.result.shape[indices.type.rank :]) - _SHORTEST_SCRATCH_ROW
+                ):
+                    self.picks_rows.add(indices)
                 self.read(indices, read.at(read.position[: indices.type.rank]), depth)
         elif not addressed:
             for operand in op.operands:

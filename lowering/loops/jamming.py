@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from graphkiln.ir import kernel
 from graphkiln.ir.core import Block, Op, Value
 from graphkiln.ir.sizes import Size, is_nonnegative, symbol
-from graphkiln.ir.symbols import mentioned_symbols
 from graphkiln.ir.target import Target
 from graphkiln.lowering.loops.rebuilding import NestBuilder
-from graphkiln.lowering.strides import is_in_place, jumps_along, usual_stride
+from graphkiln.lowering.strides import is_in_place, jumps_along, moving_with, usual_stride
 from graphkiln.lowering.work import LONGEST_WINDOW, MOST_WINDOW_WORK, work_in
 
 _NEIGHBOURS = 4
@@ -44,14 +43,10 @@ def _jammed(op: Op) -> list[Op]:
 
 
 def _shares_loads(outer: Op, inner: Op) -> bool:
-    across, along = outer.attrs["index"], inner.attrs["index"]
-    moving: set[Value] = set()
-    for op in outer.regions[0].walk():
-        if across in mentioned_symbols(op) or not moving.isdisjoint(op.operands):
-            moving.update(op.results)
+    along, moving = inner.attrs["index"], moving_with(outer)
 
     def shared(ops: Sequence[Op]) -> int:
-        loads = (x for x in ops if x.kind is kernel.load and x.result not in moving)
+        loads = (x for x in ops if x.kind is kernel.load and x not in moving)
         inside = (x.attrs["extent"] * shared(x.regions[0].ops) for x in ops if x.regions)
         return sum(usual_stride(x, along) == 1 for x in loads) + sum(inside)
 

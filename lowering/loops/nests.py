@@ -20,6 +20,7 @@ from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.sizes import Size, coefficient, symbol
 from graphkiln.ir.types import BOOL, I8, I64, INDEX, register_type
+from graphkiln.lowering.loops import lookahead
 from graphkiln.lowering.loops.accumulate import Accumulator, Position, State, accumulator
 from graphkiln.lowering.loops.lanes import (
     SCALAR,
@@ -36,8 +37,10 @@ from graphkiln.lowering.loops.schedule import Vectors
 from graphkiln.lowering.loops.shuffles import interleaved
 from graphkiln.lowering.loops.staging import Stager
 from graphkiln.lowering.strides import (
+    buffer_of,
     crosswise,
     interleaved_stores,
+    is_direct,
     stride_surprises,
     usual_stride,
 )
@@ -136,7 +139,22 @@ class NestEmitter:
         if op in self._stager.columns:
             tile, column = self._stager.columns[op]
             return tile.get(column)
-        return load_lanes(self.b, *self.place(op, lanes), lanes, usual_stride(op, lanes.loop))
+        memory, at, stride = self.place(op, lanes)
+        if not is_direct(op) and at.type.lanes == 1 and stride.known == 1 and not self.unroll:
+            self._fetch_a_later_row(op, lanes)
+        return load_lanes(self.b, memory, at, stride, lanes, usual_stride(op, lanes.loop))
+
+    def _fetch_a_later_row(self, op: Op, lanes: Lanes) -> None:
+        if (load := lookahead.index_load(op, self.b.target)) is None:
+            return
+        indices = buffer_of(load)
+        now, last = self.size(load.attrs["at"]), self.size(indices.type.size - 1)
+        index = self.b.load(
+            self.memory(indices), (now + lookahead.INDICES_AHEAD).min(last).max(now)
+        )
+        offset = lookahead.with_index(op.operands[1], load, index, self.values)
+        at = self.size(op.attrs["at"]) + offset.convert(INDEX)
+        lookahead.fetch(self.b, self.memory(buffer_of(op)), at, lanes.width)
 
     def _store(self, op: Op, lanes: Lanes) -> None:
         def element(store: Op) -> Num:

@@ -22,6 +22,7 @@ from graphkiln.lowering.strides import (
     interleaved_stores,
     is_in_place,
     jumps_along,
+    moving_with,
     usual_stride,
 )
 
@@ -175,7 +176,7 @@ def _can_vectorize(loop: Op) -> bool:
 def _interleave(loop: Op, lanes: int) -> int:
     """Several vectors at once hide the latency of accumulators and the cost of a short loop."""
     inner = [op for op in loop.walk() if not op.regions]
-    cost = sum(map(_scalar_cost, inner))
+    cost = sum(map(_scalar_cost, moving_with(loop)))
     index = loop.attrs["index"]
     is_strided = any(op.kind in ACCESSES and usual_stride(op, index) not in (0, 1) for op in inner)
     if is_strided or "jammed" in loop.attrs:

@@ -4,8 +4,8 @@ import os
 import re
 import runpy
 import shutil
-import subprocess
-import sys
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -20,10 +20,11 @@ from graphkiln.ir.verifier import verify
 from graphkiln.lowering.loops import forks, phases
 from graphkiln.lowering.pipeline import lower
 from support import random_programs
+from support.alone import run_alone
 from support.c_programs import concrete, run_c, sh
 from support.compare import assert_same
 from support.flow import outcome
-from support.graphs import assert_each_runs_like_numpy, assert_runs_like_numpy, compiled
+from support.graphs import assert_each_runs_like_numpy, assert_runs_like_numpy, compiled, traced
 from support.random_graphs import EdgeGraph, RandomGraph
 
 
@@ -44,12 +45,8 @@ def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).normal(0, 0.1, shape).astype(dtype)
 
 
-def graph(function, *arguments):
-    return gk.function(function).get_concrete_function(*arguments).standalone_module()
-
-
 def strand_counts(function, *arguments):
-    loops = lower(graph(function, *arguments), target())
+    loops = lower(traced(function, *arguments), target())
     verify(loops)
     return [fork.operands[1].producer.attrs["value"].bits for fork in forks_in(loops.entry)]
 
@@ -123,7 +120,7 @@ PAIR = normal(30_001, dtype="f8"), normal(29_000, dtype="f8")
 )
 def test_two_branches_are_strands_and_give_the_same(function, arguments):
     assert strand_counts(function, *arguments) == [2]
-    module = graph(function, *arguments)
+    module = traced(function, *arguments)
     alone, forked = (compiled(module, target(threads)) for threads in (1, 2))
     expected, by_numpy = alone(*arguments), function(*arguments)
     for _ in range(30):
@@ -148,7 +145,7 @@ def test_no_fork_where_it_would_not_pay(function, arguments):
 
 
 def test_with_an_open_size_the_strands_have_the_threads_only_while_it_is_small():
-    module = graph(towers, gk.TensorSpec([None, 48], gk.float32), *LAYERS[1:])
+    module = traced(towers, gk.TensorSpec([None, 48], gk.float32), *LAYERS[1:])
     loops = lower(module, target())
     assert len(list(forks_in(loops.entry))) == 1 and helpers.SPREAD.name in loops.functions
     forked = compiled(module, target())
@@ -159,8 +156,8 @@ def test_with_an_open_size_the_strands_have_the_threads_only_while_it_is_small()
 
 
 def test_a_strand_reuses_its_own_memory():
-    signature = Signature.of(lower(graph(towers, *LAYERS), target()).entry)
-    plain = Signature.of(lower(graph(towers, *LAYERS), target(1)).entry)
+    signature = Signature.of(lower(traced(towers, *LAYERS), target()).entry)
+    plain = Signature.of(lower(traced(towers, *LAYERS), target(1)).entry)
     assert plain.workspace_bytes < signature.workspace_bytes <= 2.5 * plain.workspace_bytes
 
 
@@ -235,40 +232,33 @@ def two_spins(x, y):
     return spin(x), spin(y)
 
 
-ENDLESS = """
-import os, signal, threading
-signal.signal(signal.SIGINT, signal.default_int_handler)
-links, one, zero = np.arange(1, 500_000), np.float64(1), np.float64(0)
-assert strand_counts(fail_beside_an_endless_loop, links, np.int64(1), one) == [2]
-assert strand_counts(two_spins, one, one) == [2]
-try:
-    gk.function(fail_beside_an_endless_loop)(links, np.int64(10**6), one)
-except IndexError:
-    print("failed")
-for function, arguments in [
-    (two_spins, (one, one)),
-    (two_spins, (one, zero)),
-    # The caller is done first, and only waits.
-    (fail_beside_an_endless_loop, (links, np.int64(499_000), one)),
-]:
-    function = gk.function(function)
-    function(*arguments[:-1], zero) if len(arguments) == 3 else function(zero, zero)
+def end_endless_strands():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    links, one, zero = np.arange(1, 500_000), np.float64(1), np.float64(0)
+    assert strand_counts(fail_beside_an_endless_loop, links, np.int64(1), one) == [2]
+    assert strand_counts(two_spins, one, one) == [2]
     try:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        function(*arguments)
-    except KeyboardInterrupt:
-        print("interrupted")
-"""
+        gk.function(fail_beside_an_endless_loop)(links, np.int64(10**6), one)
+    except IndexError:
+        print("failed")
+    for function, arguments in [
+        (two_spins, (one, one)),
+        (two_spins, (one, zero)),
+        # The caller is done first, and only waits.
+        (fail_beside_an_endless_loop, (links, np.int64(499_000), one)),
+    ]:
+        function = gk.function(function)
+        function(*arguments[:-1], zero) if len(arguments) == 3 else function(zero, zero)
+        try:
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            function(*arguments)
+        except KeyboardInterrupt:
+            print("interrupted")
 
 
 @pytest.mark.slow
 def test_an_error_or_ctrl_c_ends_endless_strands():
-    script = f"import runpy; globals().update(runpy.run_path({__file__!r}))\n{ENDLESS}"
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=120
-    )
-    assert done.stdout.split() == ["failed", *["interrupted"] * 3], done.stderr
+    assert run_alone(end_endless_strands).split() == ["failed", *["interrupted"] * 3]
 
 
 @pytest.fixture
@@ -302,7 +292,7 @@ def test_random_programs_with_every_possible_fork(seed, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("mlir-opt-22"), reason="needs mlir-22-tools")
 def test_strands_are_upstream_mlir():
-    loops = lower(graph(solves, np.ones(3), np.ones(2), np.array(5)), target())
+    loops = lower(traced(solves, np.ones(3), np.ones(2), np.array(5)), target())
     assert b"graphkiln.strands" in sh("mlir-opt-22", input=print_module(loops).encode())
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import graphkiln as gk
 from graphkiln.codegen.targets import jit_target, named_target
+from graphkiln.lowering.loops import jamming
 from graphkiln.lowering.pipeline import lower
 from support.graphs import assert_each_runs_like_numpy, count, traced, whole_numbers
 
@@ -140,3 +141,37 @@ def test_a_stencil_on_an_array_too_small_to_have_an_inside():
 
     sizes = [0, 1, 2, 3, 4, 45]
     check(function, [(None, None)], [[(m, n)] for m in sizes for n in sizes], "f4")
+
+
+def bags(table, ids):
+    return table[ids].sum(1), table[ids[:, 0]] * 2
+
+
+@pytest.mark.parametrize("known", [True, False], ids=["static", "dynamic"])
+def test_rows_that_are_fetched_ahead(known):
+    """No index is read beyond the last."""
+    calls = [
+        [whole_numbers(90, 70), np.random.default_rng(0).integers(-90, 90, shape)]
+        for shape in [(7, 19), (1, 1), (3, 40)][: 1 if known else 3]
+    ]
+    specs = gk.TensorSpec([90, 70], "f4"), gk.TensorSpec([7, 19] if known else [None] * 2, "i8")
+    module, target = traced(bags, *specs), jit_target()._replace(l2_bytes=8192)
+    assert count(lower(module, target), "memref.prefetch")
+    assert_each_runs_like_numpy(module, calls, target)
+
+
+def small_filter(x, taps):
+    width = x.shape[1] - 5
+    return sum(x[:, k : k + width] * taps[k] for k in range(6))
+
+
+@pytest.mark.parametrize("width", [None, 16, 19])
+def test_neighbours_that_share_their_loads(width, monkeypatch):
+    monkeypatch.setattr(jamming, "_LEAST_WORK", 0)
+    declared = (3, width, 37), (6, 37)
+    calls = [[(3, n, 37), (6, 37)] for n in ([width] if width else range(5, 15))]
+    check(small_filter, declared, calls, "f4")
+    module = graph(small_filter, *declared, dtype="f4")
+    jammed = count(lower(module, jit_target()), "vector.store")
+    monkeypatch.setattr(jamming, "_FEWEST_SHARED_LOADS", 7)
+    assert jammed > count(lower(module, jit_target()), "vector.store")
