@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import accumulate
 
 from graphkiln.ir.core import Block, Op, Value, free_values
 from graphkiln.ir.graph import indexing
-from graphkiln.ir.sizes import Shape, symbols_of, total
+from graphkiln.ir.sizes import Shape, Size, symbols_of
 from graphkiln.lowering.kernels.places import Address, Stored
 from graphkiln.lowering.kernels.writer import Destination, Writer, dense
 
@@ -38,23 +39,27 @@ class Joiner:
 
     def write(self, op: Op) -> None:
         whole = self._destination(op)
-        for number, part in enumerate(op.operands):
+        for part, start in zip(op.operands, _starts(op), strict=False):
             if not self.is_nested(part):
-                self._writer.write(part, part.shape, _part_of(whole, op, number))
+                self._writer.write(part, part.shape, _part_of(whole, op, start))
         if not self.is_nested(op.result):
             self._writer.places.stored[op.result] = Stored(self._buffers[op])
 
     def _destination(self, op: Op) -> Destination:
         if outer := self._outer.get(op.result):
-            return _part_of(self._destination(outer), outer, outer.operands.index(op.result))
+            start = _starts(outer)[outer.operands.index(op.result)]
+            return _part_of(self._destination(outer), outer, start)
         if op not in self._buffers:
             self._buffers[op] = self._writer.allocate(op.result.type.size, op.result.dtype)
         return dense(self._buffers[op], op.result.shape)
 
 
-def _part_of(whole: Destination, op: Op, number: int) -> Destination:
+def _starts(op: Op) -> list[Size]:
+    return [0, *accumulate(part.shape[op.attrs["axis"]] for part in op.operands)]
+
+
+def _part_of(whole: Destination, op: Op, start: Size) -> Destination:
     axis = op.attrs["axis"]
-    start = total(part.shape[axis] for part in op.operands[:number])
 
     def shifted(index: Shape) -> Address:
         return whole((*index[:axis], index[axis] + start, *index[axis + 1 :]))

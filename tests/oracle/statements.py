@@ -95,7 +95,11 @@ def scatter(s):
     else:
         name = "add" if x.dtype.kind == "f" else s.pick("add", "add", "maximum", "bitwise_xor")
         value = _converted(s, e.like(s, (*at.dims, *x.dims[1:]), exact=True), x.dtype)
-        s.write(f"np.{name}.at({x.text}, {at.text}, {value.text})")
+        text = value.text
+        if len(at.dims) > 1 and len(x.dims) == 1:
+            # NumPy reads beyond the end of a vector that it should broadcast here.
+            text = f"np.broadcast_to({text}, np.shape({at.text}))"
+        s.write(f"np.{name}.at({x.text}, {at.text}, {text})")
 
 
 def _next_version(s, x):

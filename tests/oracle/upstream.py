@@ -53,6 +53,8 @@ class Upstream:
         text += _HELPERS.replace(
             "ALLOCATE", str(ctypes.cast(self._allocate, ctypes.c_void_p).value)
         )
+        # It has the conversions of float16 that no instruction does.
+        llvm.load_library_permanently("libgcc_s.so.1")
         create = llvm.Target.from_default_triple().create_target_machine
         machine = create(target.cpu, target.features, opt=0)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)

@@ -19,6 +19,7 @@ from oracle.upstream import Upstream
 from support.compare import assert_same
 
 _CAPACITY = 1 << 14
+_FORMS = {bool: bool, int: int, float: float, np.ndarray: np.array}
 
 
 class Trial:
@@ -62,7 +63,18 @@ class Trial:
         for number, expected in enumerate(self._expected_in_c_order):
             with self._machine.compiling(threads=1, passes=False, quickly=True):
                 actual = outcome(model, in_c_order(self._calls[number]()))
-            expected.check(actual, number)
+            expected.check(self._as_numbers(actual, expected.outcome), number)
+
+    def _as_numbers(self, actual, expected):
+        """A number whose type differs between paths is saved as a NumPy scalar."""
+        if not (actual.results and expected.results):
+            return actual
+        kinds = self.function.get_concrete_function().trace[0].returned.kinds
+        results = (
+            _FORMS.get(type(wanted), lambda x: x)(x) if kind == "scalar" else x
+            for x, wanted, kind in zip(actual.results, expected.results, kinds, strict=True)
+        )
+        return actual._replace(results=tuple(results))
 
     @functools.cached_property
     def _capacity(self):
