@@ -128,15 +128,17 @@ def _keeps_errors(
 ) -> bool:
     """Later passes must leave no trace once an earlier one fails, or its group is run again."""
 
-    def written_before(stops: set[Op]) -> set[Value]:
-        is_stop = [not stops.isdisjoint(op.walk()) for op in together]
-        if not stops.issubset(x for op in together for x in op.walk()):
-            return written_buffers(together)
-        return written_buffers([op for k, op in enumerate(together) if any(is_stop[k:])])
+    def written_before(stops: set[Op], ops: Sequence[Op]) -> set[Value]:
+        last = max((k for k, op in enumerate(ops) if not stops.isdisjoint(op.walk())), default=-1)
+        return written_buffers(ops[: last + 1])
 
+    early = checks.intersection(x for op in together for x in op.walk())
+    redone = written_before(may_give_up, together)
+    # A check that is the same in all lanes raises at once, before any op has had its turn.
+    skipped = written_before(early - may_give_up, loop.regions[0].ops)
+    ahead = written_buffers(together) if checks - early else set()
     read = {buffer_of(op) for op in loop.walk() if op.kind is kernel.load}
-    is_seen = any(buffer in visible for buffer in written_before(checks | may_give_up))
-    return not is_seen and read.isdisjoint(written_before(may_give_up))
+    return read.isdisjoint(redone) and not any(x in visible for x in redone | skipped | ahead)
 
 
 def _lanes_for(ops: Sequence[Op], target: Target) -> int:
@@ -203,7 +205,7 @@ class _Lanes:
             elif op.kind is control.if_:
                 arms = zip(op.results, *(arm.yielded for arm in op.regions), strict=True)
                 varying.update(x for x, *origins in arms if not varying.isdisjoint(origins))
-            elif op in self._checks and (masked or op.operands[0] in varying):
+            elif op in self._checks and (masked or varies):
                 self.may_give_up.add(op)
             elif varies and op.kind is control.bind:
                 varying.add(op.attrs["symbol"])

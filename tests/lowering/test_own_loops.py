@@ -101,6 +101,22 @@ def running_roots(x):
     return x
 
 
+def counted_before_failing(x, calls, place):
+    total = 0.0
+    for i in range(len(x)):
+        calls[0] += 1
+        total += math.sqrt(x[i]) * x[place]
+    return total
+
+
+def with_the_pass_in_a_message(x, scale):
+    y = np.zeros(len(x))
+    for i in range(len(x)):
+        assert scale > 0, f"cannot scale {x[i]}"
+        y[i] = math.sqrt(x[i]) * scale
+    return y
+
+
 def with_a_negative(count, place):
     x = RNG.random(count) + 1
     x[place] = -1
@@ -114,6 +130,8 @@ CASES = {
     hops: ([np.arange(200) // 2], ["threads"]),
     roots_in_place: (with_a_negative(200, 77), ["lanes"]),
     rows_from_the_last: ([RNG.random((30, 99))], ["lanes"]),
+    counted_before_failing: ([RNG.random(99), np.zeros(1), np.int64(99)], []),
+    with_the_pass_in_a_message: ([RNG.random(99), np.float64(2)], ["lanes"]),
 }
 
 
