@@ -64,8 +64,10 @@ class Lockstep(NamedTuple):
 
     @property
     def suits_llvm(self) -> bool:
-        """Whether LLVM's own vectoriser does as well."""
-        return not (self.checks or self.in_turn or has_depth(self.together))
+        """Whether LLVM's own vectoriser does as well. It may reorder sums of integers."""
+        values = (x for op in self.in_turn for x in op.results)
+        has_order = written_buffers(self.in_turn) or any(kind_of(x.dtype) == "f" for x in values)
+        return not (self.checks or has_order or has_depth(self.together + self.in_turn))
 
 
 def plan_lockstep(

@@ -48,6 +48,8 @@ class Passes(NamedTuple):
     range: Range
     lockstep: Lockstep | None
     work: Size | None
+    # Whether it is inside another loop.
+    is_repeated: bool
 
 
 def plan_passes(
@@ -85,7 +87,11 @@ def plan_passes(
     if target.threads > 1:
         choose_threads(body.ops)
     spans = {op: range_of(op) for op in (*lockstep, *shared)}
-    return {op: Passes(x, lockstep.get(op), shared.get(op)) for op, x in spans.items() if x}
+    loops = (op for op in body.walk() if op.kind is control.while_)
+    inner = {op for loop in loops for op in loop.regions[0].walk()}
+    return {
+        op: Passes(x, lockstep.get(op), shared.get(op), op in inner) for op, x in spans.items() if x
+    }
 
 
 def _may_share(loop: Op, visible: Container[Value], needless: Container[Op]) -> bool:
@@ -129,26 +135,40 @@ def emit_passes(entry: ProgramEmitter, loop: Op, plan: Passes) -> None:
             state = run_groups(entry, loop, plan.lockstep, state, stop)
         return entry.loop(loop, [state[0] < stop, *state], stop)
 
+    def share(is_long: Num | None = None) -> None:
+        tasks = _TASKS_PER_THREAD * b.target.threads
+        width = plan.lockstep.width if plan.lockstep else 1
+        # Whole groups, so that few passes are left to the scalar loop.
+        length = ((count - 1).as_unsigned().quotient(tasks * width).as_unsigned(False) + 1) * width
+        if is_long is not None:
+            b.call(helpers.SPREAD, is_long.value)
+            length = is_long.where(length, count)
+
+        def task(number: Num) -> None:
+            b.call(helpers.POSITION, 0)
+            start = (number.convert(I64) * length).as_unsigned().min(count).as_unsigned(False)
+            run([start], start + (count - start).min(length))
+
+        outside = dict(entry.memories)
+        # Only the calling thread knows where a buffer has moved.
+        buffers = (x for x in free_values(loop) if isinstance(x.type, BufferType))
+        entry.memories.update({x: entry.memory(x) for x in buffers})
+        b.parallel(tasks, task, strands=True)
+        entry.memories = outside
+
+    def alone() -> None:
+        run(state, count)
+
     if plan.work is None:
         entry.define_all(loop.results, run(state, count))
         return
-    tasks, width = _TASKS_PER_THREAD * b.target.threads, plan.lockstep.width if plan.lockstep else 1
-    # Whole groups, so that no result depends on the number of threads.
-    length = ((count - 1).as_unsigned().quotient(tasks * width).as_unsigned(False) + 1) * width
-    if not isinstance(plan.work, int):
+    if isinstance(plan.work, int):
+        share()
+    else:
         is_long = b.exact_size(plan.work, entry.symbols).as_unsigned() >= _TASK_WORK
-        b.call(helpers.SPREAD, is_long.value)
-        length = is_long.where(length, count)
-
-    def task(number: Num) -> None:
-        b.call(helpers.POSITION, 0)
-        start = (number.convert(I64) * length).as_unsigned().min(count).as_unsigned(False)
-        run([start], start + (count - start).min(length))
-
-    outside = dict(entry.memories)
-    # Only the calling thread knows where a buffer has moved.
-    buffers = (x for x in free_values(loop) if isinstance(x.type, BufferType))
-    entry.memories.update({x: entry.memory(x) for x in buffers})
-    b.parallel(tasks, task, strands=True)
-    entry.memories = outside
+        if plan.is_repeated:
+            # Even on one thread a fork takes longer than a few passes, so a second copy pays.
+            b.branch(is_long, share, alone)
+        else:
+            share(is_long)
     entry.define(loop.results[0], count)

@@ -148,6 +148,38 @@ def test_a_recurrence_stays_in_order(plans):
     assert "threads" not in ways(plans)
 
 
+def large_evens(x):
+    count = 0
+    for i in range(len(x)):
+        if x[i] % 2 == 0 and x[i] > 100:
+            count += 1
+    return count
+
+
+def test_a_sum_of_integers_is_left_to_llvm(plans):
+    x = RNG.integers(0, 200, 999)
+    assert gk.function(large_evens)(x) == large_evens(x)
+    assert ways(plans) == []
+
+
+def repeated_roots(x):
+    x = x.copy()
+    for step in range(len(x) % 3 + 1):
+        for i in range(len(x)):
+            for _ in range(i % 3):
+                x[i] = math.sqrt(x[i] - step)
+    return x
+
+
+def test_a_loop_inside_another_runs_alone_while_it_is_short(plans, monkeypatch):
+    monkeypatch.setattr(passes, "_TASK_WORK", 2000)
+    compiled = gk.function(repeated_roots, [gk.TensorSpec([None], np.float64)])
+    for count in 0, 3, 40, 3000:
+        for x in RNG.random(count) + 1e60, np.full(count, 1.5):
+            assert_same(outcome(compiled, (x,)), outcome(repeated_roots, (x,)))
+    assert [x.is_repeated for x in plans if x.work is not None] == [True]
+
+
 def last_hop(links):
     ends = np.zeros(len(links), np.int64)
     for i in range(len(links)):
