@@ -47,6 +47,8 @@ _LEAST_GAIN = 1.5
 _WAITING = 1.5
 # So short an inner loop waits for its own results, unless it has four vectors to work on.
 _SHORT_BODY = 8
+# A lane that walks along a row of its own costs more, and a set of the cache holds only a few rows.
+_OWN_ROW, _MOST_ROWS = 0.5, 8
 
 
 class Lockstep(NamedTuple):
@@ -89,6 +91,8 @@ def plan_lockstep(
     rest = sum(scalar_cost(x) for op in in_turn for x in op.walk())
     gain = (scalar + rest) / (vector / lanes.count + rest + 1)
     width = lanes.count * _interleave(together)
+    if lanes.walk_rows:
+        width = min(width, _MOST_ROWS)
     while isinstance(span.extent, int) and width > lanes.count and span.extent < 4 * width:
         width //= 2
     if gain < _LEAST_GAIN or (isinstance(span.extent, int) and span.extent < 2 * width):
@@ -178,6 +182,8 @@ class _Lanes:
         self.count, self._checks = count, checks
         self.varying: set[Value | str] = {loop.regions[0].arguments[0]}
         self.may_give_up: set[Op] = set()
+        # Whether each walks along a row of its own, which `costs` finds out.
+        self.walk_rows = False
         self._masked: set[Op] = set()
 
     def settle(self, ops: Sequence[Op]) -> None:
@@ -239,10 +245,12 @@ class _Lanes:
         step = lane_step(op, index, self.varying)
         if step in (0, 1):
             return 1
-        is_hoisted = moving and moving not in symbols_of([op.attrs["at"]])
-        if step is None or op in self._masked:
-            return 3 * self.count
-        return 1 if is_hoisted and op.kind is kernel.load else self.count
+        each = 3 if step is None or op in self._masked else 1
+        if step is not None and moving in symbols_of([op.attrs["at"]]):
+            self.walk_rows = True
+            return (each + _OWN_ROW) * self.count
+        is_hoisted = each == 1 and moving and op.kind is kernel.load
+        return 1 if is_hoisted else each * self.count
 
 
 def splits_lanes(op: Op, varying: Container[Value | str]) -> bool:

@@ -162,6 +162,21 @@ def test_a_sum_of_integers_is_left_to_llvm(plans):
     assert ways(plans) == []
 
 
+def smoothed_rows(x):
+    y = np.zeros_like(x)
+    for i in range(len(x)):
+        level = x[i, 0]
+        for j in range(x.shape[1]):
+            y[i, j] = level = (level + x[i, j]) / 2
+    return y
+
+
+def test_few_lanes_walk_along_rows_that_share_sets_of_the_cache(plans):
+    x = RNG.random((130, 1024), np.float32)
+    assert_same(gk.function(smoothed_rows)(x), smoothed_rows(x))
+    assert [x.lockstep.width <= 8 for x in plans if x.lockstep] == [True]
+
+
 def repeated_roots(x):
     x = x.copy()
     for step in range(len(x) % 3 + 1):
