@@ -47,6 +47,7 @@ class _Writer:
             lambda: f"x[{self.row()}]",
             lambda: f"table[{self.row()}, {self.column()}]",
             lambda: f"out[{self.own_row()}]",
+            lambda: self.pick("x[1]", "x[links[0]]", "x[width * 9]"),
             lambda: self.pick("i", "c", "0.5", "3", "flags[i]", *self.counters),
         )
 
@@ -75,6 +76,8 @@ class _Writer:
             lambda: f"out[{self.own_row()}] {self.pick('=', '+=')} {self.number()}",
             lambda: f"rows[{self.own_row()}, {self.column()}] = {self.term()}",
             lambda: f"flags[i] = {self.test()}",
+            lambda: f"seen[{self.own_row()}] += {self.term()}",
+            lambda: f"assert {self.pick('width > 0', 'x[3] < 9', 'a < 999')}, f'{{a}} in {{i}}'",
         )
 
     def block(self, depth, count):
