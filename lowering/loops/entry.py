@@ -61,7 +61,7 @@ def emit_entry(function: Func, kernels: dict[str, Kernel], module: Module, targe
 
 class _EntryEmitter(ProgramEmitter):
     def __init__(self, b: LoopBuilder, function: Func, kernels: dict[str, Kernel]) -> None:
-        # Only exported code has limits, and it does not poll.
+        # Only exported code has limits, and it does not poll for Ctrl-C.
         super().__init__(b, function.body, polls="limits" not in function.attrs)
         self.kernels = kernels
         self.callbacks: list[Callback] = []

@@ -84,7 +84,9 @@ class ProgramEmitter(NestEmitter):
         return self.b.loop_while(lambda again, *_: again, self.polling(op, one_pass), first)[1:]
 
     def polling(self, loop: Op, one_pass: Step) -> Step:
-        return with_polls(self.b, loop, one_pass) if self.polls else one_pass
+        # A poll is also where a strand learns that an earlier one has failed.
+        polls = self.polls or self.b.is_in_a_task
+        return with_polls(self.b, loop, one_pass) if polls else one_pass
 
     def fail_unless(self, check: Op) -> None:
         condition, *details = check.operands

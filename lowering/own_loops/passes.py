@@ -138,7 +138,7 @@ def emit_passes(entry: ProgramEmitter, loop: Op, plan: Passes) -> None:
     def share(is_long: Num | None = None) -> None:
         tasks = _TASKS_PER_THREAD * b.target.threads
         width = plan.lockstep.width if plan.lockstep else 1
-        # Whole groups, so that few passes are left to the scalar loop.
+        # Whole groups, so that no result depends on the number of threads.
         length = ((count - 1).as_unsigned().quotient(tasks * width).as_unsigned(False) + 1) * width
         if is_long is not None:
             b.call(helpers.SPREAD, is_long.value)

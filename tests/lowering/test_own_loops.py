@@ -12,8 +12,10 @@ from graphkiln.frontend.function import compilation
 from graphkiln.lowering.loops import entry
 from graphkiln.lowering.own_loops import divergence, passes
 from support import scalar_loops
+from support.c_programs import concrete, run_c
 from support.compare import assert_same
 from support.flow import outcome
+from support.tools import needs
 
 RNG = np.random.default_rng(0)
 
@@ -211,6 +213,24 @@ def test_an_endless_pass_does_not_hide_an_earlier_error(endless, plans):
     links[[endless, endless + 1]] = endless + 1, endless
     with pytest.raises(IndexError, match="index 1003 is out of bounds"):
         gk.function(last_hop)(links)
+    assert ways(plans) == ["lanes", "threads"]
+
+
+@needs("cc")
+def test_nor_does_it_in_an_exported_library(plans, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gk.export(concrete(last_hop, gk.TensorSpec([200], np.int64)), "hop.o", name="hop", threads=3)
+    body = """
+        int64_t links[200], ends[200];
+        void *room = aligned_alloc(64, hop_workspace_bytes() + 64);
+        hop_context context;
+        hop_init(&context);
+        for (int k = 0; k < 200; k++) links[k] = k;
+        links[190] = 191, links[191] = 190;
+        alarm(20);
+        printf("%d", hop(&context, links, ends, room) == HOP_ERROR_INDEX);
+    """
+    assert run_c(["hop"], body, "hop.o", "-pthread", before="unsigned alarm(unsigned);") == b"1"
     assert ways(plans) == ["lanes", "threads"]
 
 
