@@ -28,7 +28,10 @@ class ProgramEmitter(NestEmitter):
         self.polls = polls
         self.failures: dict[Failure, int] = {}
         self.needless_checks = scalars.needless_checks(body)
-        self.without_branches: set[Op] = set()
+        loops = (x for x in body.walk() if x.kind is control.while_ and not b.target.bare_metal)
+        self.without_branches = {
+            x for loop in loops for x in scalars.conditional_sums(loop, self.needless_checks)
+        }
         # The old registers of values that have new ones until the current region ends.
         self.replaced: dict[Value, Num] = {}
 
@@ -73,8 +76,6 @@ class ProgramEmitter(NestEmitter):
     def loop(self, op: Op, first: Sequence[Num], stop: Num | None = None) -> list[Num]:
         """From the operands `first` on. A loop over a range may be given a `stop` of its own."""
         body = op.regions[0]
-        if not self.b.target.bare_metal:
-            self.without_branches.update(scalars.conditional_sums(op, self.needless_checks))
 
         def one_pass(_: Num, *carried: Num) -> list[Num]:
             self.define_all(body.arguments, carried)

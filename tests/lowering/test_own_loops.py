@@ -9,7 +9,7 @@ import pytest
 import graphkiln as gk
 from graphkiln.codegen.targets import jit_target
 from graphkiln.frontend.function import compilation
-from graphkiln.lowering.loops import entry
+from graphkiln.lowering.loops import entry, scalars
 from graphkiln.lowering.own_loops import divergence, passes
 from support import scalar_loops
 from support.c_programs import concrete, run_c
@@ -148,6 +148,24 @@ def test_a_recurrence_stays_in_order(plans):
     x = RNG.random(300)
     assert_same(gk.function(running_roots)(x), running_roots(x))
     assert "threads" not in ways(plans)
+
+
+def sum_of_some_roots(x):
+    total = 0.0
+    for i in range(len(x)):
+        root = math.sqrt(x[i])
+        if x[i] > 0.5:
+            total += root
+    return total
+
+
+def test_a_conditional_sum_has_no_branch_after_its_lanes_either(plans, monkeypatch):
+    choices, chosen, x = [], scalars.chosen, RNG.random(333)
+    monkeypatch.setattr(scalars, "chosen", lambda *parts: choices.append(parts) or chosen(*parts))
+    assert gk.function(sum_of_some_roots)(x) == sum_of_some_roots(x)
+    assert ways(plans) == ["lanes"]
+    # One for the groups, and one for the passes that are left.
+    assert len(choices) == 2
 
 
 def large_evens(x):
