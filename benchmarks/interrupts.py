@@ -79,7 +79,7 @@ def main():
     heading("Polling for Ctrl-C", note, "Loop", "With", "Without", "Cost")
     for program, arguments in WORKLOADS.items():
         timers = [compiled(program, arguments)]
-        with mock.patch.object(JitEntryWriter, "_poll", lambda _: None):
+        with mock.patch.object(JitEntryWriter, "poll", lambda _: None):
             timers.append(compiled(program, arguments))
         times = np.min([[timer.timeit(1) for timer in timers] for _ in range(ROUNDS)], axis=0)
         row(program.__name__, *map(duration, times), f"{times[0] / times[1] - 1:+.1%}")
