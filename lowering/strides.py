@@ -79,7 +79,7 @@ def crosswise(loop: Op, index: str) -> list[Op]:
     No other pass touches their elements, so the loads may be made early and the stores late.
     """
     body = loop.regions[0].ops
-    if loop.attrs["extent"] == 1 or any(op.regions for op in body):
+    if loop.attrs["extent"] in (0, 1) or any(op.regions for op in body):
         return []
     found = [op for op in body if runs_along(op, loop.attrs["index"]) and jumps_along(op, index)]
     return [op for op in found if _may_move(op, body)]

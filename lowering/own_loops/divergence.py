@@ -45,6 +45,8 @@ GUESSED_PASSES = 20
 _LEAST_GAIN = 1.5
 # Lanes that have left a loop wait for the others.
 _WAITING = 1.5
+# A branch around a loop may be taken by one lane in many.
+_SELDOM = 4
 # So short an inner loop waits for its own results, unless it has four vectors to work on.
 _SHORT_BODY = 8
 # A lane that walks along a row of its own costs more, and a set of the cache holds only a few rows.
@@ -232,6 +234,8 @@ class _Lanes:
                 passes = span.extent if span and isinstance(span.extent, int) else GUESSED_PASSES
                 one, many = one * passes, many * passes * (_WAITING if splits else 1)
             elif op.kind is control.if_:
+                if splits and any(x.kind is control.while_ for x in op.walk()):
+                    many *= _SELDOM
                 # A branch that the data decides is often guessed wrong.
                 one, many = (one / 2 + 3, many + 2) if splits else (one / 2, many / 2)
             elif op.kind in ACCESSES:

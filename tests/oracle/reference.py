@@ -172,7 +172,8 @@ class Reference:
             direction = {k: rng.uniform(-1, 1, x.shape) for k, x in floats.items()}
             losses = []
             for steps in range(-2, 3):
-                moved = list(call())
+                # As `gk.grad` copies them, which decides whether a reshape is a view.
+                moved = [np.copy(x) if k in floats else x for k, x in enumerate(call())]
                 for k, along in direction.items():
                     moved[k] += steps * _STEP * along
                 losses.append(float(loss(*moved)))
