@@ -12,6 +12,7 @@ from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
 from graphkiln.ir.types import I64
+from graphkiln.lowering.loops.scalars import scans_an_array
 
 # From whether to go on and the carried values, to the next ones.
 Step: TypeAlias = Callable[..., list[Num]]
@@ -22,7 +23,7 @@ _COUNTED_PASSES = 1 << 16
 def with_polls(b: LoopBuilder, loop: Op, one_pass: Step) -> Step:
     """A step of `loop` that makes one pass or more, and then polls."""
     innermost = not any(op.kind in (control.while_, kernel.launch) for op in loop.regions[0].walk())
-    if innermost and loop.attrs.get("short"):
+    if innermost and (loop.attrs.get("short") or scans_an_array(loop)):
         return one_pass
     passes = _in_a_run(b, one_pass) if innermost and loop.attrs.get("counted") else one_pass
 

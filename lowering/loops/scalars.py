@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from graphkiln.ir.core import Block, Op, OpKind, Value
+from graphkiln.ir import kernel
+from graphkiln.ir.core import Block, Op, OpKind, Value, free_values
 from graphkiln.ir.graph import control, sources
 from graphkiln.ir.graph import elementwise as ew
 from graphkiln.ir.loops import ops
 from graphkiln.ir.loops.num import Num
+from graphkiln.ir.sizes import symbols_of
 from graphkiln.ir.types import INT64
 from graphkiln.lowering.work import work_in
 
@@ -80,6 +82,30 @@ def bounded_index(op: Op | None, kind: OpKind) -> tuple[Value, Value, Value] | N
     """If `op` is of `kind`, on such an index and a bound: the place, the index and the bound."""
     found = _from_either_end(op.operands[0]) if op and op.kind is kind else None
     return (*found, op.operands[1]) if op and found else None
+
+
+def scans_an_array(loop: Op) -> bool:
+    """Whether each pass reads one step further along an array, so that its end ends the loop."""
+    body = loop.regions[0]
+
+    def stepped(value: Value) -> Value:
+        match value.producer:
+            case Op(ew.add | ew.subtract, [start, step]) if _constant(step):
+                return start
+        return value
+
+    pairs = zip(body.arguments, body.yielded[1:], strict=True)
+    counters = {x for x, following in pairs if following is not x and stepped(following) is x}
+    read = symbols_of(op.attrs["at"] for op in body.ops if op.kind is kernel.load)
+    places = {
+        x.operands[0] for x in body.ops if x.kind is control.bind and x.attrs["symbol"] in read
+    }
+    tests = (op.operands[0].producer for op in body.ops if op.kind is control.check)
+    outside = free_values(loop)
+    return any(
+        place in places and stepped(index) in counters and bound in outside
+        for place, index, bound in filter(None, (bounded_index(x, ew.less) for x in tests))
+    )
 
 
 def by_one_test(index: Num, bound: Num, otherwise: Callable[[], Num]) -> Num:

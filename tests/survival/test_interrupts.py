@@ -48,7 +48,26 @@ def with_heap_memory(x, n):
     return x
 
 
+def round_an_array(x, n):
+    i, total = 0, x[0]
+    while n > 0:
+        i, n, total = (i + 1) % len(x), n - 1, total + x[i]
+    return total
+
+
+def in_lanes_on_threads(x, n):
+    y = np.zeros(20 * len(x))
+    for i in range(len(y)):
+        total, left = x[i % len(x)], n + i % 2
+        while left > 0:
+            total, left = total * 0.5 + 1, left - 1
+        y[i] = total
+    return y
+
+
 PROGRAMS = [
+    round_an_array,
+    in_lanes_on_threads,
     scalar_while,
     counted,
     counted_in_a_short_loop,
