@@ -104,6 +104,7 @@ def connect(storage: Storage, other: Storage, view: View | None, same: Value | N
     """Link all of `storage` to a view of `other`. Gives the link as `other` has it."""
     links = current_context().links
     active_trace().before_check = _before_check
+    _watch(_reach_twins)
     forward = Link(whole(storage), other, view or whole(other), same)
     forward.reverse = backward = Link(forward.theirs, storage, forward.mine, same)
     backward.reverse = forward
@@ -116,8 +117,30 @@ def connect(storage: Storage, other: Storage, view: View | None, same: Value | N
 def connect_distantly(storage: Storage, older: dict[Storage, None]) -> None:
     """As links that are not followed would. A chain of n joins has n² of these, few ever needed."""
     current_context().distant.setdefault(storage, {}).update(older)
-    if _link_distant not in (watchers := active_trace().watchers):
-        watchers.insert(0, _link_distant)
+    _watch(_reach_twins)
+    _watch(_link_distant)
+
+
+def _watch(watcher: Callable[[Storage], None]) -> None:
+    if watcher not in (watchers := active_trace().watchers):
+        watchers.insert(0, watcher)
+
+
+def _neighbours(storage: Storage) -> list[Storage]:
+    return [link.other for link in links_of(storage)] + distant_from(storage)
+
+
+def _beside_twins(storage: Storage) -> Iterator[Storage]:
+    """What it may overlap because one of its twins is linked to that."""
+    return (x for twin in storage.twins for x in _neighbours(twin) if x is not storage)
+
+
+def _reach_twins(storage: Storage) -> None:
+    """A write also reaches what is one link and one uncertain view away, in either order."""
+    linked = dict.fromkeys(_neighbours(storage))
+    for other in (*_beside_twins(storage), *(twin for x in linked for twin in x.twins)):
+        if other is not storage and other not in linked:
+            other.lose_track()
 
 
 def distant_from(storage: Storage) -> list[Storage]:
@@ -150,12 +173,14 @@ def near_overlaps(array: TracedArray) -> Iterator[tuple[Storage, View, Sameness]
         elif (
             link.mine.is_whole
             and link.other.external
+            # The link of a list's column says only that the two overlap.
+            and link.same is not None
             and (is_plain or link.mine.shape == link.theirs.shape)
         ):
             yield link.other, array.index_map.through(link.theirs), link.same
         else:
             yield link.other, link.theirs, None
-    for other in array.storage.twins:
+    for other in (*array.storage.twins, *_beside_twins(array.storage)):
         yield other, whole(other), None
 
 

@@ -77,13 +77,17 @@ class Storage:
         if self.refusal:
             raise TraceError(*self.refusal)
         for twin in self.twins:
-            if twin.external:
-                raise _unknown_sharing()
-            twin.stale = True
+            twin.lose_track()
         trace.layout_matters |= self.layout_sensitive
         for watcher in trace.watchers:
             watcher(self)
         self.value, self.written = value, True
+
+    def lose_track(self) -> None:
+        """Record that a write to another storage may or may not have changed this one."""
+        if self.external:
+            raise _unknown_sharing()
+        self.stale = True
 
     def may_alias(self, original: Storage) -> None:
         """Record that this copy of `original` may be a view of it in NumPy."""
@@ -95,7 +99,7 @@ class Storage:
 
 def _unknown_sharing() -> TraceError:
     return TraceError(
-        "an array is written to after a reshape that gives a view for some sizes or memory "
-        "layouts and a copy for others, so it is not known which arrays see the write",
+        "an array is written to after a .view(dtype), or a reshape that gives a view for some "
+        "sizes or layouts and a copy for others, so it is not known which arrays see the write",
         "Call .copy() on the array before reshaping it.",
     )

@@ -126,3 +126,56 @@ def test_elements_that_numpy_would_smear_are_refused():
 @agrees(UP)
 def test_a_bool_is_no_length(x):
     return x.reshape(True, -1)
+
+
+def written_through_a_reshape(x):
+    y = x if x[0, 0] > 0 else x.T * 2
+    y.reshape(-1)[0] = 50
+
+
+def read_through_a_reshape(x):
+    line = (x if x[0, 0] > 0 else x.T * 2).reshape(-1)
+    x[0] = 50
+    return line.sum()
+
+
+def written_beside_a_view_of_bits(x):
+    own = x + 1
+    either, bits = own if x[0, 0] > 0 else -x, own.view(np.int64)
+    either[0] = 50
+    return bits.sum()
+
+
+def viewed_in_a_later_branch(x):
+    either = x if x[0, 0] > 0 else -x
+    bits = either.view(np.int64) if x[0, 1] > 0 else x.astype(np.int64)
+    x[0] = 50
+    return bits.sum()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        written_through_a_reshape,
+        read_through_a_reshape,
+        written_beside_a_view_of_bits,
+        viewed_in_a_later_branch,
+    ],
+)
+def test_a_write_is_not_lost_between_a_branch_and_an_uncertain_view(function):
+    with pytest.raises(gk.TraceError, match=r"which arrays see the write|overlaps another"):
+        gk.function(function)(UP.reshape(3, 3).copy())
+
+
+@agrees(UP[:2], DOWN[:2])
+def test_a_sorted_list_that_holds_an_argument_is_sliced(start):
+    def cost(p):
+        return (p[0] - 1) ** 2 + 3 * (p[1] + p[0]) ** 2
+
+    simplex = [start, start + np.array([1, 0]), start + np.array([0, 1])]
+    for _ in range(20):
+        simplex.sort(key=cost)
+        centre = np.mean(simplex[:-1], axis=0)
+        mirrored = 2 * centre - simplex[-1]
+        simplex[-1] = mirrored if cost(mirrored) < cost(simplex[1]) else (centre + simplex[-1]) / 2
+    return simplex[0].copy()
