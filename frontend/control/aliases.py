@@ -13,6 +13,7 @@ from operator import or_
 from typing import TypeAlias
 
 from graphkiln.frontend.control.context import Context, Journal, current_context
+from graphkiln.frontend.control.leaves import outline
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Storage, Term, TracedArray, View, access
@@ -193,15 +194,29 @@ def overlaps(array: TracedArray) -> Iterator[tuple[Storage, View, Sameness]]:
 
 def are_one(first: TracedArray, second: TracedArray) -> bool | Value:
     """Whether two different traced arrays stand for one array, after a branch or a loop."""
-    for link in links_of(first.storage) if active_trace().control else ():
-        is_link = (link.mine, link.other, link.theirs) == (
-            first.index_map,
-            second.storage,
-            second.index_map,
-        )
-        if is_link and link.same is not None:
-            return link.same
-    return False
+    if not (first.crossed and second.crossed):
+        return False
+    if first.storage is second.storage:
+        return _are_equal(first.index_map, second.index_map)
+    found = [
+        _both(link.same, _are_equal(link.theirs, second.index_map))
+        for link in links_of(first.storage)
+        if link.other is second.storage and link.mine == first.index_map and link.same is not None
+    ]
+    flags = [Term(flag) for flag in found if isinstance(flag, Value)]
+    return reduce(or_, flags).value if flags else False
+
+
+def _both(first: bool | Value, second: bool | Value) -> bool | Value:
+    if isinstance(first, bool):
+        return first and second
+    return (second and first) if isinstance(second, bool) else (Term(first) & second).value
+
+
+def _are_equal(first: View, second: View) -> bool | Value:
+    if outline(first) != outline(second):
+        return False
+    return reduce(_both, map(active_trace().equal, first.sizes(), second.sizes()), True)
 
 
 def catch_up(storage: Storage) -> None:

@@ -79,7 +79,7 @@ class Packer:
         self.values.append(active_trace().size_value(size))
 
     def array(self, array: TracedArray) -> None:
-        self.arrays[len(self.values)] = array
+        self.arrays[len(self.values)], array.crossed = array, True
         self.values.append(array.read())
 
     def skip(self, form: Form) -> None:
@@ -117,7 +117,7 @@ class Unpacker:
     def array(self) -> TracedArray:
         position = self.position
         self.storages[position] = storage = Storage(self.value())
-        return TracedArray(storage)
+        return TracedArray(storage, crossed=True)
 
 
 class Form:
@@ -328,8 +328,8 @@ class Window(Form):
         other = other.general if isinstance(other, Same) else other
         elements: Any = self.elements.merged(other)
         alike = isinstance(other, Window) and other.storage is self.storage
-        if not alike or (_outline(self.view), self.writeable) != (
-            _outline(other.view),
+        if not alike or (outline(self.view), self.writeable) != (
+            outline(other.view),
             other.writeable,
         ):
             return elements  # type: ignore[no-any-return]
@@ -346,16 +346,18 @@ class Window(Form):
         return [SIZE_LEAF] * self.sizes.count(None)
 
     def pack(self, value: Any, packer: Packer) -> None:
+        value.crossed = True
         for fixed, size in zip(self.sizes, value.index_map.sizes(), strict=True):
             if fixed is None:
                 packer.size(size)
 
     def unpack(self, unpacker: Unpacker) -> Any:
         sizes = [unpacker.size("at") if size is None else size for size in self.sizes]
-        return TracedArray(self.storage, self.view.with_sizes(sizes), writeable=self.writeable)
+        view = self.view.with_sizes(sizes)
+        return TracedArray(self.storage, view, writeable=self.writeable, crossed=True)
 
 
-def _outline(view: View) -> Hashable:
+def outline(view: View) -> Hashable:
     """All of a view but its starts and sizes, which unlike its steps are never negative."""
     return view.part, *((x.source, *(axis.moves for axis in x.axes)) for x in view.links)
 

@@ -114,7 +114,7 @@ def _of_array(array: TracedArray) -> Any:
         gives_way = array.index_map.is_whole and claim(storage) > claim(array.storage)
         if storage.external or (storage in leaving and (gives_way or not view.is_whole)):
             equal = (x for x in leaving.get(storage, ()) if x.index_map == view and x.region.open)
-            theirs = next(equal, TracedArray(storage, view))
+            theirs = next(equal, TracedArray(storage, view, crossed=array.crossed))
             result = Deferred(shared, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
     return result
 

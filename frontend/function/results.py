@@ -189,7 +189,8 @@ class Results:
             for array, placeholder in arrays:
                 array.usable_in()
                 if entry is not None and array.index_map == entry.view and array.writeable:
-                    self.arrays[placeholder] = entry.input.source
+                    # The argument itself never gets here, but what a branch makes of it does.
+                    self.arrays[placeholder] = whole if array.crossed else _new(_viewed, whole)
                 elif (
                     entry is None and array.index_map.is_whole and whole not in self.arrays.values()
                 ):
@@ -228,7 +229,8 @@ class Results:
             return call(functools.partial(_indexed, subscript), whole)
         names, trace = tuple(sorted(array.index_map.symbols)), self._capture.trace
         sizes = [self._output(trace.size_value(symbol(name)), Form.NUMBER) for name in names]
-        return call(functools.partial(_replay, array.index_map, names, axes, locked), whole, *sizes)
+        view = call(functools.partial(_replay, array.index_map, names, axes, locked), whole, *sizes)
+        return call(_unless_all_of, view, whole) if array.crossed and names and not locked else view
 
 
 def _new(build: Callable[..., Any], *parts: Source) -> Source:
@@ -242,6 +244,14 @@ def _strings(codes: Array) -> Any:
 
 def _namespace(attributes: dict[str, Any]) -> SimpleNamespace:
     return SimpleNamespace(**attributes)
+
+
+def _viewed(whole: Array) -> Array:
+    return whole.view()
+
+
+def _unless_all_of(view: Array, whole: Array) -> Array:
+    return whole if view.__array_interface__ == whole.__array_interface__ else view
 
 
 def _indexed(subscript: tuple[Any, ...], whole: Array) -> Any:

@@ -297,7 +297,7 @@ def _make_scalar(kind: Any, x: Any = 0, /) -> Any:
         return TracedScalar(number_as(x, np.dtype(kind)))
     if not contains_traced(x) and not isinstance(x, (list, tuple, np.ndarray)):
         return kind(x)
-    result = array(x, kind)
+    result = array(x, kind, copy=None)
     return result if result.dims else TracedScalar(result.read())
 
 

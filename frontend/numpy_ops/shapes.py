@@ -198,6 +198,8 @@ def squeeze(a: Any, axis: Any = None) -> Any:
         sizes = [static_int(n, "to decide which axes squeeze() drops") for n in x.shape]
         axis = [k for k, size in enumerate(sizes) if size == 1]
     dropped = as_axes(axis, x.ndim)
+    if not dropped:
+        return _keeping_scalar(x, a)
     ones = tuple(1 if k in dropped else size for k, size in enumerate(x.dims))
     x = resized(x, ones, "cannot select an axis to squeeze out which has size not equal to one")
     kept = [along for k, along in enumerate(x.index_map.axes) if k not in dropped]
@@ -260,7 +262,7 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[TracedArray, ...]:
     arrays = [as_ndarray(x) for x in args]
     shape = broadcast_shapes([x.dims for x in arrays])
-    return tuple(stretched(x, shape) for x in arrays)
+    return tuple(x if x.dims == shape else stretched(x, shape) for x in arrays)
 
 
 @implements(np.broadcast_shapes)

@@ -149,9 +149,12 @@ class TracedScalar(NumPyValue):
 
 
 class TracedArray(NumPyValue):
-    """A view of a storage. Every read sees the storage's newest value."""
+    """A view of a storage. Every read sees the storage's newest value.
 
-    __slots__ = ("_writeable", "dims", "index_map", "is_whole", "storage")
+    One that has `crossed` the edge of a branch or a loop may be one object with another that has.
+    """
+
+    __slots__ = ("_writeable", "crossed", "dims", "index_map", "is_whole", "storage")
 
     def __init__(
         self,
@@ -160,8 +163,9 @@ class TracedArray(NumPyValue):
         *,
         writeable: bool = True,
         region: Region | None = None,
+        crossed: bool = False,
     ) -> None:
-        self.storage = storage
+        self.storage, self.crossed = storage, crossed
         if view is None:
             self.dims = storage.value.shape
             self.index_map, self.is_whole = View.whole(self.dims), True

@@ -179,3 +179,34 @@ def test_a_sorted_list_that_holds_an_argument_is_sliced(start):
         mirrored = 2 * centre - simplex[-1]
         simplex[-1] = mirrored if cost(mirrored) < cost(simplex[1]) else (centre + simplex[-1]) / 2
     return simplex[0].copy()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[...],
+        lambda x: x.ravel(),
+        lambda x: x.T,
+        lambda x: x.squeeze(),
+        lambda x: np.float64(x),
+        lambda x: np.broadcast_arrays(x, 1)[0],
+        lambda x: x if x[0] > 0 else x[1:],
+        lambda x: x if x[0] > 0 else -x,
+        lambda x: (x if x[0] > 0 else -x)[:],
+    ],
+)
+def test_a_view_of_all_of_an_argument_is_another_object(function):
+    for x in (UP, DOWN):
+        actual, expected = gk.function(function)(x), function(x)
+        assert_same(actual, expected)
+        assert (actual is x) == (expected is x)
+        assert np.shares_memory(actual, x) == np.shares_memory(expected, x)
+
+
+@agrees(UP, DOWN)
+def test_identity_of_views_that_a_branch_chooses(x):
+    head = x[:2]
+    trimmed = x if x[0] > 0 else x[1:]
+    chosen = head if x[0] > 0 else x[2:4]
+    either = head if x[0] > 0 else head * 2
+    return trimmed is x, chosen is head, chosen is x[:2], either is head, either is x[:2]
