@@ -121,6 +121,8 @@ class Trace:
         self.lift: Callable[[Array], Traced | None] | None = None
         # Whether the graph is right only for arguments that are laid out as the traced ones.
         self.layout_matters = False
+        # Whether any copy may be a view in NumPy, which a result then has to be too.
+        self.has_derivations = False
         # The item sizes at which bits are read that may lie in an argument's byte order.
         self.viewed_widths: set[int] = set()
         # While positive, unknown values format as placeholders, which `formatted` lists.

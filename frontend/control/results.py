@@ -19,7 +19,8 @@ from graphkiln.frontend.control.undecided import Choice, is_growing, unknown_len
 from graphkiln.frontend.structure import assemble, children
 from graphkiln.frontend.tensor.tensor import wrap
 from graphkiln.frontend.trace import active_trace
-from graphkiln.frontend.values import Storage, TracedArray, TracedNumber, from_size
+from graphkiln.frontend.values import Storage, TracedArray, TracedNumber, View, from_size
+from graphkiln.ir.core import Array
 
 
 class Deferred(NamedTuple):
@@ -31,7 +32,7 @@ class Deferred(NamedTuple):
 
 def finish(result: Any) -> Any:
     """`result` with nothing undecided left in it. It also brings the caller's arrays up to date."""
-    if active_trace().control is None:
+    if active_trace().control is None and not active_trace().has_derivations:
         return result
     context = current_context()
     for copies in context.copies:
@@ -39,7 +40,7 @@ def finish(result: Any) -> Any:
     for storage in context.links:
         if storage.external:
             storage.read()
-    if context.links:
+    if context.links or active_trace().has_derivations:
         for array in _arrays_in([result, *held()], set()):
             context.leaving.setdefault(array.storage, []).append(array)
     return _decided(result, set())
@@ -108,6 +109,8 @@ def _of_array(array: TracedArray) -> Any:
         return storage.external, -order.get(storage, len(order))
 
     result: Any = array
+    if (remade := _remade(array)) is not None:
+        return Deferred(shared, (True, array, remade))
     for storage, view, same in sorted(aliases.overlaps(array), key=lambda x: claim(x[0])):
         if storage is array.storage or same is None:
             continue
@@ -116,6 +119,45 @@ def _of_array(array: TracedArray) -> Any:
             equal = (x for x in leaving.get(storage, ()) if x.index_map == view and x.region.open)
             theirs = next(equal, TracedArray(storage, view, crossed=array.crossed))
             result = Deferred(shared, (TracedNumber(same), result, theirs))  # type: ignore[arg-type]
+    return result
+
+
+def _remade(array: TracedArray) -> Deferred | None:
+    """How to make it from the real array, if only that shows whether a reshape is a view."""
+    storage, view = array.storage, array.index_map
+    derivation = storage.derivation
+    if derivation and derivation.value is storage.read() and _is_seen(derivation.base.storage):
+        base, make, _ = derivation
+    elif len(view.links) > 1 or view.links[0].source != view.base:
+        if storage.external or not _may_be_external(storage):
+            return None
+        base, make = TracedArray(storage), np.reshape
+    else:
+        return None
+    sizes = map(from_size, view.sizes())
+    return Deferred(partial(_remake, make, view, array.writeable), (_of_array(base), *sizes))
+
+
+def _may_be_external(storage: Storage) -> bool:
+    return any(link.other.external and link.same is not None for link in aliases.links_of(storage))
+
+
+def _is_seen(storage: Storage) -> bool:
+    """Whether the caller may hold its memory under another name."""
+    if storage.external or storage in current_context().leaving or _may_be_external(storage):
+        return True
+    return storage.derivation is not None and _is_seen(storage.derivation.base.storage)
+
+
+def _remake(
+    make: Callable[[Array, Any], Array], outline: View, writeable: bool, base: Array, *sizes: int
+) -> Array:
+    view = outline.with_sizes(sizes)
+    whole = make(base, view.base)
+    result = whole if view.is_whole else view.replay(whole, {})
+    if not writeable:
+        result = result.view()
+        result.flags.writeable = False
     return result
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import NumPyValue, Storage, TracedArray, TracedScalar, View
 from graphkiln.frontend.values.terms import inverse, reshaped
-from graphkiln.ir.core import Value
+from graphkiln.ir.core import Array, Value
 from graphkiln.ir.graph.views import split_groups
 from graphkiln.ir.sizes import Shape, Size, contiguous_strides, evaluate, symbols_of, total
 
@@ -150,14 +153,16 @@ def axis_order(order: str | None, x: NumPyValue) -> list[int]:
     return forward[::-1] if letter == "F" else forward
 
 
-def _view_or_copy(x: TracedArray, shape: Shape, shares: bool | None) -> TracedArray:
+def _view_or_copy(
+    x: TracedArray, shape: Shape, shares: bool | None, real: Callable[[Array, Any], Array]
+) -> TracedArray:
     x.storage.layout_sensitive = True
     if shares:
         return x.viewed(x.index_map.reshaped(shape))
     copy = Storage(reshaped(x.read(), shape))
     copy.layout_sensitive = True
     if shares is None:
-        copy.may_alias(x.storage)
+        copy.derive(x, real)
     return TracedArray(copy, View.whole(shape))
 
 
@@ -167,7 +172,7 @@ def reshape(x: TracedArray, shape: Shape) -> TracedArray:
         return TracedArray.of(reshaped(x.read(), shape))
     if is_one_dimensional(x.dims) or split_groups(x.dims, shape) is not None:
         return x.viewed(x.index_map.reshaped(shape))
-    return _view_or_copy(x, shape, reshape_shares(x, shape))
+    return _view_or_copy(x, shape, reshape_shares(x, shape), np.reshape)
 
 
 def reshape_shares(x: TracedArray, shape: Shape) -> bool | None:
@@ -183,7 +188,11 @@ def reshape_shares(x: TracedArray, shape: Shape) -> bool | None:
 
 def contiguous(x: TracedArray, shape: Shape) -> TracedArray:
     """Like `reshape`, but a copy unless `x` is C-contiguous."""
-    return _view_or_copy(x, shape, is_contiguous(x))
+    return _view_or_copy(x, shape, is_contiguous(x), _packed)
+
+
+def _packed(real: Array, shape: tuple[int, ...]) -> Array:
+    return real.ravel().reshape(shape)
 
 
 def depend_on_layout() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,10 @@ from graphkiln.frontend.values import (
 from graphkiln.frontend.values.array import array_or_scalar
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray
 from graphkiln.frontend.values.view import Axis, Link
+from graphkiln.ir.core import Array
 from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.sizes import Shape, Size, exact_quotient, product, total
-from graphkiln.ir.types import BOOL
+from graphkiln.ir.types import BOOL, DType
 
 
 class Flags:
@@ -140,6 +142,10 @@ def _is_from_arithmetic(storage: Storage) -> bool:
     return not storage.written and producer is not None and isinstance(producer.kind, Elementwise)
 
 
+def _real_view(dtype: DType, real: Array, _: object) -> Array:
+    return real.view(dtype)
+
+
 @implements(method="view")
 def view(x: Any, dtype: Any = None) -> NumPyValue:
     target = x.dtype if dtype is None else as_dtype(dtype)
@@ -155,5 +161,5 @@ def view(x: Any, dtype: Any = None) -> NumPyValue:
         active_trace().viewed_widths.add(target.itemsize)
     # A storage has one dtype, so this is a copy that refuses to be told from a view.
     result = TracedArray.of(bits.value)
-    result.storage.may_alias(x.storage)
+    result.storage.derive(x, partial(_real_view, target))
     return result

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace
-from graphkiln.ir.core import Value
+from graphkiln.ir.core import Array, Value
 from graphkiln.ir.sizes import Shape
+
+if TYPE_CHECKING:
+    from graphkiln.frontend.values.array import TracedArray
 
 
 class Aliases(Protocol):
@@ -15,6 +19,14 @@ class Aliases(Protocol):
 
     def refresh(self) -> None:
         """Bring the writes to each into the others."""
+
+
+class Derivation(NamedTuple):
+    """`make(real, shape)` gives `value` from the real `base`, as a view wherever NumPy does."""
+
+    base: TracedArray
+    make: Callable[[Array, tuple[int, ...]], Array]
+    value: Value
 
 
 class Storage:
@@ -26,6 +38,7 @@ class Storage:
 
     __slots__ = (
         "aliases",
+        "derivation",
         "external",
         "layout_known",
         "layout_sensitive",
@@ -62,6 +75,7 @@ class Storage:
         # Copies that may be this very memory in NumPy. A write makes them `stale`.
         self.twins: tuple[Storage, ...] = ()
         self.stale = False
+        self.derivation: Derivation | None = None
         # The cause and the way out, if a write is allowed in NumPy and cannot be compiled.
         self.refusal: tuple[str, str] | None = None
 
@@ -95,6 +109,12 @@ class Storage:
         self.refusal = original.refusal
         for twin in self.twins:
             twin.twins += (self,)
+
+    def derive(self, base: TracedArray, make: Callable[[Array, tuple[int, ...]], Array]) -> None:
+        """Like `may_alias`. If this is returned unchanged, `make` lets NumPy settle the matter."""
+        self.may_alias(base.storage)
+        self.derivation = Derivation(base.viewed(base.index_map), make, self.value)
+        active_trace().has_derivations = True
 
 
 def _unknown_sharing() -> TraceError:

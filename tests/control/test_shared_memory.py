@@ -210,3 +210,38 @@ def test_identity_of_views_that_a_branch_chooses(x):
     chosen = head if x[0] > 0 else x[2:4]
     either = head if x[0] > 0 else head * 2
     return trimmed is x, chosen is head, chosen is x[:2], either is head, either is x[:2]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: x.view(np.int64),
+        lambda x, k: x.T.view(np.int64)[1:].view(np.float64)[::-1],
+        lambda x, k: x[:, :k].reshape(-1),
+        lambda x, k: x[:, :k].ravel()[1:],
+        lambda x, k: np.ascontiguousarray(x[:, :k]),
+        lambda x, k: (x if k > 2 else x.T * 2).reshape(-1),
+        lambda x, k: (x if k > 2 else x[1:] * 2).reshape(-1)[1:],
+    ],
+)
+def test_a_result_is_a_view_wherever_numpys_is(function):
+    grid = UP.reshape(3, 3)
+    writes_through(function, (grid, np.int64(3)), (grid, np.int64(2)))
+
+
+def test_a_view_of_the_bits_of_another_result_shares_its_memory():
+    def both(x):
+        doubled = x * 2
+        return doubled.view(np.int64), doubled
+
+    actual, expected = gk.function(both)(UP), both(UP)
+    actual[1][0] = expected[1][0] = 50
+    assert_same(actual, expected)
+
+
+def test_a_view_of_an_arguments_bits_is_saved(tmp_path):
+    def bits(x):
+        return x.view(np.int64)[1:]
+
+    gk.saved_model.save(gk.function(bits, [gk.TensorSpec([None], "f8")]), tmp_path)
+    assert_same(gk.saved_model.load(tmp_path)(UP), bits(UP))
