@@ -137,7 +137,8 @@ def write(target: Value, view: View, value: Value, *, in_place: bool) -> Value:
     lowering when the caller's memory changes.
     """
     if view.part:
-        return _changing_part(target, view, partial(write, value=value, in_place=False))
+        changed = _changing_part(target, view, partial(write, value=value, in_place=False))
+        return _as_update(target, changed) if in_place else changed
     view = _shortened(view)
     link = view.links[-1]
     window = _window(link)
@@ -170,7 +171,7 @@ def scatter(
     """
     if view.part:
         change = partial(scatter, index=index, shape=shape, value=value, combine=combine)
-        return _changing_part(target, view, change)
+        return _as_update(target, _changing_part(target, view, change))
     if not view.is_whole:
         trailing = view.shape[len(index) :]
         leading, shape = range(len(shape)), shape + trailing
@@ -183,5 +184,16 @@ def scatter(
         # A scalar storage has no axis to index.
         target, index = reshaped(target, (1,)), [0]
     indices = _index_arrays(index, shape)
-    result = Term(target).apply(indexing.scatter, value, *indices, combine=combine)
-    return reshaped(result.value, view.base)
+    if combine == "assign":
+        result = active_trace().emit(indexing.scatter, target, value, *indices, combine=combine)
+    else:
+        result = Term(target).apply(indexing.scatter, value, *indices, combine=combine).value
+        result = _as_update(target, result)
+    return reshaped(result, view.base)
+
+
+def _as_update(target: Value, changed: Value) -> Value:
+    """Complex values that were changed part by part, as a write that can be made in place."""
+    if target.dtype.kind != "c":
+        return changed
+    return write(target, View.whole(target.shape), changed, in_place=True)

@@ -164,3 +164,28 @@ def test_handler_does_not_swallow_a_refusal(x):
 def test_raising_errstate_is_refused(x):
     with np.errstate(divide="raise"):  # refused
         return 1 / x
+
+
+WAVE = np.arange(6.0) + 1j
+
+
+@agrees((WAVE, np.int64(2)), (WAVE, np.int64(9)), (WAVE.astype(np.complex64)[::-1], np.int64(9)))
+def test_writes_to_a_complex_argument_outlast_a_failure(z, k):
+    z[0] = 5j
+    z[[1, 3]] = z[[3, 1]]
+    z.reshape(2, 3)[1] *= 2j
+    z.imag[:2] = 7
+    z.real[[0, 5]] = 8
+    np.add.at(z, [2, 2], 1 - 1j)
+    if z[1].real > 0:
+        z[4:] = 0
+    z[1] = z[k]
+    z[2] = -1
+
+
+@agrees((WAVE, np.int64(3)), (WAVE, np.int64(40)))
+def test_a_loop_leaves_a_complex_argument_as_it_was_at_the_failure(z, n):
+    for i in range(n):
+        z[::-1] += z * 1j
+        z[i] = i
+    return z.sum()
