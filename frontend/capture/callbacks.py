@@ -30,7 +30,7 @@ from graphkiln.ir.core import RETURN, Array, Block, Func, Module, Op, Value
 from graphkiln.ir.graph import control
 from graphkiln.ir.graph.interpreter import CheckFailedError, interpret
 from graphkiln.ir.strings import decode
-from graphkiln.ir.types import TensorType
+from graphkiln.ir.types import BOOL, TensorType
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
@@ -57,6 +57,8 @@ class _Lease:
 class CallState(threading.local):
     """What the callbacks of a running call share."""
 
+    error: Exception
+
     def __init__(self) -> None:
         self.outer: Sequence[Any] = ()
         self.made: dict[object, Any] = {}
@@ -75,6 +77,33 @@ class CallState(threading.local):
         self.outer, self.made, self.rehearsed = (), {}, {}
 
 
+class _Failure:
+    """Holds the exception of a callback, until the check after that callback raises it."""
+
+    __name__, kind = "Exception", Exception
+
+    def __init__(self, state: CallState) -> None:
+        self._state = state
+
+    def catching(
+        self, function: Callback, types: Sequence[TensorType], *arrays: Array
+    ) -> Sequence[Any]:
+        """The results and whether there are any. The last `arrays` are the results' sizes."""
+        count = len(arrays) - sum(type_.rank for type_ in types)
+        try:
+            results = function(*arrays[:count])
+        except Exception as error:
+            if self._state.recording is not None:
+                raise
+            self._state.error, sizes = error, map(int, arrays[count:])
+            return [*(np.zeros([next(sizes) for _ in x.shape], x.dtype) for x in types), False]
+        return [*(results if types else ()), True]
+
+    def __call__(self, _: str) -> BaseException:
+        error: BaseException = vars(self._state).pop("error")
+        return error
+
+
 class RunTimeObject:
     """An object that a callback makes on each call. `example` is one like it."""
 
@@ -87,15 +116,26 @@ class Callbacks:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self.state = CallState()
+        self._failure = _Failure(self.state)
         self.functions: dict[str, Callback] = {}
         # The caller's objects that callbacks use, in the order of `state.outer`.
         self.outer: list[Source] = []
 
     def add(
         self, name: str, function: Callback, operands: Sequence[Traced], types: Sequence[TensorType]
-    ) -> Op:
-        key, values = self.register(name, function), [operand.read() for operand in operands]
-        return self._capture.trace.add(control.callback, values, types, key=key)
+    ) -> Sequence[Value]:
+        """The results of a call of `function`."""
+        trace, values = self._capture.trace, [operand.read() for operand in operands]
+        if not self._capture.stores():
+            key = self.register(name, function)
+            return trace.add(control.callback, values, types, key=key).results
+        # An exception has to go through a check, which first makes the stores that are waiting.
+        values += [trace.size_value(size) for type_ in types for size in type_.shape]
+        key = self.register(name, functools.partial(self._failure.catching, function, types))
+        op = trace.add(control.callback, values, [*types, TensorType((), BOOL)], key=key)
+        error = trace.error_key(self._failure)  # type: ignore[arg-type]
+        trace.add(control.check, op.results[-1:], error=error, message=f"{name} failed")
+        return op.results[:-1]
 
     def register(self, name: str, function: Callback) -> str:
         key = f"{name}_{len(self.functions)}"

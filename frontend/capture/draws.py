@@ -178,8 +178,8 @@ def draw(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             call(arrays)
             return [arrays[position]]
 
-        op = callbacks.add(label, callbacks.once_per_call(change), operands, [changed.type])
-        changed.write(op.result)
+        (new,) = callbacks.add(label, callbacks.once_per_call(change), operands, [changed.type])
+        changed.write(new)
         return None if first is None else changed
 
     examples, nesting = structure.flatten(() if first is None else first)
@@ -197,7 +197,7 @@ def draw(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             raise _unknown_result(label, "does not always give the same type")
         return leaves
 
-    results = callbacks.add(label, callbacks.once_per_call(sample), operands, types).results
+    results = callbacks.add(label, callbacks.once_per_call(sample), operands, types)
     return None if first is None else nesting.rebuild(map(_traced_like, examples, results))
 
 

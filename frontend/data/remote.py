@@ -146,7 +146,7 @@ def invoke(
         run, operands, f"the Python code of {name}", _WAY_OUT
     )
     once = callbacks.once_per_call(lambda *arrays: protected(arrays))
-    return callbacks.add(name, once, operands, types).results
+    return callbacks.add(name, once, operands, types)
 
 
 def _wire_fields(layout: Layout) -> list[Field]:

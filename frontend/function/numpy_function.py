@@ -184,15 +184,15 @@ def _traced_call(
             return [results[k].shape[axis] for k, axis in unknown]
 
         sizes = callbacks.add(name, measure, operands, [TensorType((), INT64)] * len(unknown))
-        for (k, axis), value in zip(unknown, sizes.results, strict=True):
+        for (k, axis), value in zip(unknown, sizes, strict=True):
             shapes[k][axis] = as_size(TracedNumber(value))
     types = [TensorType(tuple(x), spec.dtype) for x, spec in zip(shapes, specs, strict=True)]
     if unknown:
         # The operands show a gradient what the results depend on.
-        op = callbacks.add(name, lambda *_: state.made.pop(key), operands, types)
+        values = callbacks.add(name, lambda *_: state.made.pop(key), operands, types)
     else:
-        op = callbacks.add(name, call_once, operands, types)
-    return list(map(TracedArray.of, op.results))
+        values = callbacks.add(name, call_once, operands, types)
+    return list(map(TracedArray.of, values))
 
 
 def _specs(

@@ -55,7 +55,8 @@ def raised_at(error: BaseException, location: Location | None) -> BaseException:
         return error
     code = compile("frame()", location.file, "eval").replace(co_name="<compiled>")
     frame = eval(code, {"frame": sys._getframe})
-    return error.with_traceback(TracebackType(None, frame, _NO_COLUMNS, location.line))
+    entry = TracebackType(error.__traceback__, frame, _NO_COLUMNS, location.line)
+    return error.with_traceback(entry)
 
 
 def _blame_the_caller(error: Exception, entries: list[TracebackType]) -> None:

@@ -507,3 +507,22 @@ def test_swapped_buffers_on_an_object(jit):
     for _ in range(3):
         step()
     return buffers, state.new is buffers[0]
+
+
+@agrees
+def test_stores_outlast_an_exception_from_a_call_back_into_python(jit):
+    walker, rng, seen = types.SimpleNamespace(steps=0, at=np.zeros(2)), np.random.default_rng(0), []
+
+    @jit
+    def walk(scales):
+        for scale in scales:
+            walker.steps += 1
+            walker.at = walker.at + rng.normal(0, scale, 2)
+
+    for last in (1.0, -1.0, 2.0, -2.0):
+        try:
+            walk(np.array([1.0] * 11 + [last]))
+        except ValueError as error:
+            seen.append(str(error))
+        seen.append((walker.steps, walker.at))
+    return seen
