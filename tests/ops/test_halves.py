@@ -52,3 +52,8 @@ def test_sums_are_kept_in_float32(half):
 def test_what_numpy_does_oddly_with_bfloat16_is_refused(call):
     with pytest.raises(gk.TraceError, match=r"bfloat16(?s:.*)float32"):
         gk.function(lambda x: call(x))(np.ones(4, gk.bfloat16))
+
+
+@HALVES
+def test_quantiles_interpolate(half):
+    check(lambda x: (np.quantile(x, 0.375), np.percentile(x, 62.5)), np.arange(5).astype(half))

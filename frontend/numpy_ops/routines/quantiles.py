@@ -15,7 +15,7 @@ from graphkiln.frontend.numpy_ops.routines.common import as_numpy, folding, neve
 from graphkiln.frontend.numpy_ops.routines.sorting import in_order
 from graphkiln.frontend.trace import suspended
 from graphkiln.frontend.values.convert import unwrapped
-from graphkiln.ir.floats import is_bfloat16
+from graphkiln.ir.floats import is_bfloat16, kind_of
 from graphkiln.ir.types import INT64, DType
 
 
@@ -148,7 +148,7 @@ def _register_quantile(function: Any, whole: int, *, skips_nan: bool) -> None:
             require(length > 0, IndexError, "index -1 is out of bounds for axis 0 with size 0")
         level = np.expand_dims(level, tuple(range(-samples.count.ndim, 0)))
         count = samples.count.astype(np.result_type(level.dtype, np.float32))
-        if method in _PICKING or dtype.kind != "f":
+        if method in _PICKING or kind_of(dtype) != "f":
             result = samples.at(_PICKING.get(method, _PICKING["lower"])(count, level))
         else:
             result = _interpolated(samples, _INTERPOLATING[method](count, level), dtype)
