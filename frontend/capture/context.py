@@ -119,7 +119,8 @@ class Capture:
 
     def value_is(self, real: Any, source: Source) -> Any:
         """Specialise on a constant."""
-        self.guard(guards.EQUALS if library.is_value(real) else guards.IS, source, real)
+        equality = guards.ALIKE if guards.is_loosely_equal(real) else guards.EQUALS
+        self.guard(equality if library.is_value(real) else guards.IS, source, real)
         return real
 
     def argument(self, name: str, real: Any) -> Any:
@@ -150,6 +151,14 @@ class Capture:
             return real
         if cls is FunctionType and is_traces_own(real):
             return real
+        if cls is slice:
+            # Its bounds may be arrays, which can change.
+            self.guard(guards.TYPE, source, cls)
+            names = ("start", "stop", "step")
+            return slice(*(self.value(getattr(real, x), source.part(x)) for x in names))
+        if cls is operator.itemgetter:
+            keys = self.value_is(real, source).__reduce__()[1]
+            return cls(*self.value(keys, fixed(keys, source.name)))
         if library.is_value(real) or library.is_singleton(real):
             return self.calls.held(self.value_is(real, source))
         if id(real) in self._by_identity:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import reprlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,14 @@ def same_constant(left: Any, right: Any) -> bool:
         return len(left) == len(right) and (
             all(map(operator.is_, left, right)) or all(map(same_constant, left, right))
         )
-    return bool(left == right)
+    if type(left) is frozenset:
+        return same_constant(tuple(left), tuple(right))
+    return bool(left == right) and (not is_loosely_equal(left) or repr(left) == repr(right))
+
+
+def is_loosely_equal(value: object) -> bool:
+    """Whether `==` overlooks differences: of ranges, `{1}` from `{1.0}`, or of time zones."""
+    return type(value).__name__ in ("range", "frozenset", "Decimal", "datetime", "time")
 
 
 def _shown(value: object) -> str:
@@ -51,6 +59,11 @@ def _new_value(actual: object, expected: object) -> str:
 
 IS = Check(operator.is_, PlanBuilder.check_is, _new_value)
 EQUALS = Check(same_constant, PlanBuilder.check_equals, _new_value)
+ALIKE = Check(
+    same_constant,
+    lambda plan, actual, expected: plan.check_that(partial(same_constant, expected), actual),
+    _new_value,
+)
 TYPE = Check(
     lambda actual, cls: type(actual) is cls,
     PlanBuilder.check_type,

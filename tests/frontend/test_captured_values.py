@@ -4,6 +4,8 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import datetime
+import decimal
 import enum
 import functools
 import json
@@ -466,3 +468,35 @@ def test_without_autograph():
     assert_same(f(X), X * 2 + 66)
     with patch.dict(globals(), GAIN=3.0, TABLE=TABLE * 2):
         assert_same(f(X), X * 3 + 132)
+
+
+NOON = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "read"),
+    [
+        (range(0, 4, 5), range(0, 3, 7), lambda x: x.stop),
+        (frozenset([1]), frozenset([1.0]), sum),
+        (slice(1), slice(1.0), lambda x: x.stop),
+        (decimal.Decimal("1.0"), decimal.Decimal("1.00"), lambda x: len(str(x))),
+        (NOON, NOON.astimezone(datetime.timezone(datetime.timedelta(hours=2))), lambda x: x.hour),
+    ],
+)
+def test_equal_values_that_can_be_told_apart(first, second, read):
+    def scaled_by(x, value):
+        return x * read(value)
+
+    compiled, x = gk.function(scaled_by), np.arange(3)
+    for value in (first, second, first, second):
+        assert_same(compiled(x, value), scaled_by(x, value))
+
+
+@agrees
+def test_arrays_inside_slices_and_item_getters(jit):
+    stop, picks = np.array(1), np.array([0, 1])
+    head, pick = slice(stop), operator.itemgetter(picks)
+    f = jit(lambda x: (x[head] * 2, pick(x)))
+    before = f(X)
+    stop[...], picks[0] = 2, 2
+    return before, f(X)
