@@ -77,7 +77,8 @@ class Binding(NamedTuple):
 
     Dtype and shape must match the input's type. An array that is then not C-contiguous, aligned and
     in native byte order is copied (and copied back if written), or with `exact_layout` is no match.
-    A written array must be writeable, and its addresses must lie apart from all other inputs'.
+    A written array must be writeable, and its addresses must lie apart from all other inputs'
+    and from each other.
     """
 
     register: Register

@@ -103,7 +103,17 @@ def _bind(binding: Binding, spec: Input, value: Any) -> Any:
     exact = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
     if (binding.exact_layout and not exact) or (spec.written and not array.flags.writeable):
         return MISMATCH
-    return array
+    return MISMATCH if spec.written and not exact and may_overlap_itself(array) else array
+
+
+def may_overlap_itself(array: Array) -> bool:
+    """Whether two of its elements may be one in memory, so that no copy can stand in for it."""
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return array.size > 0
+        reach += stride * (size - 1)
+    return False
 
 
 def _written_overlap(specs: Sequence[Input], values: Sequence[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Inputs that share memory with one that is written.
+"""Inputs that share memory with one that is written, and written ones that overlap themselves.
 
 They are traced as views of a single input: the flat buffer that they lie in, unless all are alike.
 """
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from graphkiln.codegen.call.portable import may_overlap_itself
 from graphkiln.frontend.capture.sources import Source, call
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.values import View
@@ -38,6 +39,7 @@ class Overlap(NamedTuple):
 
     sources: tuple[Source, ...]
     windows: tuple[Window, ...]
+    overlaps_itself: bool
 
     def _buffer_of(self, *arrays: Array) -> Array:
         buffer, windows = _locate(arrays)
@@ -47,7 +49,7 @@ class Overlap(NamedTuple):
 
     @property
     def is_one_array(self) -> bool:
-        return len(set(self.windows)) == 1
+        return len(set(self.windows)) == 1 and not self.overlaps_itself
 
     @property
     def buffer(self) -> Source:
@@ -95,6 +97,8 @@ def find_overlaps(arrays: dict[Source, Array], written: set[Source]) -> list[Ove
     """The groups of arrays whose ranges of addresses chain up with that of a written one."""
     overlaps: list[Overlap] = []
     left = _touching(arrays) if written else {}
+    folded = {x: array for x, array in arrays.items() if x in written and may_overlap_itself(array)}
+    left |= folded
     for start in arrays:
         if start not in written or start not in left:
             continue
@@ -102,13 +106,13 @@ def find_overlaps(arrays: dict[Source, Array], written: set[Source]) -> list[Ove
         for _, member in group:
             touching = [source for source in left if np.may_share_memory(member, left[source])]
             group += [(source, left.pop(source)) for source in touching]
-        if len(group) > 1:
+        if len(group) > 1 or start in folded:
             sources, members = zip(*group, strict=True)
             try:
-                overlaps.append(Overlap(sources, _locate(members)[1]))
+                overlaps.append(Overlap(sources, _locate(members)[1], start in folded))
             except ValueError as reason:
                 raise TraceError(
-                    f"{sources[0]} is written to and shares memory with {sources[1]}, but {reason}",
+                    f"{sources[0]} is written to and shares memory with {sources[-1]}, but {reason}",
                     "Pass a copy of one of them.",
                 ) from None
     return overlaps

@@ -125,7 +125,7 @@ class Specialization:
             objects = {input_.source: input_.source.fetch(parameters) for input_ in self.inputs}
             arrays = {source: x for source, x in objects.items() if isinstance(x, np.ndarray)}
             for overlap in find_overlaps(arrays, written):
-                return f"{overlap.sources[0]} shares memory with {overlap.sources[1]}"
+                return f"{overlap.sources[0]} shares memory with {overlap.sources[-1]}"
         return None
 
     def executable(self) -> Executable:

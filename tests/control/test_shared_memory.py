@@ -245,3 +245,20 @@ def test_a_view_of_an_arguments_bits_is_saved(tmp_path):
 
     gk.saved_model.save(gk.function(bits, [gk.TensorSpec([None], "f8")]), tmp_path)
     assert_same(gk.saved_model.load(tmp_path)(UP), bits(UP))
+
+
+@pytest.mark.parametrize("steps", [(1, 1), (0, 1), (3, 1), (1, 3), (2, 3)])
+def test_an_argument_that_overlaps_itself_sees_its_own_writes(steps):
+    def bumped(windows):
+        windows[0, 1] += 50
+        return windows * 2
+
+    compiled = gk.function(bumped)
+    compiled(np.zeros((3, 3)))
+    lines = np.arange(12.0), np.arange(12.0)
+    mine, theirs = (
+        np.lib.stride_tricks.as_strided(x, (3, 3), np.multiply(steps, 8)) for x in lines
+    )
+    for _ in range(2):
+        assert_same(compiled(mine), bumped(theirs))
+        assert_same(*lines)
