@@ -234,7 +234,11 @@ class Capture:
         cls = type(real)
         if cls is np.memmap:
             self.guard(guards.TYPE, source, cls)
-            return self.value(np.asarray(real), call(np.asarray, source))
+            plain = self.value(np.asarray(real), call(np.asarray, source))
+            if type(plain) is TracedArray:
+                plain.storage.is_mapped = True
+                self.origins[id(plain)] = plain, real, source
+            return plain
         if cls not in (np.ndarray, TensorSpec):
             cause = f"{source} is a {cls.__name__}, which changes the meaning of NumPy's operations"
             return self._unusable(

@@ -182,6 +182,7 @@ class Inputs:
         storage = Storage(
             argument, external=True, writeable=writeable, strides=strides, region=root
         )
+        storage.is_swapped = not real.dtype.isnative
         view = View.whole(stored)
         if axes:
             view = view.transposed([axes.index(axis) for axis in range(len(axes))])

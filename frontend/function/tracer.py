@@ -312,6 +312,11 @@ def _final_input(capture: Capture, entry: Entry) -> Input:
                 "Convert it with .astype() before the call.",
             )
         input_ = input_._replace(native_order=True)
+    if entry.storage and entry.storage.byte_order_matters:
+        if entry.storage.is_swapped:
+            capture.guard(guards.IS, input_.source.attribute("dtype").attribute("isnative"), False)
+        else:
+            input_ = input_._replace(native_order=True)
     if entry.storage is None or not capture.trace.layout_matters:
         return input_
     if not isinstance(entry.real, np.ndarray) or is_packed(entry.real, input_.axes):

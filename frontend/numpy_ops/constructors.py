@@ -193,6 +193,7 @@ def array(
     copy = None if copy is None or copy is _IF_NEEDED else bool(copy)
     if isinstance(source, np.ndarray):
         x = as_ndarray(source)
+        copy = _must_copy(x, dtype, copy)
         result = _converted(x, x.dtype if wanted is None else wanted, order or "K", copy)
     else:
         if copy is False:
@@ -211,6 +212,16 @@ def _from_objects(source: Any, dtype: DType | None) -> TracedArray:
     if isinstance(source, TracedScalar):
         return TracedArray.of(cast(source.read(), dtype))
     return TracedArray.of(_from_nested(source, dtype))
+
+
+def _must_copy(x: TracedArray, dtype: Any, copy: bool | None) -> bool | None:
+    """Converting a byte-swapped array to `float` copies it. A dtype object may be its own."""
+    if copy or dtype is None or isinstance(dtype, np.dtype) or as_dtype(dtype) != x.dtype:
+        return copy
+    x.storage.byte_order_matters = True
+    if x.storage.is_swapped and copy is False:
+        raise mirrored(ValueError, "Unable to avoid copy while creating an array as requested.")
+    return x.storage.is_swapped or copy
 
 
 def _converted(x: TracedArray, dtype: DType, order: str, copy: bool | None) -> TracedArray:
@@ -272,7 +283,7 @@ def astype(
     source, target = as_array(x), as_dtype(dtype)
     check_cast(source.dtype, target, casting)
     if isinstance(source, TracedArray):
-        return _converted(source, target, order, bool(copy) or None)
+        return _converted(source, target, order, _must_copy(source, dtype, bool(copy) or None))
     return TracedScalar(cast(source.read(), target))
 
 

@@ -231,6 +231,14 @@ class TracedArray(NumPyValue):
     def _real(self, contents: Array) -> Any:
         return contents.copy()
 
+    def __getattr__(self, name: str) -> Any:
+        if name in ("flush", "filename", "offset", "mode") and self.storage.is_mapped:
+            raise TraceError(
+                f"the attribute .{name} of an np.memmap cannot be compiled",
+                "Use it outside the decorated function.",
+            )
+        return super().__getattr__(name)
+
     def __setitem__(self, index: Any, value: Any) -> None:
         ops().set_item(self, index, value)
 

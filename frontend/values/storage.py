@@ -38,8 +38,11 @@ class Storage:
 
     __slots__ = (
         "aliases",
+        "byte_order_matters",
         "derivation",
         "external",
+        "is_mapped",
+        "is_swapped",
         "layout_known",
         "layout_sensitive",
         "refusal",
@@ -75,6 +78,8 @@ class Storage:
         # Copies that may be this very memory in NumPy. A write makes them `stale`.
         self.twins: tuple[Storage, ...] = ()
         self.stale = False
+        # Whether the caller's array is byte-swapped or an `np.memmap`, and if the first counts.
+        self.is_swapped = self.is_mapped = self.byte_order_matters = False
         self.derivation: Derivation | None = None
         # The cause and the way out, if a write is allowed in NumPy and cannot be compiled.
         self.refusal: tuple[str, str] | None = None

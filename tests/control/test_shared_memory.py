@@ -262,3 +262,35 @@ def test_an_argument_that_overlaps_itself_sees_its_own_writes(steps):
     for _ in range(2):
         assert_same(compiled(mine), bumped(theirs))
         assert_same(*lines)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: np.asarray(x, float),
+        lambda x: np.ascontiguousarray(x[1:], np.float64),
+        lambda x: x.astype("f8", copy=False),
+        lambda x: np.asarray(x, x.dtype),
+    ],
+)
+def test_converting_a_byte_swapped_argument_copies_it_as_in_numpy(convert):
+    def centred(x):
+        y = convert(x)
+        y -= 5
+        return y * 2
+
+    compiled = gk.function(centred)
+    for dtype in ("<f8", ">f8") * 2:
+        assert_same(outcome(compiled, (UP.astype(dtype),)), outcome(centred, (UP.astype(dtype),)))
+
+
+def test_a_returned_memory_map_is_that_object(tmp_path):
+    def filled(x):
+        x[:] = UP
+        return x
+
+    mapped = np.memmap(tmp_path / "mapped", np.float64, "w+", shape=9)
+    assert gk.function(filled)(mapped) is mapped
+    assert_same(np.asarray(mapped), UP)
+    with pytest.raises(gk.TraceError, match="flush of an np.memmap"):
+        gk.function(lambda x: x.flush())(mapped)
