@@ -111,8 +111,9 @@ def find_overlaps(arrays: dict[Source, Array], written: set[Source]) -> list[Ove
             try:
                 overlaps.append(Overlap(sources, _locate(members)[1], start in folded))
             except ValueError as reason:
+                other = sources[1] if sources[1:] else "itself"
                 raise TraceError(
-                    f"{sources[0]} is written to and shares memory with {sources[-1]}, but {reason}",
+                    f"{sources[0]} is written to and shares memory with {other}, but {reason}",
                     "Pass a copy of one of them.",
                 ) from None
     return overlaps

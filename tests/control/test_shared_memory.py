@@ -292,5 +292,5 @@ def test_a_returned_memory_map_is_that_object(tmp_path):
     mapped = np.memmap(tmp_path / "mapped", np.float64, "w+", shape=9)
     assert gk.function(filled)(mapped) is mapped
     assert_same(np.asarray(mapped), UP)
-    with pytest.raises(gk.TraceError, match="flush of an np.memmap"):
+    with pytest.raises(gk.TraceError, match=r"flush of an np\.memmap"):
         gk.function(lambda x: x.flush())(mapped)
