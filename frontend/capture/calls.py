@@ -36,7 +36,7 @@ from graphkiln.frontend.capture.stand_ins import (
 from graphkiln.frontend.capture.tables import is_traces_own
 from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.control import hooks
-from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.errors import MirroredError, TraceError, is_refusal
 from graphkiln.frontend.tensor.tensor import TensorLike
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import from_size
@@ -161,12 +161,29 @@ class Calls:
             return functools.partial(refuse_call, f"{module}.{name}".removeprefix("builtins."))
         package = library.package_of(function)
         if is_tracing and (package == "numpy" or cls is np.ufunc):
-            return functools.partial(_call_numpy, function, None)
+            return functools.partial(self._call_uncovered, function)
         if package in _TAKE_STAND_INS or library.is_dataclass_method(function):
             return function  # type: ignore[no-any-return]
         if package in _CHANGE_LISTS:
             return lambda items, *args, **kwargs: function(opened(items), *args, **kwargs)
         return functools.partial(_call_opened, function)
+
+    def _call_uncovered(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """NumPy's own code runs on known values. On others it is traced, if it is in Python."""
+        try:
+            return _call_numpy(function, None, *args, **kwargs)
+        except TraceError as error:
+            written = getattr(function, "_implementation", function)
+            is_python = type(written) is FunctionType and not _has_tensor((*args, *kwargs.values()))
+            if not (is_python and is_refusal(error) and self._capture.settings.autograph):
+                raise
+            refusal = error
+        subject = Subject(self._capture, written, fixed(written, written.__name__))
+        try:
+            return self.functions.instantiate(subject)(*args, **kwargs)
+        except (TraceError, TypeError, AttributeError) as error:
+            # Unless it is NumPy's verdict, it is about code that the user cannot change.
+            raise (error if isinstance(error, MirroredError) else refusal) from None
 
     def _length(self, value: Any) -> Any:
         """Unlike `len`, this may give a number that is not known until run time."""

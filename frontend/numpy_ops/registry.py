@@ -208,8 +208,12 @@ def _run_on_known_values(
         # Their copies do not share memory as they do.
         raise refusal from None
     before = [copy.tobytes() for _, copy in stand_ins]
-    with suspended(), mirroring():
-        result = function(*real_args, **real_kwargs)
+    try:
+        with suspended(), mirroring():
+            result = function(*real_args, **real_kwargs)
+    except TraceError as error:
+        # It has met a traced value inside some object.
+        raise (refusal if is_refusal(error) else error) from None
     if any(original.tobytes() != copy.tobytes() for original, copy in outside):
         raise refusal from None
     for (original, copy), contents in zip(stand_ins, before, strict=True):

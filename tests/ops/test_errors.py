@@ -63,7 +63,7 @@ def test_a_check_at_run_time_shows_the_values(kind, text, function):
 @pytest.mark.parametrize(
     ("text", "function"),
     [
-        ("np.i0 cannot be compiled", lambda x: np.i0(x)),
+        ("np.roots cannot be compiled", lambda x: np.roots(x[0])),
         ("ndarray.tobytes cannot be compiled", lambda x: x.tobytes()),
         ("unexpected keyword argument 'signature'", lambda x: np.add(x, x, signature="ff->f")),
         ("dtype object", lambda x: x.astype(object)),
