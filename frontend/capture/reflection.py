@@ -33,6 +33,13 @@ def _type(capture: Capture, *args: Any) -> Any:
     return capture.calls.held(value.__class__ if lies else type(value))
 
 
+def _isinstance(_: Capture, value: Any, classes: Any) -> bool:
+    """An abstract class would also go by the methods that only a traced value has."""
+    if issubclass(type(value), Traced):
+        return issubclass(value.__class__, classes)
+    return isinstance(value, classes)
+
+
 class _Super:
     __slots__ = ("_parts",)
 
@@ -103,6 +110,7 @@ def _copy(capture: Capture, value: Any, memo: dict[int, Any] | None = None) -> A
 
 REFLECTION: dict[Any, Callable[..., Any]] = {
     type: _type,
+    isinstance: _isinstance,
     super: _Super,
     globals: _globals,
     vars: _vars,

@@ -65,16 +65,15 @@ def _ask_of_samples(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         return function(*map(_sample, args), **{name: _sample(x) for name, x in kwargs.items()})
 
 
-for _function in (
-    np.result_type,
-    np.can_cast,
-    np.common_type,
-    np.isscalar,
-    np.iterable,
-    np.iscomplexobj,
-    np.isrealobj,
-):
+def _ask_of_array(function: Callable[..., Any], x: Any) -> Any:
+    """The samples of a list's items would not fit together."""
+    return _ask_of_samples(function, as_array(x) if contains_traced(x) else x)
+
+
+for _function in (np.result_type, np.can_cast, np.common_type, np.isscalar, np.iterable):
     implements(_function)(partial(_ask_of_samples, _function))
+for _function in (np.iscomplexobj, np.isrealobj):
+    implements(_function)(partial(_ask_of_array, _function))
 
 
 def _part(val: Any, name: str) -> Any:

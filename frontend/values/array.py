@@ -29,7 +29,8 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[NumPyVal
         if isinstance(other, Undecided):
             return other.apply(OPERATORS[ufunc], *operands)
         if not isinstance(other, _OPERANDS):
-            if is_foreign(type(other)) or isinstance(self, TracedScalar):
+            outranks = not reflected and getattr(other.__class__, "__array_priority__", 0) > 0
+            if is_foreign(type(other)) or outranks or isinstance(self, TracedScalar):
                 return NotImplemented
             if other is None and ufunc in (np.equal, np.not_equal):
                 return np.full_like(self, ufunc is np.not_equal, bool)[()]
@@ -94,6 +95,9 @@ class NumPyValue(Traced):
     @property
     def size(self) -> int | TracedNumber:
         return from_size(product(self.dims))
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 
     def __getitem__(self, index: Any) -> Any:
         return ops().get_item(self, index)
@@ -200,6 +204,14 @@ class TracedArray(NumPyValue):
         return self._writeable and self.storage.writeable
 
     real, imag = _settable_part("real"), _settable_part("imag")
+
+    @property
+    def flat(self) -> Any:
+        return ops().attribute(self, "flat")
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
 
     def viewed(self, view: View, *, writeable: bool = True) -> TracedArray:
         """Another view of the same storage."""

@@ -2,6 +2,9 @@
 
 # ruff: noqa: B007, B023, B905
 
+import dataclasses
+from collections import abc
+
 import numpy as np
 
 import graphkiln as gk
@@ -176,3 +179,30 @@ def test_converted_source_is_python():
     source = gk.autograph.to_code(f)
     compile(source, "converted", "exec")
     assert "while_stmt" in source and "if_stmt" in source
+
+
+@agrees(UP)
+def test_abstract_classes_see_the_real_type(x):
+    kinds = abc.Hashable, abc.Iterable, abc.Sized, abc.Container, abc.Sequence
+    return [isinstance(value, kind) for value in (x, x[0], x[0].item()) for kind in kinds]
+
+
+@dataclasses.dataclass
+class Dual:
+    __array_priority__ = 100
+    value: np.ndarray
+    slope: np.ndarray
+
+    def __rmul__(self, factor):
+        return Dual(factor * self.value, factor * self.slope)
+
+
+@agrees(UP)
+def test_an_object_of_higher_priority_takes_over_an_operator(x):
+    return x * Dual(x + 1, x * 2)
+
+
+@agrees(UP)
+def test_flat_is_assigned_and_the_namespace_is_numpy(x):
+    x.flat = [x[2], 7]
+    return x.__array_namespace__().sum(x)

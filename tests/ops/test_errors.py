@@ -66,6 +66,7 @@ def test_a_check_at_run_time_shows_the_values(kind, text, function):
         ("np.roots cannot be compiled", lambda x: np.roots(x[0])),
         ("ndarray.tobytes cannot be compiled", lambda x: x.tobytes()),
         ("unexpected keyword argument 'signature'", lambda x: np.add(x, x, signature="ff->f")),
+        ("setting the flag writeable", lambda x: setattr((x * 2).flags, "writeable", False)),
         ("dtype object", lambda x: x.astype(object)),
         ("as an axis", lambda x: x.sum(x.argmax())),
         ("as a key of a dict or set", lambda x: {x[0, 0]}),
