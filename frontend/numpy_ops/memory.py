@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.complex_parts import PART_DTYPES
 from graphkiln.frontend.errors import TraceError, mirrored
 from graphkiln.frontend.numpy_ops import layout
 from graphkiln.frontend.numpy_ops.arguments import as_sequence, as_shape
@@ -29,7 +30,7 @@ from graphkiln.frontend.values import (
 from graphkiln.frontend.values.array import array_or_scalar
 from graphkiln.frontend.values.convert import as_dtype, as_ndarray
 from graphkiln.frontend.values.view import Axis, Link
-from graphkiln.ir.core import Array
+from graphkiln.ir.core import Array, Value
 from graphkiln.ir.graph.elementwise import Elementwise
 from graphkiln.ir.sizes import Shape, Size, exact_quotient, product, total
 from graphkiln.ir.types import BOOL, DType
@@ -39,9 +40,18 @@ class Flags:
     """The flags of an array that can be read while tracing."""
 
     __slots__ = ("_array",)
+    _array: TracedArray
 
     def __init__(self, array: Any) -> None:
-        self._array = as_ndarray(array)
+        object.__setattr__(self, "_array", as_ndarray(array))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        raise unsupported(
+            f"setting the flag {name.lower()} of a traced {self._array.describe()}",
+            "Set it outside the decorated function.",
+        )
+
+    __setattr__ = __setitem__
 
     def __getitem__(self, name: str) -> bool:
         x, name = self._array, name.lower()
@@ -152,14 +162,38 @@ def view(x: Any, dtype: Any = None) -> NumPyValue:
     if target == x.dtype:
         same: NumPyValue = x.viewed(x.index_map) if isinstance(x, TracedArray) else x
         return same
+    if isinstance(x, TracedArray) and x.ndim and {x.dtype, target} in map(set, PART_DTYPES.items()):
+        return _standing_for_view(x, _regrouped(x, target))
     if target.itemsize != x.dtype.itemsize or target == BOOL or "c" in (x.dtype.kind, target.kind):
         raise unsupported(f"a view of {x.dtype} as {target}", "Use shifts and .astype().")
     bits = Term(astype(x, np.uint8).read() if x.dtype == BOOL else x.read()).bitcast(target)
     if not isinstance(x, TracedArray):
         return array_or_scalar(bits.value)
-    if target.itemsize > 1 and not _is_from_arithmetic(x.storage):
-        active_trace().viewed_widths.add(target.itemsize)
-    # A storage has one dtype, so this is a copy that refuses to be told from a view.
-    result = TracedArray.of(bits.value)
-    result.storage.derive(x, partial(_real_view, target))
+    return _standing_for_view(x, bits.value)
+
+
+def _regrouped(x: TracedArray, target: DType) -> Value:
+    """Complex elements as pairs of floats along the last axis, or the other way round."""
+    layout.depend_on_layout()
+    if not layout.is_contiguous(x):
+        way_out = "Call np.ascontiguousarray first."
+        raise unsupported(f"a view as {target} of an array that may not be contiguous", way_out)
+    *rows, length = x.shape
+    if x.dtype.kind == "c":
+        pairs: Any = np.stack([x.real, x.imag], -1)
+        value: Value = pairs.reshape(*rows, 2 * length).read()
+        return value
+    problem = "the last axis must have an even size to be viewed as complex numbers"
+    active_trace().check(active_trace().equal(x.dims[-1] % 2, 0), ValueError, problem)
+    pairs = x.reshape(*rows, length // 2, 2)
+    return Term.from_parts(Term(pairs[..., 0].read()), Term(pairs[..., 1].read())).value
+
+
+def _standing_for_view(x: TracedArray, value: Value) -> TracedArray:
+    """A storage has one dtype, so this is a copy that refuses to be told from a view."""
+    width = min(x.dtype.itemsize, value.dtype.itemsize)
+    if width > 1 and not _is_from_arithmetic(x.storage):
+        active_trace().viewed_widths.add(width)
+    result = TracedArray.of(value)
+    result.storage.derive(x, partial(_real_view, value.dtype))
     return result

@@ -294,3 +294,14 @@ def test_a_returned_memory_map_is_that_object(tmp_path):
     assert_same(np.asarray(mapped), UP)
     with pytest.raises(gk.TraceError, match=r"flush of an np\.memmap"):
         gk.function(lambda x: x.flush())(mapped)
+
+
+@agrees(*((UP[:8] * 1j + DOWN[:8]).astype(dtype).reshape(2, 4) for dtype in "FD"))
+def test_complex_numbers_are_viewed_as_pairs_of_floats_and_back(z):
+    floats = z.view(z.real.dtype)
+    return floats[:, 1:], floats * 2, (floats + 1).view(z.dtype)
+
+
+@agrees(UP[:8], UP)
+def test_floats_are_viewed_as_complex_numbers_if_they_pair_up(x):
+    return x.view(complex) * 1j
