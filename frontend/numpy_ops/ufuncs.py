@@ -200,18 +200,28 @@ def power_operator(base: Any, exponent: Any) -> Any:
     return apply_ufunc(np.power, *operands)
 
 
-def _error_function(primitive: elementwise.Elementwise) -> Callable[[Any], Any]:
+def _special_function(name: str, rule: Rule) -> Callable[[Any], Any]:
     def ours(x: Any) -> Any:
         array = as_array(x)
         if array.dtype not in (FLOAT32, FLOAT64, INT64):
             # The dtype that SciPy picks for the others has changed between its versions.
-            name = f"scipy.special.{primitive.short_name} of {array.dtype}"
-            raise unsupported(name, "Convert the operand to float32 or float64.")
+            way_out = "Convert the operand to float32 or float64."
+            raise unsupported(f"{name} of {array.dtype}", way_out)
         dtype = FLOAT32 if array.dtype == FLOAT32 else FLOAT64
-        return map_elements(lambda term: term.apply(primitive), [array], [dtype])
+        return map_elements(rule, [array], [dtype])
 
     return ours
 
 
-for _kind in (elementwise.erf, elementwise.erfc):
-    implements(f"scipy.special.{_kind.short_name}")(_error_function(_kind))
+def _normal_distribution(x: Term) -> Term:
+    return ((x.cast(FLOAT64) * -(0.5**0.5)).apply(elementwise.erfc) * 0.5).cast(x.dtype)
+
+
+_SPECIAL: dict[str, Rule] = {
+    "scipy.special.erf": lambda x: x.apply(elementwise.erf),
+    "scipy.special.erfc": lambda x: x.apply(elementwise.erfc),
+    "scipy.special.expit": lambda x: x.apply(elementwise.logistic),
+    "scipy.special.ndtr": _normal_distribution,
+}
+for _name, _rule in _SPECIAL.items():
+    implements(_name)(_special_function(_name, _rule))

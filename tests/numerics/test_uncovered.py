@@ -40,3 +40,11 @@ def test_a_refusal_names_the_function_that_was_called():
     with pytest.raises(gk.TraceError, match=r"np\.linalg\.eigvals cannot be compiled") as caught:
         gk.function(lambda x: np.linalg.eigvals(np.diag(x)))(X)
     assert caught.value.location.file == __file__
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "expit", "ndtr"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_special_functions_of_scipy(name, dtype):
+    function = getattr(pytest.importorskip("scipy.special"), name)
+    x = np.linspace(-6, 6, 49).astype(dtype)
+    assert_same(gk.function(lambda x: function(x))(x), function(x), ulps=64)

@@ -83,10 +83,11 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any
 def open_mesh(*args: Any) -> Any:
     lines = [as_numpy(arg) for arg in args]
     require(all(x.ndim == 1 for x in lines), ValueError, "Cross index must be 1 dimensional")
-    lines = [
-        x.nonzero()[0] if x.dtype == BOOL else x.astype(INT64) if x.dims == (0,) else x
-        for x in lines
-    ]
+    for k, (x, given) in enumerate(zip(lines, args, strict=True)):
+        if x.dtype == BOOL:
+            lines[k] = x.nonzero()[0]
+        elif x.dims == (0,) and not isinstance(given, np.ndarray):
+            lines[k] = x.astype(INT64)
     return tuple(meshgrid(*lines, copy=False, sparse=True, indexing="ij"))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphkiln.frontend.numpy_ops.arguments import as_axis
+from graphkiln.frontend.numpy_ops.joining import concatenate
 from graphkiln.frontend.numpy_ops.registry import implements, unsupported
 from graphkiln.frontend.numpy_ops.routines.common import (
     as_numpy,
@@ -117,7 +118,7 @@ def _as_set(x: Any, assume_unique: bool) -> Any:
 
 @folding(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return unique(np.append(as_numpy(ar1), as_numpy(ar2)))
+    return unique(concatenate((ar1, ar2), axis=None))
 
 
 @folding(np.intersect1d)
@@ -134,7 +135,7 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
 
 @folding(np.setxor1d)
 def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
-    both = in_order(np.append(_as_set(ar1, assume_unique), _as_set(ar2, assume_unique)))
+    both = in_order(concatenate((ar1, ar2) if assume_unique else (unique(ar1), unique(ar2)), None))
     alone = _run_starts(both, equal_nan=False)
     alone[:-1] &= alone[1:]
     return both[alone]

@@ -104,6 +104,7 @@ ROWS = [
         signed_zero=False,
         sampled=1,
     ),
+    row(np.union1d, [exact("n")], lambda f, x: f(x, 2), dtypes=("u1", "f4"), signed_zero=False),
     row(
         [np.median, np.nanmedian],
         [spiked("n", 2, 5)],
