@@ -19,6 +19,7 @@ from graphkiln.frontend.capture import library, objects
 from graphkiln.frontend.capture.attributes import NATIVE_METHODS
 from graphkiln.frontend.capture.display import display
 from graphkiln.frontend.capture.draws import draw
+from graphkiln.frontend.capture.equivalents import EQUIVALENTS, LIST_METHODS
 from graphkiln.frontend.capture.functions import Functions
 from graphkiln.frontend.capture.native_methods import bind_native, refuse_call
 from graphkiln.frontend.capture.reflection import REFLECTION
@@ -36,10 +37,11 @@ from graphkiln.frontend.capture.stand_ins import (
 from graphkiln.frontend.capture.tables import is_traces_own
 from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.control import hooks
+from graphkiln.frontend.control.undecided import is_growing
 from graphkiln.frontend.errors import MirroredError, TraceError, is_refusal
 from graphkiln.frontend.tensor.tensor import TensorLike
 from graphkiln.frontend.trace import current_trace
-from graphkiln.frontend.values import from_size
+from graphkiln.frontend.values import Traced, from_size
 from graphkiln.frontend.values.convert import detached
 
 if TYPE_CHECKING:
@@ -63,7 +65,7 @@ _PROTOCOLS: dict[Any, str] = {x: f"__graphkiln_{x.__name__}__" for x in (len, it
 _PRINTING = "graphkiln.frontend.strings.printing"
 _CHANGE_LISTS = ("bisect", "heapq")
 _CAPTURING = ("graphkiln.frontend.capture", "graphkiln.frontend.gradients")
-_INSPECTORS = (type, hasattr, getattr)
+_INSPECTORS = (type, isinstance, hasattr, getattr)
 # The functions that NumPy hands to a Tensor among their arguments.
 _DISPATCHING = (np.ufunc, type(np.sum))
 # Where library functions take a function, besides `key`.
@@ -129,7 +131,7 @@ class Calls:
         routed = _calling_arguments(function, self._implementation(function))
         if function in _PROTOCOLS:
             routed = functools.partial(_ask_first, _PROTOCOLS[function], routed)
-        return hooks.guard_call(function, routed)
+        return self._or_equivalent(function, hooks.guard_call(function, routed))
 
     def _implementation(self, function: Any) -> Callable[..., Any]:
         cls = type(function)
@@ -178,12 +180,32 @@ class Calls:
             if not (is_python and is_refusal(error) and self._capture.settings.autograph):
                 raise
             refusal = error
-        subject = Subject(self._capture, written, fixed(written, written.__name__))
         try:
-            return self.functions.instantiate(subject)(*args, **kwargs)
+            return self._converted(written)(*args, **kwargs)
         except (TraceError, TypeError, AttributeError) as error:
             # Unless it is NumPy's verdict, it is about code that the user cannot change.
             raise (error if isinstance(error, MirroredError) else refusal) from None
+
+    def _converted(self, function: Any) -> Callable[..., Any]:
+        """A library's Python function, to be traced as the user's are."""
+        source = fixed(function, function.__name__)
+        return self.functions.instantiate(Subject(self._capture, function, source))
+
+    def _or_equivalent(self, function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
+        """`routed`, unless it would meet unknown values that an equivalent in Python can take."""
+        owner = function.__self__ if type(function) is BuiltinFunctionType else None
+        is_method = type(owner) is list
+        equivalent = LIST_METHODS.get(function.__name__) if is_method else EQUIVALENTS.get(function)
+        if equivalent is None or current_trace() is None or not self._capture.settings.autograph:
+            return routed
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            operands = (owner, *args) if is_method else args
+            if (is_method and len(args) != 1) or not _holds_unknown(opened_deeply(operands)):
+                return routed(*args, **kwargs)
+            return self._converted(equivalent)(*operands, **kwargs)
+
+        return call
 
     def _length(self, value: Any) -> Any:
         """Unlike `len`, this may give a number that is not known until run time."""
@@ -276,6 +298,13 @@ def _ask_first(name: str, routed: Callable[..., Any], /, *args: Any, **kwargs: A
 
 def _call_opened(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*opened_deeply(args), **opened_deeply(kwargs))
+
+
+def _holds_unknown(value: Any) -> bool:
+    if type(value) is list or issubclass(type(value), tuple):
+        return is_growing(value) or any(map(_holds_unknown, value))
+    is_traced = issubclass(type(value), Traced)
+    return type(value) is hooks.Choice or (is_traced and value.known() is None)
 
 
 def _has_tensor(value: Any) -> bool:

@@ -19,8 +19,8 @@ _PURE_PACKAGES: frozenset[str] = frozenset().union(
     ("keyword", "math", "numbers", "numpy", "operator", "re", "statistics", "string", "struct"),
     ("ml_dtypes", "textwrap", "types", "typing", "unicodedata"),
 )
-# Layers and optimizers are meant to be subclassed and changed.
-_TRACED_LIKE_USERS_CODE = "graphkiln.training."
+# Layers and optimizers are meant to be subclassed and changed, and the others to be converted.
+_TRACED_LIKE_USERS_CODE = ("graphkiln.training.", "graphkiln.frontend.capture.equivalents")
 _IMPURE_NAMES: frozenset[str] = frozenset().union(
     ("__import__", "breakpoint", "compile", "dir", "eval", "exec", "id", "input", "locals"),
     ("memoryview", "open", "now", "today", "utcnow", "getcontext", "setcontext", "localcontext"),

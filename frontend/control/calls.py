@@ -142,7 +142,9 @@ def _joined(function: Any, stack: Any, axis: Any) -> Any:
     if function is np.stack:
         return np.moveaxis(stack, 0, axis).copy()
     along = axis
-    if function is not np.concatenate:
+    if function is np.column_stack:
+        along, stack = 1, stack if stack.ndim > 2 else stack.reshape(*(*stack.shape, 1, 1)[:3])
+    elif function is not np.concatenate:
         rank, along = _LEAST_RANKS[function], 0 if function is np.vstack else int(stack.ndim > 2)
         padding = (1,) * (rank + 1 - stack.ndim)
         stack = stack.reshape(stack.shape[:1] + padding + stack.shape[1:])
@@ -168,7 +170,7 @@ def _join_arrays(
 
 
 _LEAST_RANKS: dict[Any, int] = {np.vstack: 2, np.hstack: 1}
-_JOINERS = (np.stack, np.concatenate, *_LEAST_RANKS)
+_JOINERS = (np.stack, np.concatenate, np.column_stack, *_LEAST_RANKS)
 
 
 def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -164,19 +164,27 @@ def insert(items: list[Any], index: Any, item: Any, /) -> None:
 
 
 def in_order(items: list[Any], keys: list[Any], reverse: bool) -> list[Any]:
-    """`items` sorted by `keys`, which must be numbers. Equal ones keep their order."""
+    """`items` sorted by `keys`: numbers, or tuples of them. Equal ones keep their order."""
     run, key_run = gathered(items), gathered(keys)
-    scalars = [option for option, _ in by_option(key_run.form, key_run.columns)]
-    if not all(isinstance(form, Scalar) and form.dtype.kind != "c" for form in scalars):
-        raise unknown_length("sorted by something other than real numbers")
     values = [columns.read_rows(column.read(), 0, key_run.length) for column in key_run.columns]
-    numbers = TracedArray.of(_stacked(key_run.form, values, np.result_type(*_dtypes(key_run.form))))
-    problem = "where Python's sort leaves a NaN cannot be compiled; use np.sort"
-    active_trace().check(truth(np.all(numbers == numbers)), TraceError, problem)
-    order = np.argsort(numbers[::-1] if reverse else numbers, kind="stable")
+    form = key_run.form
+    is_tuple = isinstance(form, Record) and issubclass(form.cls, tuple) and form.parts
+    fields = by_part(form, values) if is_tuple else [(form, values)]  # type: ignore[arg-type]
+    lines = [_sort_key(*field)[:: -1 if reverse else 1] for field in fields]
+    order = np.lexsort(tuple(lines[::-1])) if lines[1:] else np.argsort(lines[0], kind="stable")
     order = from_size(run.length - 1) - order[::-1] if reverse else order
     parts = [column[order].read() for column in run.columns]
     return [Run(run.form, columns.held(parts, run.columns), run.length)]
+
+
+def _sort_key(form: Form, values: Sequence[Value]) -> Any:
+    options = [option for option, _ in by_option(form, values)]
+    if not all(isinstance(x, Scalar) and x.dtype.kind != "c" for x in options):
+        raise unknown_length("sorted by something other than real numbers")
+    numbers = TracedArray.of(_stacked(form, values, np.result_type(*_dtypes(form))))
+    problem = "where Python's sort leaves a NaN cannot be compiled; use np.sort"
+    active_trace().check(truth(np.all(numbers == numbers)), TraceError, problem)
+    return numbers
 
 
 def choose_item(items: Sequence[Any], index: Any) -> Any:

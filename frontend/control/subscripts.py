@@ -63,6 +63,8 @@ class Subscripts:
 
 def _get(route: Callable[[Any], Any], container: Any, key: Any) -> Any:
     if type(container) is TracedArray:
+        if type(key) is tuple and any(map(is_growing, key)):
+            return with_lists_settled(lambda *parts: container[parts], key)
         is_list = type(key) is list and is_undecided()
         return with_lists_settled(operator.getitem, (container, key)) if is_list else container[key]
     if is_growing(container):

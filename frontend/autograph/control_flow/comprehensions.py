@@ -16,6 +16,7 @@ from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.dispatch import call, intercept, split, truth
 from graphkiln.frontend.control.snapshot import Tracked
 from graphkiln.frontend.control.undecided import Choice, Run, is_growing
+from graphkiln.frontend.errors import ConcreteValueError
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced, TracedArray, contains_traced
 from graphkiln.frontend.values.base import ops
@@ -207,12 +208,27 @@ def _is_unknown(key: Any) -> bool:
     return type(key) in (Choice, Run) or (isinstance(key, Traced) and key.known() is None)
 
 
+def _keys(items: list[Any], key: Any) -> Any:
+    if not is_growing(items):
+        return [call(key, item) for item in items]
+    return list_comprehension(lambda sink: for_stmt(items, partial(_emit_key, sink, key)))
+
+
+def _emit_key(sink: _Sink, key: Any, item: Any) -> Exit | None:
+    return sink(call(key, item))
+
+
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     items = _folding(list)(iterable)
-    keys = items if key is None else [call(key, item) for item in growing.spelled_out(items)]
+    keys = items if key is None else _keys(items, key)
     if not any(map(_is_unknown, keys)):
-        order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
-        return [items[position] for position in order]
+        try:
+            order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+            return [items[position] for position in order]
+        except ConcreteValueError:
+            # Tuples may hold unknown values that no comparison gets as far as.
+            if not all(isinstance(each, tuple) for each in keys):
+                raise
     return growing.in_order(items, keys, reverse)
 
 
