@@ -152,7 +152,7 @@ class _Splitter:
         new = self.paired(value)
         if new.shape != shape:
             new = emit(views.broadcast, new, shape=shape, axes=(len(shape) - 1,))
-        return emit(op.kind, pairs, new, *at, **attrs)
+        return emit(indexing.scatter if at else indexing.update, pairs, new, *at, **attrs)
 
     def receive_parts(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         rest = iter(new)

@@ -128,6 +128,8 @@ class Trace:
         # While positive, unknown values format as placeholders, which `formatted` lists.
         self.displaying = 0
         self.formatted: list[tuple[str, Traced, str]] = []
+        # Whether a container with two names may cross a branch or a loop as two, and if one has.
+        self.may_split_containers, self.has_split_containers = True, False
         # The state of the converted branches and loops.
         self.control: Any = None
         # What the gradient tapes share, once there is one.

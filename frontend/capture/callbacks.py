@@ -123,7 +123,7 @@ class Callbacks:
 
     def add(
         self, name: str, function: Callback, operands: Sequence[Traced], types: Sequence[TensorType]
-    ) -> Sequence[Value]:
+    ) -> tuple[Value, ...]:
         """The results of a call of `function`."""
         trace, values = self._capture.trace, [operand.read() for operand in operands]
         if not self._capture.stores():

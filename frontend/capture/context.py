@@ -333,6 +333,7 @@ class Capture:
         """`left is right`, as the undecorated function would find it."""
         if left is right:
             return True
+        hooks.refuse_identity_of_copies(left, right)
         numbers = [x for x in (left, right) if type(x) in (TracedNumber, TracedScalar)]
         if numbers and left.__class__ is right.__class__:
             if left.__class__ in (bool, np.bool_):

@@ -216,7 +216,8 @@ def _both(first: bool | Value, second: bool | Value) -> bool | Value:
 def _are_equal(first: View, second: View) -> bool | Value:
     if outline(first) != outline(second):
         return False
-    return reduce(_both, map(active_trace().equal, first.sizes(), second.sizes()), True)
+    each = map(active_trace().equal, first.sizes(), second.sizes())
+    return reduce(_both, [True, *each])
 
 
 def catch_up(storage: Storage) -> None:

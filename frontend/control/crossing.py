@@ -72,6 +72,7 @@ class Crossing:
         self.context = current_context()
         self.forms: dict[Hashable, Form] = {}
         self.storages: dict[Storage, None] = {}
+        self._repeated: dict[int, Any] = {}
         self._aliases: dict[Alias, None] = {}
         self._distant: dict[int, dict[Storage, None]] = {}
         # Outer storages that are not passed on, each with a link that it has yet to catch up with.
@@ -79,7 +80,7 @@ class Crossing:
 
     def widen(self, values: Mapping[Any, Any], region: Region | None) -> bool:
         """Cover `values`, as they are at the end of `region`. Tells whether that was a change."""
-        describer = Describer(self.snapshot, region)
+        describer = Describer(self.snapshot, region, self._repeated)
         changed = False
         for key, value in values.items():
             with _naming(key):
@@ -228,12 +229,18 @@ class Crossing:
         return result, unpacker
 
     def copies(self, origins: Sequence[Packed], unpacker: Unpacker) -> Iterator[Copies]:
-        """The mutable objects from before the region that have been unpacked as copies."""
+        """The mutable objects that have been unpacked as copies, and have another name too."""
         for origin in origins:
             for form, original in origin.packer.originals:
+                copy = unpacker.copies.get(id(form))
                 if self.snapshot.predates(original):
-                    copy = unpacker.copies.get(id(form))
                     yield Copies.of(original) if copy is None else Copies.of(original, copy)
+                elif copy is not None and self.is_repeated(original):
+                    yield Copies.of(copy)
+
+    def is_repeated(self, container: object) -> bool:
+        """Whether it was made in the region, and leaves it under two names."""
+        return id(container) in self._repeated
 
 
 def _is_outside(storage: Storage, region: Region | None) -> bool:

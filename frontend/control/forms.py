@@ -92,6 +92,8 @@ def _safe_when_not_chosen(form: Form) -> Form:
 
 
 def pack(form: Form, value: Any, packer: Packer) -> None:
+    if type(value) is Choice:
+        value = _with_kin_joined(form, value, packer)
     if type(value) is Choice and not isinstance(form, Union):
         options = [*value.possible().values()]
         if len(options) > 1:
@@ -101,6 +103,37 @@ def pack(form: Form, value: Any, packer: Packer) -> None:
         packer.skip(form)
     else:
         form.pack(value, packer)
+
+
+def _with_kin_joined(form: Form, choice: Choice, packer: Packer) -> Any:
+    """`choice`, with one copy in the place of the containers that share an option of `form`.
+
+    This is what `if new.cost < best.cost: best = new` leaves for the loop around it to carry.
+    """
+    forms = {option.family: option for option in options_of(form)}
+    copied = {
+        id(x): (forms[kin], x)
+        for x in choice.possible().values()
+        if (kin := _structure_family(x)) in forms
+    }
+    if len({id(option) for option, _ in copied.values()}) == len(copied):
+        return choice
+    _allow_split("may be one of several older containers, or a new one")
+    packer.originals += copied.values()
+
+    def copy(option: Any) -> Any:
+        if id(option) not in copied:
+            return option
+        return adopted(assemble(type(own_object(option)), _entries(option)))
+
+    return choice.apply(copy, choice)
+
+
+def _allow_split(problem: str) -> None:
+    trace = active_trace()
+    if not trace.may_split_containers:
+        raise UnjoinableError(problem)
+    trace.has_split_containers = True
 
 
 def _entries(value: Any) -> dict[Any, Any]:
@@ -391,9 +424,18 @@ def _dealt(forms: Iterable[Form], values: Sequence[Any]) -> list[tuple[Form, Seq
 
 
 class Describer:
-    """Finds forms for the values of one path, once its `region` has been left."""
+    """Finds forms for the values of one path, once its `region` has been left.
 
-    def __init__(self, snapshot: Snapshot | None, region: Region | None) -> None:
+    The new containers that it meets twice are added to `repeated`, by their ids.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot | None,
+        region: Region | None,
+        repeated: dict[int, Any] | None = None,
+    ) -> None:
+        self.repeated = {} if repeated is None else repeated
         self.snapshot = snapshot
         self.region = region
         self.facts = (region or active_trace().region).facts
@@ -414,12 +456,13 @@ class Describer:
             assert form is not None
             return form
         if cls is Leaving:
-            return Describer(self.snapshot, self.region).structure(value, depth)
+            return Describer(self.snapshot, self.region, self.repeated).structure(value, depth)
         if _is_tuple(cls):
             return self.structure(value, depth)
         if is_rebuildable_class(cls) and self.snapshot and not self.snapshot.predates(value):
             if id(value) in self.rebuilt:
-                raise UnjoinableError(f"has a new {cls.__name__} that is also held elsewhere")
+                _allow_split(f"has a new {cls.__name__} that is also held elsewhere")
+                self.repeated[id(value)] = value
             self.rebuilt.add(id(value))
             return self.structure(value, depth)
         return Same(value)

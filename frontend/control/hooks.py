@@ -11,6 +11,7 @@ from graphkiln.frontend.control.calls import guarded_call
 from graphkiln.frontend.control.dispatch import ChoiceAttributes, intercept
 from graphkiln.frontend.control.failures import raise_at_run_time
 from graphkiln.frontend.control.results import Deferred, finish
+from graphkiln.frontend.control.snapshot import refuse_identity_of_copies
 from graphkiln.frontend.control.subscripts import Subscripts
 from graphkiln.frontend.control.undecided import Choice
 
@@ -24,6 +25,7 @@ __all__ = [
     "guard_container",
     "intercept",
     "raise_at_run_time",
+    "refuse_identity_of_copies",
 ]
 
 

@@ -14,9 +14,9 @@ from graphkiln.frontend.control import aliases
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.context import DEAD, StorageState, current_context
 from graphkiln.frontend.control.crossing import RESULT, Crossing, Packed
-from graphkiln.frontend.control.leaves import Form
+from graphkiln.frontend.control.leaves import Form, Packer
 from graphkiln.frontend.control.paths import Path
-from graphkiln.frontend.control.snapshot import Snapshot, Variable
+from graphkiln.frontend.control.snapshot import Copies, Snapshot, Variable
 from graphkiln.frontend.control.undecided import Choice
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace
@@ -41,6 +41,8 @@ class _Pass(NamedTuple):
     # The carried sizes and storages as they are at its start.
     sizes: dict[int, Size]
     stored: dict[Storage, StorageState]
+    # The carried containers as they are at its start, by the ids of their forms.
+    containers: dict[int, Copies]
 
 
 class _Settled(NamedTuple):
@@ -111,7 +113,10 @@ class _Loop:
         if key in crossing.context.settled:
             self._recall(crossing.context.settled[key])
         entry = crossing.pack(self.initial)
+        copies = list(crossing.context.copies)
         for _ in range(_MOST_ATTEMPTS):
+            # Those that an earlier attempt made have gone with it.
+            crossing.context.copies = list(copies)
             block, extent = Block(self._new_types()), crossing.extent
             body = Path(self.snapshot, partial(self._pass, block, entry), block)
             if body.error:
@@ -159,10 +164,28 @@ class _Loop:
                 trace.facts.assume(unpacker.sizes[position] - start)
         for storage, value in idle.items():
             storage.value = value
+        if self.first is True:
+            origins.append(self._passed_through(body, entry, last))
         crossing.context.copies += crossing.copies(origins, unpacker)
+        for form, original in last.packer.originals:
+            if crossing.is_repeated(original) and id(form) in body.result.containers:
+                # The next pass gets it as two containers.
+                body.result.containers[id(form)].verify()
         for variable in self.dead:
             variable.set(DEAD)
         return result
+
+    def _passed_through(self, body: Path, entry: Packed, last: Packed) -> Packed:
+        """`entry`, with only those of its containers that a pass may hand on."""
+        copied = (x for copies in self.crossing.context.copies for x, _ in copies.contents)
+        handed_on = {*map(id, copied), *(id(x) for _, x in last.packer.originals)}
+        starts, packer = body.result.containers, Packer()
+        packer.originals = [
+            (form, original)
+            for form, original in entry.packer.originals
+            if id(form) in starts and id(starts[id(form)].contents[0][0]) in handed_on
+        ]
+        return entry._replace(packer=packer)
 
     def _pass(self, block: Block, entry: Packed) -> _Pass:
         trace, arguments, index = active_trace(), block.arguments, None
@@ -172,11 +195,12 @@ class _Loop:
         carried, unpacker = self.crossing.unpack(arguments, (), {})
         stored = {x: self.crossing.context.state(x) for x in self.crossing.storages}
         copies = list(self.crossing.copies([entry], unpacker))
+        containers = {key: Copies.of(each) for key, each in unpacker.copies.items()}
         again, result = self.step(index, carried)
         state.end_region()
         for each in copies:
             each.verify()
-        return _Pass(again, result, index, unpacker.sizes, stored)
+        return _Pass(again, result, index, unpacker.sizes, stored, containers)
 
     def _end_of(self, body: Path) -> dict[Any, Any] | None:
         """The carried values at the end of `body`, or None if they have needed wider forms."""

@@ -177,6 +177,19 @@ class Copies(NamedTuple):
 _UNUSED = Copies([([], [])], TraceError(""))
 
 
+def refuse_identity_of_copies(left: object, right: object) -> None:
+    """`left is right`, for two objects of the trace, which must not be copies of one."""
+    trace = current_trace()
+    groups = trace.control.copies if trace is not None and trace.control is not None else ()
+    copied = {id(x) for group in groups for x, _ in group.contents}
+    if left.__class__ is right.__class__ and {id(left), id(right)} <= copied:
+        raise TraceError(
+            f"`is` cannot tell whether this {left.__class__.__name__} has passed through a branch "
+            "or a loop as a copy of the other",
+            "Keep a flag that says which it is.",
+        )
+
+
 def forget_unused_originals() -> None:
     """To be called before a container is changed."""
     trace = current_trace()

@@ -87,6 +87,13 @@ class Choice(Undecided):
         items = _dispatch().intercept(tuple, self)
         return iter(items if type(items) is tuple else self._refuse())
 
+    def __len__(self) -> int:
+        """`tuple` and `list` ask for it before they iterate."""
+        options = self.possible().values()
+        lengths = {length_of(x) if type(x) in (list, tuple) else None for x in options}
+        length = lengths.pop()
+        return length if type(length) is int and not lengths else self._refuse()
+
     def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
         return _dispatch().intercept(getattr(ufunc, method), *args, **kwargs)
 
@@ -112,7 +119,7 @@ class Choice(Undecided):
             self,
         )
 
-    __bool__ = __index__ = __float__ = __complex__ = __len__ = __array__ = _refuse
+    __bool__ = __index__ = __float__ = __complex__ = __array__ = _refuse
     __hash__ = __contains__ = __delitem__ = _refuse
 
 

@@ -107,9 +107,11 @@ def _groups(variability: Variability) -> Iterable[set[Site]]:
 def _attempt(request: Request, variability: Variability) -> Outcome | None:
     """None if the function failed while something varied, which may be why."""
     settings, lifts = request.settings, Lifts(request.creation_ban)
+    split_refusal: Exception | None = None
     while True:
         variability.varying.clear()
         trace = Trace()
+        trace.may_split_containers = split_refusal is None
         capture = Capture(trace, request.parameters, settings, variability)
         early_stores = EarlyStores(capture)
         lifts.watch(capture)
@@ -130,11 +132,17 @@ def _attempt(request: Request, variability: Variability) -> Outcome | None:
                 settings = settings._replace(sourceless=True)
             except Restart:
                 pass
-            except Exception:
+            except Exception as failure:
                 if variability.varying:
                     return None
+                if trace.has_split_containers and is_refusal(failure):
+                    # A loop that is refused such containers is unrolled, which keeps them one.
+                    split_refusal = failure
+                    continue
                 for collection in capture.collections:
                     collection.log()()
+                if split_refusal is not None and is_refusal(failure):
+                    raise split_refusal from None
                 raise
 
 

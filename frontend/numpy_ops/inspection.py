@@ -72,8 +72,8 @@ def _ask_of_array(function: Callable[..., Any], x: Any) -> Any:
 
 for _function in (np.result_type, np.can_cast, np.common_type, np.isscalar, np.iterable):
     implements(_function)(partial(_ask_of_samples, _function))
-for _function in (np.iscomplexobj, np.isrealobj):
-    implements(_function)(partial(_ask_of_array, _function))
+for _question in (np.iscomplexobj, np.isrealobj):
+    implements(_question)(partial(_ask_of_array, _question))
 
 
 def _part(val: Any, name: str) -> Any:

@@ -214,7 +214,8 @@ def _special_function(name: str, rule: Rule) -> Callable[[Any], Any]:
 
 
 def _normal_distribution(x: Term) -> Term:
-    return ((x.cast(FLOAT64) * -(0.5**0.5)).apply(elementwise.erfc) * 0.5).cast(x.dtype)
+    wide: Term = (x.cast(FLOAT64) * -(0.5**0.5)).apply(elementwise.erfc) * 0.5
+    return wide.cast(x.dtype)
 
 
 _SPECIAL: dict[str, Rule] = {

@@ -241,7 +241,7 @@ def test_iterator_advanced_under_a_condition_is_refused(x):
     return next(numbers)
 
 
-@refused("held elsewhere", UP)
+@refused("as a copy", UP)
 def test_new_list_with_two_names_is_refused(x):
     a, b = [0], [0]
     if x[0] > 0:  # refused

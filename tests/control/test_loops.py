@@ -528,3 +528,23 @@ def test_long_loop_over_alternating_buffers_stays_a_loop():
 
     agrees(UP)(smooth)()
     assert graph_text(smooth, UP).count("graph.multiply") < 10
+
+
+@agrees(np.array([1.0, 2.0, 3.0]))
+def test_a_list_that_each_pass_replaces_is_compared_item_by_item(shifts):
+    roots = [1.0, 2.0, 3.0]
+    for _ in range(100):
+        better = [root / 2 + shifts[k] for k, root in enumerate(roots)]
+        if all(abs(old - new) < 1e-9 for old, new in zip(roots, better, strict=True)):
+            break
+        roots = better
+    return roots
+
+
+@agrees(*((np.arange(1.0, 7.0).reshape(shape), np.int64(3)) for shape in [6, (2, 3)]))
+def test_a_growing_list_is_stacked_as_columns(x, n):
+    basis, sums = [x], [x.sum()]
+    for _ in range(n):
+        basis.append(basis[-1] * x)
+        sums.append(basis[-1].sum())
+    return np.column_stack(basis), np.column_stack(sums)

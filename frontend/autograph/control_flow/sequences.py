@@ -244,13 +244,22 @@ def _sized_items(iterable: Any) -> Items | None:
     return items
 
 
+def _of_one_length(iterable: Any) -> Any:
+    """A choice among sequences of one length, as a sequence of choices."""
+    options = iterable.possible().values() if type(iterable) is Choice else ()
+    if all(type(x) in (list, tuple) and not is_growing(x) for x in options):
+        return tuple(iterable) if len({*map(len, options)}) == 1 else iterable
+    return iterable
+
+
 def _walking(real: Callable[..., Any], combine: Callable[..., Items], operands: int | None) -> Any:
     """The override of `real`, whose first `operands` arguments are iterables."""
 
     def decided(*args: Any, **options: Any) -> Any:
         if current_trace() is None:
             return real(*args, **options)
-        iterables = args[:operands]
+        iterables = tuple(map(_of_one_length, args[:operands]))
+        args = (*iterables, *args[len(iterables) :])
         if real in (zip, enumerate) and any(map(is_stream, iterables)):
             counter = (
                 [_count(as_index(*args[1:] or options.values() or [0]))]
