@@ -11,6 +11,7 @@ from graphkiln.frontend.control import selects
 from graphkiln.frontend.control.context import DEAD, current_context
 from graphkiln.frontend.control.crossing import RESULT, Crossing
 from graphkiln.frontend.control.failures import raise_at_run_time
+from graphkiln.frontend.control.forms import copying_option
 from graphkiln.frontend.control.paths import Path
 from graphkiln.frontend.control.snapshot import Snapshot
 from graphkiln.frontend.errors import TraceError
@@ -135,10 +136,14 @@ def _join(
         buried = {place: DEAD for place in unread if place in changed}
         ends.append({RESULT: path.result, **changed, **path.changes, **buried})
         crossing.widen(ends[-1], path.region)
+    detached = list(map(crossing.detach_changed, ends, paths))
     packed, yielded = [], []
-    for path, end in zip(paths, ends, strict=True):
+    for path, end, originals in zip(paths, ends, detached, strict=True):
         with path.resumed():
             packed.append(crossing.pack(end, path))
+        for key, original in originals:
+            if form := copying_option(crossing.forms[key], end[key]):
+                packed[-1].packer.originals.append((form, original))
     for path, own in zip(paths, packed, strict=True):
         with path.resumed():
             yielded.append(crossing.graph_values(own))
@@ -146,5 +151,5 @@ def _join(
     results = _emit(condition, arms, yielded, crossing.new_types(), given)
     agreed = packed[0].packer.sizes.items() & packed[1].packer.sizes.items()
     result, unpacker = crossing.unpack(results, packed, dict(agreed))
-    crossing.context.copies += crossing.copies(packed, unpacker)
+    crossing.record_copies(packed, unpacker)
     return result

@@ -6,13 +6,22 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from graphkiln.frontend.capture.state import own_object
 from graphkiln.frontend.control import aliases, moving_views
 from graphkiln.frontend.control.aliases import Link, Sameness
 from graphkiln.frontend.control.context import current_context
-from graphkiln.frontend.control.forms import NOTHING, Describer, UnjoinableError, pack, unify
+from graphkiln.frontend.control.forms import (
+    NOTHING,
+    Describer,
+    UnjoinableError,
+    copying_option,
+    pack,
+    shallow_copy,
+    unify,
+)
 from graphkiln.frontend.control.leaves import Form, Packer, Unpacker
 from graphkiln.frontend.control.paths import Path
-from graphkiln.frontend.control.snapshot import Copies, Snapshot
+from graphkiln.frontend.control.snapshot import Contents, Copies, Snapshot
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.frontend.values import Storage, Term, View
@@ -87,6 +96,26 @@ class Crossing:
                 changed |= self.cover(key, describer.form(value))
         return changed
 
+    def detach_changed(self, values: dict[Any, Any], path: Path) -> list[tuple[Any, Any]]:
+        """Put copies in `values` for the containers that `path` has changed and that cross as such.
+
+        Gives the originals, by their keys.
+        """
+        places = {id(x.owner): x for x in path.changes if type(x) is Contents}
+        detached, copies = [], {}
+        for key, value in values.items():
+            place = places.get(id(own_object(value)))
+            if place is not None and copying_option(self.forms[key], value) is not None:
+                if place not in copies:
+                    place.set(path.changes[place])
+                    copies[place] = shallow_copy(value)
+                    place.set(self.snapshot.initial[place])
+                values[key] = copies[place]
+                detached.append((key, value))
+        if detached:
+            self.widen(values, path.region)
+        return detached
+
     def cover(self, key: Hashable, form: Form) -> bool:
         known = self.forms.get(key)
         self.forms[key] = wider = unify(known or NOTHING, form)
@@ -109,6 +138,11 @@ class Crossing:
         for key, form in self.forms.items():
             with _naming(key):
                 pack(form, values[key], packer)
+        changed = {id(x.owner) for x in (path.changes if path else ()) if type(x) is Contents}
+        for _, original in packer.originals:
+            if id(own_object(original)) in changed:
+                # It has been packed as it was before the path.
+                raise Copies.of(original).refusal
         packed = Packed(packer, {}, {}, {})
         self._find_aliases(packed, path.region if path else None)
         self._aliases.update(dict.fromkeys(packed.aliases))
@@ -237,6 +271,19 @@ class Crossing:
                     yield Copies.of(original) if copy is None else Copies.of(original, copy)
                 elif copy is not None and self.is_repeated(original):
                     yield Copies.of(copy)
+
+    def record_copies(self, origins: Sequence[Packed], unpacker: Unpacker) -> None:
+        """After the region. A copy of a copy that was made in it is a copy of the same object."""
+        successors = {
+            id(original): unpacker.copies[id(form)]
+            for origin in origins
+            for form, original in origin.packer.originals
+            if id(form) in unpacker.copies and not self.snapshot.predates(original)
+        }
+        earlier = [group.passed_on(successors) for group in self.context.copies]
+        groups = (*self.copies(origins, unpacker), *earlier)
+        # The earlier of two alike has seen more, and one alone lets an unused original be noticed.
+        self.context.copies = list({group.ids: group for group in groups}.values())
 
     def is_repeated(self, container: object) -> bool:
         """Whether it was made in the region, and leaves it under two names."""

@@ -110,23 +110,26 @@ def _with_kin_joined(form: Form, choice: Choice, packer: Packer) -> Any:
 
     This is what `if new.cost < best.cost: best = new` leaves for the loop around it to carry.
     """
-    forms = {option.family: option for option in options_of(form)}
     copied = {
-        id(x): (forms[kin], x)
+        id(x): (option, x)
         for x in choice.possible().values()
-        if (kin := _structure_family(x)) in forms
+        if (option := copying_option(form, x)) is not None
     }
     if len({id(option) for option, _ in copied.values()}) == len(copied):
         return choice
     _allow_split("may be one of several older containers, or a new one")
     packer.originals += copied.values()
+    return choice.apply(lambda x: shallow_copy(x) if id(x) in copied else x, choice)
 
-    def copy(option: Any) -> Any:
-        if id(option) not in copied:
-            return option
-        return adopted(assemble(type(own_object(option)), _entries(option)))
 
-    return choice.apply(copy, choice)
+def copying_option(form: Form, container: Any) -> Form | None:
+    """The option of `form` that would carry a copy of `container`, if there is one."""
+    kin = _structure_family(container)
+    return next((option for option in options_of(form) if option.family == kin), None)
+
+
+def shallow_copy(container: Any) -> Any:
+    return adopted(assemble(type(own_object(container)), _entries(container)))
 
 
 def _allow_split(problem: str) -> None:

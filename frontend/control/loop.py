@@ -166,24 +166,31 @@ class _Loop:
             storage.value = value
         if self.first is True:
             origins.append(self._passed_through(body, entry, last))
-        crossing.context.copies += crossing.copies(origins, unpacker)
-        for form, original in last.packer.originals:
-            if crossing.is_repeated(original) and id(form) in body.result.containers:
-                # The next pass gets it as two containers.
-                body.result.containers[id(form)].verify()
+        self._verify_next_pass(body, last)
+        crossing.record_copies(origins, unpacker)
         for variable in self.dead:
             variable.set(DEAD)
         return result
 
+    def _verify_next_pass(self, body: Path, last: Packed) -> None:
+        """It must not change a container that it gets as a copy of one with another name."""
+        is_older, groups = self.snapshot.predates, self.crossing.context.copies
+        older = {k for x in groups if any(is_older(each) for each, _ in x.contents) for k in x.ids}
+        for form, original in last.packer.originals:
+            is_shared = id(original) in older or is_older(original)
+            start = body.result.containers.get(id(form))
+            if start is not None and (is_shared or self.crossing.is_repeated(original)):
+                start.verify()
+
     def _passed_through(self, body: Path, entry: Packed, last: Packed) -> Packed:
         """`entry`, with only those of its containers that a pass may hand on."""
-        copied = (x for copies in self.crossing.context.copies for x, _ in copies.contents)
-        handed_on = {*map(id, copied), *(id(x) for _, x in last.packer.originals)}
+        copied = (member for group in self.crossing.context.copies for member in group.ids)
+        handed_on = {*copied, *(id(x) for _, x in last.packer.originals)}
         starts, packer = body.result.containers, Packer()
         packer.originals = [
             (form, original)
             for form, original in entry.packer.originals
-            if id(form) in starts and id(starts[id(form)].contents[0][0]) in handed_on
+            if id(form) in starts and starts[id(form)].ids[0] in handed_on
         ]
         return entry._replace(packer=packer)
 

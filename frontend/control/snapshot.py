@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import partial
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, SimpleNamespace
@@ -158,6 +158,18 @@ class Copies(NamedTuple):
         )
         return Copies([(each, contents_of(each)) for each in objects], refusal)
 
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return tuple(id(each) for each, _ in self.contents)
+
+    def passed_on(self, successors: Mapping[int, Any]) -> Copies:
+        """With the copies that have now been made of its members, by their ids, in their places."""
+        if successors.keys().isdisjoint(self.ids):
+            return self
+        self.verify()
+        members = (successors.get(id(each), each) for each, _ in self.contents)
+        return Copies([(each, contents_of(each)) for each in members], self.refusal)
+
     def verify(self) -> None:
         if not self._are_unchanged():
             raise self.refusal
@@ -181,7 +193,7 @@ def refuse_identity_of_copies(left: object, right: object) -> None:
     """`left is right`, for two objects of the trace, which must not be copies of one."""
     trace = current_trace()
     groups = trace.control.copies if trace is not None and trace.control is not None else ()
-    copied = {id(x) for group in groups for x, _ in group.contents}
+    copied = {member for group in groups for member in group.ids}
     if left.__class__ is right.__class__ and {id(left), id(right)} <= copied:
         raise TraceError(
             f"`is` cannot tell whether this {left.__class__.__name__} has passed through a branch "

@@ -122,3 +122,28 @@ def test_a_loop_is_unrolled_if_a_list_with_two_names_is_changed_later(x):
         rows.append(last)
     last[0] = x[2]
     return rows
+
+
+@agrees(UP, DOWN)
+def test_one_arm_replaces_a_container_that_the_other_changes(x):
+    pair, names, state = [x[0], x[1]], {"a": 1}, State(x, 1.0)
+    if x[0] > 0:
+        pair, names, state = [x[2], x[2]], {"a": 2}, State(-x, 2.0)
+    else:
+        pair[1] += 10
+        names["a"] = x[2]
+        state.energy = 7.0
+    return pair, names, state
+
+
+@refused("as a copy", UP)
+def test_a_change_to_a_copy_of_a_copy_is_refused(x):
+    first, pair = [1.0], [2.0]
+    if x[0] > 0:
+        pair = first
+        if x[1] < 0:  # refused
+            pair = [3.0]
+    else:
+        pair = [4.0]
+    pair[0] = 9.0
+    return first
