@@ -40,6 +40,8 @@ class Context:
         # Whether any `Choice` or `Run` has been made, so that calls have to look out for them.
         self.undecided = False
         self.copies: list[Copies] = []
+        # The containers whose copies the last loop has changed in their place.
+        self.superseded: list[Copies] = []
         # How the inner loops of the current loop settled, which spares them attempts next time.
         self.settled: dict[Hashable, Any] = {}
         self.loop_depth = 0

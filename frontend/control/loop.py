@@ -43,6 +43,8 @@ class _Pass(NamedTuple):
     stored: dict[Storage, StorageState]
     # The carried containers as they are at its start, by the ids of their forms.
     containers: dict[int, Copies]
+    # Those from before the loop whose copies it has changed.
+    superseded: list[Any]
 
 
 class _Settled(NamedTuple):
@@ -168,19 +170,27 @@ class _Loop:
             origins.append(self._passed_through(body, entry, last))
         self._verify_next_pass(body, last)
         crossing.record_copies(origins, unpacker)
+        gone = {id(original): Copies.of(original) for original in body.result.superseded}
+        crossing.context.superseded += gone.values()
+        # Only the groups that have just been made for them, since an older one is another name.
+        fresh = {(id(x), id(unpacker.copies.get(id(form)))) for form, x in entry.packer.originals}
+        crossing.context.copies = [
+            x for x in crossing.context.copies if x.ids[0] not in gone or x.ids not in fresh
+        ]
         for variable in self.dead:
             variable.set(DEAD)
         return result
 
     def _verify_next_pass(self, body: Path, last: Packed) -> None:
         """It must not change a container that it gets as a copy of one with another name."""
-        is_older, groups = self.snapshot.predates, self.crossing.context.copies
-        older = {k for x in groups if any(is_older(each) for each, _ in x.contents) for k in x.ids}
         for form, original in last.packer.originals:
-            is_shared = id(original) in older or is_older(original)
             start = body.result.containers.get(id(form))
-            if start is not None and (is_shared or self.crossing.is_repeated(original)):
-                start.verify()
+            if start is None or start.are_unchanged():
+                continue
+            others = {id(x) for other, x in last.packer.originals if other is not form}
+            kin = _kin(original, self.crossing.context.copies)
+            if kin is None or any(self.snapshot.predates(x) or id(x) in others for x in kin):
+                raise start.refusal
 
     def _passed_through(self, body: Path, entry: Packed, last: Packed) -> Packed:
         """`entry`, with only those of its containers that a pass may hand on."""
@@ -205,9 +215,20 @@ class _Loop:
         containers = {key: Copies.of(each) for key, each in unpacker.copies.items()}
         again, result = self.step(index, carried)
         state.end_region()
-        for each in copies:
-            each.verify()
-        return _Pass(again, result, index, unpacker.sizes, stored, containers)
+        superseded = [x.contents[0][0] for x in copies if not self._are_alike(x)]
+        return _Pass(again, result, index, unpacker.sizes, stored, containers, superseded)
+
+    def _are_alike(self, copies: Copies) -> bool:
+        """A pass may change its copy of a container that it reaches by one variable alone."""
+        if copies.are_unchanged():
+            return True
+        trace, (original, _), *others = active_trace(), *copies.contents
+        is_named = any(original is self.snapshot.initial[x] for x in self._variables())
+        is_alone = is_named and id(original) not in self.snapshot.met_again
+        if not (is_alone and others and trace.may_split_containers):
+            raise copies.refusal
+        trace.has_split_containers = True
+        return False
 
     def _end_of(self, body: Path) -> dict[Any, Any] | None:
         """The carried values at the end of `body`, or None if they have needed wider forms."""
@@ -279,6 +300,17 @@ class _Loop:
             storage = storages[each] if isinstance(each, int) else each
             if storage.region.open:
                 self.crossing.storages[storage] = None
+
+
+def _kin(container: Any, groups: Sequence[Copies]) -> list[Any] | None:
+    """All that may be one object with `container`, or None if they are not all known."""
+    found = [container]
+    for member in found:
+        for group in (x for x in groups if id(member) in x.ids):
+            if len(group.contents) == 1:
+                return None
+            found += [x for x, _ in group.contents if not any(x is y for y in found)]
+    return found
 
 
 def _symbols_in_scope() -> set[str]:

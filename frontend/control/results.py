@@ -15,6 +15,7 @@ from graphkiln.frontend.control.context import UNBOUND, current_context
 from graphkiln.frontend.control.dispatch import split
 from graphkiln.frontend.control.forms import Record, Stack, Union, by_option, by_part
 from graphkiln.frontend.control.leaves import Elements, Form, Same, Scalar, is_constant
+from graphkiln.frontend.control.snapshot import verify_superseded
 from graphkiln.frontend.control.undecided import Choice, is_growing, unknown_length
 from graphkiln.frontend.structure import assemble, children
 from graphkiln.frontend.tensor.tensor import wrap
@@ -35,6 +36,7 @@ def finish(result: Any) -> Any:
     if active_trace().control is None and not active_trace().has_derivations:
         return result
     context = current_context()
+    verify_superseded()
     for copies in context.copies:
         copies.verify()
     for storage in context.links:

@@ -171,10 +171,10 @@ class Copies(NamedTuple):
         return Copies([(each, contents_of(each)) for each in members], self.refusal)
 
     def verify(self) -> None:
-        if not self._are_unchanged():
+        if not self.are_unchanged():
             raise self.refusal
 
-    def _are_unchanged(self) -> bool:
+    def are_unchanged(self) -> bool:
         return all(_same_contents(old, contents_of(each)) for each, old in self.contents)
 
     def _references(self) -> int:
@@ -182,8 +182,11 @@ class Copies(NamedTuple):
 
     def is_moot(self) -> bool:
         """Whether the program has let go of the original, so that its copy is the only one."""
-        is_pair = len(self.contents) == 2
-        return is_pair and self._references() <= _UNUSED._references() and self._are_unchanged()
+        return len(self.contents) == 2 and self.is_unused() and self.are_unchanged()
+
+    def is_unused(self) -> bool:
+        """Whether nothing but this holds the original."""
+        return self._references() <= _UNUSED._references()
 
 
 _UNUSED = Copies([([], [])], TraceError(""))
@@ -200,6 +203,16 @@ def refuse_identity_of_copies(left: object, right: object) -> None:
             "or a loop as a copy of the other",
             "Keep a flag that says which it is.",
         )
+
+
+def verify_superseded() -> None:
+    """To be called after a loop, which must have had the only name of each original it changed."""
+    forget_unused_originals()
+    trace = current_trace()
+    if trace is not None and trace.control is not None:
+        while trace.control.superseded:
+            if not (original := trace.control.superseded.pop()).is_unused():
+                raise original.refusal
 
 
 def forget_unused_originals() -> None:
@@ -220,6 +233,8 @@ class Snapshot:
         self.codes: list[CodeType] = []
         self.sees_traced = False
         self._seen: dict[int, Any] = {}
+        # The ids of the objects that more than one path leads to.
+        self.met_again: set[int] = set()
         self._cells: dict[int, Variable] = {}
         pending: list[Any] = []
         for root in roots:
@@ -249,7 +264,10 @@ class Snapshot:
         while pending:
             value = state.own_object(pending.pop())
             cls = type(value)
-            if cls in _ATOMS or id(value) in self._seen:
+            if cls in _ATOMS:
+                continue
+            if id(value) in self._seen:
+                self.met_again.add(id(value))
                 continue
             self._seen[id(value)] = value
             if issubclass(cls, Traced):

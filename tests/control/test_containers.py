@@ -136,6 +136,17 @@ def test_one_arm_replaces_a_container_that_the_other_changes(x):
     return pair, names, state
 
 
+@agrees(UP, DOWN)
+def test_a_list_is_either_started_again_or_extended(x):
+    run = []
+    for item in np.concatenate([WAVE[:, 0], x]):
+        if item < 0:
+            run = []
+        else:
+            run.append(item)
+    return run
+
+
 @refused("as a copy", UP)
 def test_a_change_to_a_copy_of_a_copy_is_refused(x):
     first, pair = [1.0], [2.0]
@@ -146,4 +157,26 @@ def test_a_change_to_a_copy_of_a_copy_is_refused(x):
     else:
         pair = [4.0]
     pair[0] = 9.0
+    return first
+
+
+@agrees(WAVE[:, 0], -WAVE[:, 1])
+def test_a_list_is_filled_and_flushed(x):
+    run, totals, tally = [], [], {"sum": 0.0}
+    for item in x:
+        run.append(item)
+        tally["sum"] += item
+        if item < 0:
+            totals.append(max(run) + tally["sum"])
+            run, tally = [], {"sum": 0.0}
+    return totals, run, tally
+
+
+@refused("as a copy", WAVE[:, 0])
+def test_flushing_a_list_that_has_another_name_is_refused(x):
+    first = run = []
+    for item in x:  # refused
+        run.append(item)
+        if item < 0:
+            run = []
     return first

@@ -28,7 +28,7 @@ from graphkiln.frontend.control.context import current_context
 from graphkiln.frontend.control.dispatch import as_bool, split, truth
 from graphkiln.frontend.control.loop import loop
 from graphkiln.frontend.control.paths import Path
-from graphkiln.frontend.control.snapshot import Snapshot, forget_unused_originals
+from graphkiln.frontend.control.snapshot import Snapshot, verify_superseded
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.errors import TraceError, is_refusal
 from graphkiln.frontend.trace import active_trace, current_trace
@@ -68,7 +68,7 @@ def _one_pass(body: Callable[..., Exit | None], *item: Any) -> Exit:
 
 def _finished(outcome: Exit, orelse: Block | None) -> Exit | None:
     """How the whole statement is left, given how its last pass was."""
-    forget_unused_originals()
+    verify_superseded()
     if orelse is None:
         return outcome.ending(Kind.BREAK)
     rest = lambda: outcome.without(Kind.NEXT).ending(Kind.BREAK)  # noqa: E731
