@@ -338,7 +338,12 @@ class Growing(Form):
         for _, group in groupby(items, id):
             item, *repeats = group
             if type(item) is Run:
-                values = _converted(item.form, [x.read() for x in item.columns], self.item)
+                values = [x.read() for x in item.columns]
+                if _copies_older_items(item.form, self.item):
+                    values = [columns.read_rows(x, 0, item.length) for x in values]
+                    values = _with_older_items_copied(item.form, values, self.item, packer)
+                else:
+                    values = _converted(item.form, values, self.item)
                 piece = columns.Piece(values, item.length, True, item.columns)
                 pieces += [piece] * (1 + len(repeats))
             else:
@@ -399,6 +404,34 @@ def _converted(old: Form, values: Sequence[Value], new: Form) -> list[Value]:
         absent = [trace.constant(0, leaf.dtype) for leaf in option.leaves()]
         result += by_family.get(option.family, absent)
     return result
+
+
+def _copies_older_items(old: Form, new: Form) -> bool:
+    """Whether `new` has the contents of a container that `old` holds as that very object."""
+    if isinstance(old, Same):
+        return copying_option(new, old.value) is not None
+    if isinstance(old, Record) and isinstance(new, Record):
+        return any(map(_copies_older_items, old.parts.values(), new.parts.values()))
+    return isinstance(old, Union) and any(_copies_older_items(x, new) for x in old.options)
+
+
+def _with_older_items_copied(
+    old: Form, values: Sequence[Value], new: Form, packer: Packer
+) -> list[Value]:
+    """Like `_converted`, for columns of one length."""
+    if not _copies_older_items(old, new):
+        return _converted(old, values, new)
+    if any(leaf.dims for leaf in new.leaves()):
+        raise UnjoinableError("holds both new containers of arrays and ones from before a loop")
+    if isinstance(old, Same):
+        pack(new, old.value, row := Packer())
+        packer.originals += row.originals
+        return row.values
+    if isinstance(old, Record) and isinstance(new, Record):
+        parts = zip(by_part(old, values), new.parts.values(), strict=True)
+        return [x for part, wider in parts for x in _with_older_items_copied(*part, wider, packer)]
+    rows = [_with_older_items_copied(*option, new, packer) for option in by_option(old, values)]
+    return [selected(Term(values[0]), dict(enumerate(each))) for each in zip(*rows, strict=True)]
 
 
 def _renumbered(column: Value, tags: dict[int, int]) -> Value:

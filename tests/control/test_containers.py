@@ -180,3 +180,12 @@ def test_flushing_a_list_that_has_another_name_is_refused(x):
         if item < 0:
             run = []
     return first
+
+
+@agrees(UP, DOWN)
+def test_a_growing_list_holds_lists_from_before_the_branch(x):
+    home, path = [x[1], x[2]], [[x[0], x[0]]]
+    if x[0] > 0:
+        path.append(home)
+    path.append([x[2], x[1]])
+    return path[0][1], path[1][0], path
