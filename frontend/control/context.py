@@ -37,6 +37,8 @@ class Context:
         self.distant: dict[Storage, dict[Storage, None]] = {}
         # The arrays that are returned or stored outside the function.
         self.leaving: dict[Storage, list[TracedArray]] = {}
+        # By their ids, those in the result that is being finished, each with what it has become.
+        self.settled_arrays: dict[int, tuple[TracedArray, Any]] = {}
         # Whether any `Choice` or `Run` has been made, so that calls have to look out for them.
         self.undecided = False
         self.copies: list[Copies] = []

@@ -45,6 +45,7 @@ def finish(result: Any) -> Any:
     if context.links or active_trace().has_derivations:
         for array in _arrays_in([result, *held()], set()):
             context.leaving.setdefault(array.storage, []).append(array)
+    context.settled_arrays.clear()
     return _decided(result, set())
 
 
@@ -62,7 +63,10 @@ def _decided(value: Any, around: set[int]) -> Any:
     if type(value) is Choice:
         return _of_choice(value, around)
     if type(value) is TracedArray:
-        return _of_array(value)
+        settled = current_context().settled_arrays
+        if id(value) not in settled:
+            settled[id(value)] = value, _of_array(value)
+        return settled[id(value)][1]
     if is_growing(value):
         run = growing.gathered(value)
         arrays = [TracedArray.of(columns.read_rows(x.read(), 0, run.length)) for x in run.columns]

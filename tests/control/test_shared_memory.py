@@ -305,3 +305,9 @@ def test_complex_numbers_are_viewed_as_pairs_of_floats_and_back(z):
 @agrees(UP[:8], UP)
 def test_floats_are_viewed_as_complex_numbers_if_they_pair_up(x):
     return x.view(complex) * 1j
+
+
+def test_a_view_that_is_returned_twice_is_one_object():
+    first, second = gk.function(lambda x: (x.view(np.int64),) * 2)(UP)
+    assert first is second
+    assert_same(first, UP.view(np.int64))
