@@ -145,8 +145,8 @@ class Traced:
 
     def __bool__(self) -> bool:
         way_out = (
-            "Use np.where or gk.cond. An `if` or `while` on it needs the function's source, and "
-            "autograph=True."
+            "Use np.where or gk.cond. An `if` or `while` on it needs the function's source, so "
+            "define it in a file or a notebook, and keep autograph=True."
         )
         return bool(self.concrete("as a condition", way_out))
 
