@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -30,6 +31,9 @@ _run_eagerly = False
 _watchers = 0
 other_code: ContextVar[CodeFor | None] = ContextVar("other_code", default=None)
 _lock = threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def run_functions_eagerly(run_eagerly: bool) -> None:

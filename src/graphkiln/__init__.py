@@ -11,6 +11,7 @@ with _importing():
     from graphkiln.frontend.control.functional import while_loop as while_loop
     from graphkiln.frontend.errors import TraceError as TraceError
     from graphkiln.frontend.export import export as export
+    from graphkiln.frontend.forks import guard_forks as _guard_forks
     from graphkiln.frontend.function import display as _display
     from graphkiln.frontend.function.decorator import Function as Function
     from graphkiln.frontend.function.decorator import function as function
@@ -34,6 +35,7 @@ with _importing():
 __version__ = "0.1.0"
 
 _display.RENDERERS.append(_notebook_html)
+_guard_forks()
 
 if TYPE_CHECKING:
     from graphkiln._tensor_ops import *

@@ -4,7 +4,9 @@ import os
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.machinery import PathFinder
 
 import numpy as np
 
@@ -117,6 +119,30 @@ def fork_after_threads_and_while_compiling():
 def test_forks():
     statuses = run_alone(fork_after_threads_and_while_compiling, GRAPHKILN_THREADS="2")
     assert statuses.split() == ["0"] * 6
+
+
+def fork_during_an_import():
+    importing = threading.Event()
+
+    class Slow:
+        def find_spec(self, name, *_):
+            if name.endswith("routines.sorting"):
+                spec = PathFinder.find_spec(name, *_)
+                run = spec.loader.exec_module
+                spec.loader.exec_module = lambda x: (importing.set(), time.sleep(0.3), run(x))
+                return spec
+
+    def sort():
+        np.testing.assert_equal(gk.function(lambda x: np.sort(x))(LARGE[::-1]), LARGE)
+
+    sys.meta_path.insert(0, Slow())
+    threading.Thread(target=sort).start()
+    assert importing.wait(60)
+    print(_child_status(sort))
+
+
+def test_a_fork_waits_for_a_module_that_another_thread_is_loading():
+    assert run_alone(fork_during_an_import) == "0"
 
 
 def exit_while_others_work():
