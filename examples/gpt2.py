@@ -59,10 +59,14 @@ def feed_forward(x, c_fc, c_proj):
     return linear(gelu(linear(x, **c_fc)), **c_proj)
 
 
+def embed(ids, start, tokens, positions):
+    return tokens[ids] + positions[start + np.arange(len(ids))]
+
+
 def transform(ids, weights, caches=None, start=0):
     """The last hidden state of each of `ids`, which follow the `start` tokens in `caches`."""
     stop = start + len(ids)
-    x = weights["wte"][ids] + weights["wpe"][start + np.arange(len(ids))]
+    x = embed(ids, start, weights["wte"], weights["wpe"])
     for number, block in enumerate(weights["blocks"]):
         cache = None if caches is None else caches[number, :, :, :stop]
         x = x + attention(layer_norm(x, **block["ln_1"]), cache, **block["attn"])

@@ -116,12 +116,13 @@ def _joined(first: _Map, second: _Map) -> _Map | None:
     if buffers[0].isdisjoint(buffers[1]) or len(buffers[0] | buffers[1]) > _MOST_BUFFERS:
         return None
     loops = max(first.loops, second.loops, key=len)
-    before, after = _over(first, loops), _over(second, loops)
+    before, after = first if first.loops is loops else _over(first, loops), _over(second, loops)
     if before is None or after is None or len([*before.ops, *after.ops]) > _MOST_OPS:
         return None
     stored: dict[Value, Value] = {}
+    earlier = before.accesses
     for late in after.accesses:
-        for early in before.accesses:
+        for early in earlier:
             if buffer_of(early) is not buffer_of(late) or kernel.store not in (
                 early.kind,
                 late.kind,

@@ -156,7 +156,10 @@ def tflite_file(folder):
         model, by_bytes = lite_cases.built(*rng.choice(recipes)), rng.random() < 0.25
         for _ in () if by_bytes else few(rng):
             _alter_table(rng, model)
-        data = model.finish()
+        try:
+            data = model.finish()
+        except TypeError:
+            return "no such file"  # A flag was given a number that does not fit it.
         (folder / "m.tflite").write_bytes(altered_bytes(rng, data) if by_bytes else data)
         _trace(gk.lite.load(folder / "m.tflite"))
 

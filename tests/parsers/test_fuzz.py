@@ -11,7 +11,15 @@ from parsers.fuzz import TARGETS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")
 
-OUTCOMES = {"accepted", "refused", "ran", "too long", "stopped by ours", "stopped by its own check"}
+OUTCOMES = {
+    "accepted",
+    "refused",
+    "ran",
+    "too long",
+    "no such file",
+    "stopped by ours",
+    "stopped by its own check",
+}
 
 
 def fuzz(examples, seed, *names):
@@ -22,7 +30,7 @@ def fuzz(examples, seed, *names):
     assert tuple(results) == names
     for name, counts in results.items():
         assert OUTCOMES.issuperset(counts), (name, counts)
-        assert counts.keys() - {"refused"}, f"every example for {name} was refused"
+        assert counts.keys() - {"refused", "no such file"}, f"every example for {name} was refused"
 
 
 def test_user_input():

@@ -109,16 +109,15 @@ def gpt2():
 def test_distilgpt2_opens_folded_and_can_be_searched(tmp_path):
     with opened(gk.view(gpt2()).html(), tmp_path) as page:
         groups = [re.sub(r"_\d+$", "", x) for x in labels(page, ".folded")]
-        assert groups == ["layer_norm", "attention", "layer_norm", "feed_forward"] * 6 + [
-            "layer_norm"
-        ]
+        block = ["layer_norm", "attention", "layer_norm", "feed_forward"]
+        assert groups == ["embed", *block * 6, "layer_norm"]
         assert len(labels(page)) < 70
         page.fill("#search", "tanh")
         assert page.text_content("#panel h2") == "6 matches"
         assert len(labels(page, ".found")) == 6
         page.press("#search", "Enter")
         assert labels(page, ".selected") == ["tanh"]
-        assert labels(page, ".unfolded") == ["feed_forward", "gelu"]
+        assert labels(page, ".unfolded") == ["transform", "feed_forward", "gelu"]
         page.click("#unfold")
         assert_nothing_overlaps(page)
 
