@@ -21,6 +21,7 @@ from graphkiln.frontend.structure import assemble, children
 from graphkiln.frontend.tensor.tensor import wrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Storage, TracedArray, TracedNumber, View, from_size
+from graphkiln.frontend.values.storage import ViewMaker, reshaped_view
 from graphkiln.ir.core import Array
 
 
@@ -116,7 +117,7 @@ def _of_array(array: TracedArray) -> Any:
 
     result: Any = array
     if (remade := _remade(array)) is not None:
-        return Deferred(shared, (True, array, remade))
+        return Deferred(_view_or_own, (remade, array))
     for storage, view, same in sorted(aliases.overlaps(array), key=lambda x: claim(x[0])):
         if storage is array.storage or same is None:
             continue
@@ -137,7 +138,7 @@ def _remade(array: TracedArray) -> Deferred | None:
     elif len(view.links) > 1 or view.links[0].source != view.base:
         if storage.external or not _may_be_external(storage):
             return None
-        base, make = TracedArray(storage), np.reshape
+        base, make = TracedArray(storage), reshaped_view
     else:
         return None
     sizes = map(from_size, view.sizes())
@@ -156,15 +157,20 @@ def _is_seen(storage: Storage) -> bool:
 
 
 def _remake(
-    make: Callable[[Array, Any], Array], outline: View, writeable: bool, base: Array, *sizes: int
-) -> Array:
+    make: ViewMaker, outline: View, writeable: bool, base: Array, *sizes: int
+) -> Array | None:
     view = outline.with_sizes(sizes)
-    whole = make(base, view.base)
+    if (whole := make(base, view.base)) is None:
+        return None
     result = whole if view.is_whole else view.replay(whole, {})
     if not writeable:
         result = result.view()
         result.flags.writeable = False
     return result
+
+
+def _view_or_own(view: Array | None, own: Array) -> Array:
+    return own if view is None else view
 
 
 def shared(is_same: bool, own: Any, theirs: Any) -> Any:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import NumPyValue, Storage, TracedArray, TracedScalar, View
+from graphkiln.frontend.values.storage import ViewMaker, reshaped_view
 from graphkiln.frontend.values.terms import inverse, reshaped
 from graphkiln.ir.core import Array, Value
 from graphkiln.ir.graph.views import split_groups
@@ -154,7 +152,7 @@ def axis_order(order: str | None, x: NumPyValue) -> list[int]:
 
 
 def _view_or_copy(
-    x: TracedArray, shape: Shape, shares: bool | None, real: Callable[[Array, Any], Array]
+    x: TracedArray, shape: Shape, shares: bool | None, real: ViewMaker
 ) -> TracedArray:
     x.storage.layout_sensitive = True
     if shares:
@@ -172,7 +170,7 @@ def reshape(x: TracedArray, shape: Shape) -> TracedArray:
         return TracedArray.of(reshaped(x.read(), shape))
     if is_one_dimensional(x.dims) or split_groups(x.dims, shape) is not None:
         return x.viewed(x.index_map.reshaped(shape))
-    return _view_or_copy(x, shape, reshape_shares(x, shape), np.reshape)
+    return _view_or_copy(x, shape, reshape_shares(x, shape), reshaped_view)
 
 
 def reshape_shares(x: TracedArray, shape: Shape) -> bool | None:
@@ -191,8 +189,8 @@ def contiguous(x: TracedArray, shape: Shape) -> TracedArray:
     return _view_or_copy(x, shape, is_contiguous(x), _packed)
 
 
-def _packed(real: Array, shape: tuple[int, ...]) -> Array:
-    return real.ravel().reshape(shape)
+def _packed(real: Array, shape: tuple[int, ...]) -> Array | None:
+    return real.reshape(shape) if real.flags.c_contiguous else None
 
 
 def depend_on_layout() -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace
@@ -21,11 +23,22 @@ class Aliases(Protocol):
         """Bring the writes to each into the others."""
 
 
+# From a real array and a shape, the view that NumPy gives. None where it makes a copy.
+ViewMaker: TypeAlias = Callable[[Array, tuple[int, ...]], Array | None]
+
+
+def reshaped_view(real: Array, shape: tuple[int, ...]) -> Array | None:
+    try:
+        return np.reshape(real, shape, copy=False)
+    except ValueError:
+        return None
+
+
 class Derivation(NamedTuple):
-    """`make(real, shape)` gives `value` from the real `base`, as a view wherever NumPy does."""
+    """`make` gives `value` as a view of the real `base`, if NumPy does."""
 
     base: TracedArray
-    make: Callable[[Array, tuple[int, ...]], Array]
+    make: ViewMaker
     value: Value
 
 
@@ -115,7 +128,7 @@ class Storage:
         for twin in self.twins:
             twin.twins += (self,)
 
-    def derive(self, base: TracedArray, make: Callable[[Array, tuple[int, ...]], Array]) -> None:
+    def derive(self, base: TracedArray, make: ViewMaker) -> None:
         """Like `may_alias`. If this is returned unchanged, `make` lets NumPy settle the matter."""
         self.may_alias(base.storage)
         self.derivation = Derivation(base.viewed(base.index_map), make, self.value)

@@ -52,5 +52,6 @@ def with_index(offset: Value, load: Op, index: Num, values: Mapping[Value, Num])
 
 
 def fetch(b: LoopBuilder, memory: Value, at: Num, count: int) -> None:
-    for line in range(0, count, CACHE_LINE_BITS // memory.type.element.bits):
+    """A row seldom begins where a line of the cache does, and so ends in one more."""
+    for line in (*range(0, count, CACHE_LINE_BITS // memory.type.element.bits), count - 1):
         b.prefetch(memory, at + line)
