@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import mmap
 import multiprocessing
 import os
 import statistics
@@ -17,6 +18,9 @@ import peers
 from workloads import START_UP, WORKLOADS
 
 PATIENCE_SECONDS = 900
+_WARM_UP_CALLS, _WARM_UP_SECONDS = 50, 0.4
+# As NumPy and glibc place a large array.
+_HUGE_PAGES_FROM, _MALLOC_HEADER = 4 << 20, 16
 ENVIRONMENT = {
     "GRAPHKILN_CACHE": "0",
     # TensorFlow's notices, and the helper processes of torch.compile, would spoil the report.
@@ -42,6 +46,29 @@ def _forget_peak():
     Path("/proc/self/clear_refs").write_text("5")
 
 
+def _keep_freed_memory():
+    """So that no peer's time depends on whether glibc happens to return its results' pages."""
+    with suppress(AttributeError):
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(mmap_threshold, 32 << 20)
+
+
+def _on_fresh_pages(tree):
+    """Large arrays as a new process has them. Reused memory may or may not have huge pages."""
+    if type(tree) is dict:
+        return {key: _on_fresh_pages(x) for key, x in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(map(_on_fresh_pages, tree))
+    if sys.platform != "linux" or tree.nbytes < _HUGE_PAGES_FROM or not tree.flags.c_contiguous:
+        return tree
+    memory = mmap.mmap(-1, _MALLOC_HEADER + tree.nbytes, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    copy = np.ndarray(tree.shape, tree.dtype, memory, _MALLOC_HEADER)
+    copy[...] = tree
+    return copy
+
+
 def _bytes_in(tree):
     if isinstance(tree, np.ndarray):
         return tree.nbytes
@@ -59,27 +86,35 @@ def _median_seconds(call, budget):
     return statistics.median(samples or [seconds]) / count
 
 
+def _warm_up(call):
+    """A heap of aligned results grows for some dozens of calls, each with its page faults."""
+    deadline = time.perf_counter() + _WARM_UP_SECONDS
+    for _ in range(_WARM_UP_CALLS):
+        if timeit.timeit(call, number=1) > _WARM_UP_SECONDS / 10 or time.perf_counter() > deadline:
+            return
+
+
 class Measurements:
     """What a worker can be asked."""
 
     def __init__(self, peer):
         self.peer = peer
 
-    def _prepare(self, workload):
+    def _prepare(self, workload, place=lambda tree: tree):
         self.call = None
-        self.arguments = workload.build(np.random.default_rng(0))
+        self.arguments = place(workload.build(np.random.default_rng(0)))
         return peers.prepare(self.peer, workload, self.arguments)
 
     def choose(self, name, budget):
         """Keep the quickest spelling. Give its results, their bytes with the arguments', its
         place among the spellings and its rough time."""
-        # Once glibc has freed so large a block, it reuses smaller ones without page faults. A
-        # peer's time would otherwise depend on which workloads came before.
-        np.empty(31 << 20, np.uint8)
-        calls, to_arrays = self._prepare(WORKLOADS[name])
+        _keep_freed_memory()
+        calls, to_arrays = self._prepare(WORKLOADS[name], _on_fresh_pages)
         tried = []
         for place, call in enumerate(calls):
             results = to_arrays(call())
+            if budget:
+                _warm_up(call)
             tried.append((_median_seconds(call, budget), place, results))
         seconds, place, results = min(tried)
         self.call = calls[place]
