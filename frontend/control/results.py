@@ -117,7 +117,7 @@ def _of_array(array: TracedArray) -> Any:
 
     result: Any = array
     if (remade := _remade(array)) is not None:
-        return Deferred(_view_or_own, (remade, array))
+        return Deferred(view_or_own, (remade, array))
     for storage, view, same in sorted(aliases.overlaps(array), key=lambda x: claim(x[0])):
         if storage is array.storage or same is None:
             continue
@@ -141,6 +141,8 @@ def _remade(array: TracedArray) -> Deferred | None:
         base, make = TracedArray(storage), reshaped_view
     else:
         return None
+    if view.is_whole and array.writeable:
+        return Deferred(partial(_whole_view, make), (_of_array(base), array))
     sizes = map(from_size, view.sizes())
     return Deferred(partial(_remake, make, view, array.writeable), (_of_array(base), *sizes))
 
@@ -169,7 +171,11 @@ def _remake(
     return result
 
 
-def _view_or_own(view: Array | None, own: Array) -> Array:
+def _whole_view(make: ViewMaker, base: Array, own: Array) -> Array | None:
+    return make(base, own.shape)
+
+
+def view_or_own(view: Array | None, own: Array) -> Array:
     return own if view is None else view
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphkiln.frontend.capture.inputs import fits_a_register
 from graphkiln.frontend.control.columns import read_rows
-from graphkiln.frontend.control.results import Deferred, pick, shared
+from graphkiln.frontend.control.results import Deferred, pick, shared, view_or_own
 from graphkiln.frontend.errors import located_at
 from graphkiln.frontend.tensor.tensor import unwrap
 from graphkiln.frontend.trace import active_trace
@@ -25,7 +25,7 @@ from graphkiln.ir.types import INT64, DType
 
 def as_single_value(result: Any) -> Any:
     """A traced value that equals the deferred `result` in every call, or else `result` itself."""
-    if isinstance(result, Deferred) and result.build is shared:
+    if isinstance(result, Deferred) and result.build in (shared, view_or_own):
         return TracedArray.of(as_single_value(result.parts[1]).read())
     if not isinstance(result, Deferred) or result.build is not pick:
         return result

@@ -43,6 +43,8 @@ _DIVISIONS = (ew.floor_divide, ew.remainder, ew.fmod)
 _MOST_OPS = 400
 GUESSED_PASSES = 20
 _LEAST_GAIN = 1.5
+# Ops that run in turn wait for each other, and a core does the independent ones meanwhile.
+_LATENCY = 3
 # Lanes that have left a loop wait for the others.
 _WAITING = 1.5
 # A branch around a loop may be taken by one lane in many.
@@ -90,8 +92,8 @@ def plan_lockstep(
     if not _keeps_errors(loop, together, checks, lanes.may_give_up, visible):
         return None
     scalar, vector = lanes.costs(together, span.counter)
-    rest = sum(scalar_cost(x) for op in in_turn for x in op.walk())
-    gain = (scalar + rest) / (vector / lanes.count + rest + 1)
+    rest = _LATENCY * sum(scalar_cost(x) for op in in_turn for x in op.walk())
+    gain = max(scalar, rest) / (vector / lanes.count + rest + 1)
     width = lanes.count * _interleave(together)
     if lanes.walk_rows:
         width = min(width, _MOST_ROWS)
