@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Aliases(Protocol):
 
 
 # From a real array and a shape, the view that NumPy gives. None where it makes a copy.
-ViewMaker: TypeAlias = Callable[[Array, tuple[int, ...]], Array | None]
+ViewMaker: TypeAlias = Callable[[Array, Any], Array | None]
 
 
 def reshaped_view(real: Array, shape: tuple[int, ...]) -> Array | None:
