@@ -1,6 +1,7 @@
 """The fuzzer's commands. Run `PYTHONPATH=tests python -m oracle --help`."""
 
 import math
+import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ from oracle.judge import ALL_WAYS, Judge
 from oracle.programs import numbered
 from oracle.shrink import explained
 
+_MOST_BYTES = 3 << 30
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -19,6 +21,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.group()
 def main():
     """Compare graphkiln with NumPy on random programs."""
+    # A term is computed before its size is judged, and the triangle of a long vector is vast.
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
 
 
 @main.command()

@@ -212,10 +212,7 @@ def copied(s, x):
         f"np.pad({{0}}, ({s.choose(3)}, {s.choose(3)}))",
         f"np.{s.pick('tril', 'triu')}({{0}}, {s.choose(3) - 1})",
     )
-    chosen = s.pick(*options)
-    # The triangle of a vector is a square.
-    require(chosen != options[-1] or len(x.dims) != 1 or s.fits(x.dims * 2))
-    return s.apply(chosen, x)
+    return s.apply(s.pick(*options), x)
 
 
 def reduction(s, x):

@@ -13,7 +13,10 @@ from oracle.inputs import LAYOUTS, array
 from oracle.rounding import Ball, UndecidedError, Watch, value_of
 
 # What NumPy or the error analysis raises if a line does not suit its operands.
-UNSUITABLE = (UndecidedError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
+UNSUITABLE = (
+    *(UndecidedError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError),
+    MemoryError,
+)
 _MOST_PARAMETERS = 7
 
 
