@@ -20,7 +20,7 @@ from graphkiln.ir.core import Value
 from graphkiln.ir.graph import control
 from graphkiln.ir.graph.composites import Operand, arguments_of
 from graphkiln.ir.graph.copier import Copier
-from graphkiln.ir.graph.registry import REGISTERED, Site
+from graphkiln.ir.graph.fused_lowerings import REGISTERED, Site
 from graphkiln.ir.sizes import Symbolic
 from graphkiln.ir.target import Target
 

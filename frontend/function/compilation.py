@@ -9,7 +9,7 @@ from graphkiln.codegen.runtime.symbols import begin_compiling
 from graphkiln.codegen.targets import jit_target
 from graphkiln.ir.collector import collector_paused
 from graphkiln.ir.core import Module
-from graphkiln.ir.graph.registry import lowerings_for
+from graphkiln.ir.graph.fused_lowerings import lowerings_for
 from graphkiln.ir.target import Target
 
 _LARGE_ARRAY = 1 << 17

@@ -28,7 +28,7 @@ from graphkiln.frontend.state import access
 from graphkiln.frontend.state.variable import CONTENTS
 from graphkiln.ir.core import Location, Module, Value
 from graphkiln.ir.equivalence import same_program
-from graphkiln.ir.graph.registry import lowerings_for
+from graphkiln.ir.graph.fused_lowerings import lowerings_for
 from graphkiln.ir.signature import Failure
 from graphkiln.ir.sizes import Size
 

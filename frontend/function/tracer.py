@@ -43,7 +43,7 @@ from graphkiln.frontend.values import Traced, as_traced
 from graphkiln.frontend.values.strings import TracedStrings, mark_string_op
 from graphkiln.ir.core import Location
 from graphkiln.ir.graph import brackets
-from graphkiln.ir.graph.registry import REGISTERED
+from graphkiln.ir.graph.fused_lowerings import REGISTERED
 from graphkiln.ir.strings import STRING
 
 

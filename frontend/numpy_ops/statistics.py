@@ -68,7 +68,8 @@ def mean(
     return delivered(_divided(total, _count(x, axis, keepdims, where), result_dtype), out)
 
 
-def _squared_size(x: Term) -> Term:
+def squared(x: Any) -> Any:
+    """`abs(x) ** 2`, with no root taken."""
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
@@ -95,7 +96,7 @@ def _variance(
         total = reduce(np.add, x, axis, dtype, None, True, NO_VALUE, where)
         mean = _divided(total, _count(x, axis, True, where))
     deviations = apply_ufunc(np.subtract, x, mean)
-    squares = map_elements(_squared_size, [deviations], [deviations.dtype])
+    squares = map_elements(squared, [deviations], [deviations.dtype])
     total = reduce(np.add, squares, axis, dtype, None, keepdims, NO_VALUE, where)
     freedom = _count(x, axis, keepdims, where) - ddof
     freedom = max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0)

@@ -19,9 +19,10 @@ from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.state.module import default_name, walk
 from graphkiln.frontend.state.scopes import grouped
 from graphkiln.frontend.tensor.backend import is_array, is_traced, python_type
-from graphkiln.frontend.tensor.operands import as_array, is_tensor, leaves, natural_dtype
+from graphkiln.frontend.tensor.operands import as_array, leaves, natural_dtype
 from graphkiln.frontend.tensor.tensor import Tensor, convert_to_tensor, wrap
 from graphkiln.frontend.values import TracedNumber, contains_traced
+from graphkiln.frontend.values.convert import is_tensor
 from graphkiln.ir.floats import kind_of
 from graphkiln.ir.types import DType
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from graphkiln.frontend.capture.active import current_capture
+from graphkiln.frontend.capture import runtime
 from graphkiln.frontend.capture.stand_ins import is_stand_in, opened, real_of, subject_of
 from graphkiln.frontend.capture.trackable import Trackable
 from graphkiln.frontend.state import scopes
@@ -100,11 +100,12 @@ class Module(Trackable):
     def __init__(self, name: str | None = None) -> None:
         if not isinstance(name, str | None):
             raise TypeError(f"the name of a module is a str, not {name!r}")
-        _owner(self)._name = name
+        # As converted code would ask for attributes, which may be the user's properties.
+        runtime.owner(self)._name = name
 
     @property
     def name(self) -> str:
-        return _owner(self)._name or default_name(self.__class__)
+        return runtime.owner(self)._name or default_name(self.__class__)
 
     @property
     def name_scope(self) -> scopes.name_scope:
@@ -129,9 +130,3 @@ class Module(Trackable):
 
 def _parts(module: Module) -> Iterator[Any]:
     return walk(module, lambda part: isinstance(part, Module), order=str)
-
-
-def _owner(obj: Any) -> Any:
-    """`obj` as converted code would ask it for attributes, which may be the user's properties."""
-    capture = current_capture()
-    return obj if capture is None else capture.attributes.owner(obj)

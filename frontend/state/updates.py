@@ -13,10 +13,10 @@ from graphkiln.frontend.tensor.operands import (
     as_array,
     follows,
     integers,
-    is_tensor,
     natural_dtype,
 )
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
+from graphkiln.frontend.values.convert import is_tensor
 from graphkiln.ir.types import DType
 
 __all__ = [

@@ -18,10 +18,10 @@ from graphkiln.frontend.control.undecided import is_growing, unknown_length
 from graphkiln.frontend.strings import codes
 from graphkiln.frontend.strings.templates import Template
 from graphkiln.frontend.tensor.backend import python_type
-from graphkiln.frontend.tensor.operands import is_tensor
 from graphkiln.frontend.tensor.string_arrays import holds_strings
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced
+from graphkiln.frontend.values.convert import is_tensor
 from graphkiln.ir import formatting
 from graphkiln.ir.floats import is_inexact_number
 from graphkiln.ir.graph import host

@@ -11,15 +11,12 @@ from numpy.typing import DTypeLike
 
 from graphkiln.frontend.tensor.backend import is_array, is_traced, keeping_bfloat16, python_type, xp
 from graphkiln.frontend.tensor.string_arrays import as_strings, holds_strings, is_string_dtype
+from graphkiln.frontend.values.convert import is_tensor
 from graphkiln.ir.floats import is_half, kind_of
 from graphkiln.ir.strings import STRING
 from graphkiln.ir.types import DType
 
 _INT32 = np.iinfo(np.int32)
-
-
-def is_tensor(value: object) -> bool:
-    return hasattr(type(value), "__graphkiln_array__")
 
 
 def unwrap(value: Any) -> Any:

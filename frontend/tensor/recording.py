@@ -18,6 +18,7 @@ import numpy as np
 
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values.base import OPERATORS
+from graphkiln.frontend.values.convert import is_tensor
 from graphkiln.ir.core import Array
 from graphkiln.ir.floats import kind_of
 
@@ -88,12 +89,8 @@ def record(pullback: Pullback, inputs: Sequence[Any], outputs: Sequence[Any]) ->
     return [x if own is None else own for x, own in zip(outputs, followed, strict=True)]
 
 
-def _is_tensor(value: object) -> bool:
-    return hasattr(type(value), "__graphkiln_array__")
-
-
 def _unless_tensors(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    has_tensor = any(map(_is_tensor, leaves_of((args, kwargs))))
+    has_tensor = any(map(is_tensor, leaves_of((args, kwargs))))
     return NotImplemented if has_tensor else call(function, *args, **kwargs)
 
 
@@ -122,7 +119,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if current_trace() is not None:
         return function(*args, **kwargs)
     given = leaves_of((args, kwargs))
-    if any(map(_is_tensor, given)) and function not in (operator.getitem, call_method):
+    if any(map(is_tensor, given)) and function not in (operator.getitem, call_method):
         # The tensor's own methods take over, and come back here with its array.
         return function(*args, **kwargs)
     with paused():

@@ -27,6 +27,10 @@ _REAL_ARRAY_WRITTEN = (
 )
 
 
+def is_tensor(value: object) -> bool:
+    return hasattr(type(value), "__graphkiln_array__")
+
+
 def unwrapped(x: Any) -> Any:
     """The array, scalar or traced value inside a wrapper such as `gk.Tensor`, or else `x`."""
     hook = getattr(type(x), "__graphkiln_array__", None)

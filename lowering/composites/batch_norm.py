@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkiln.ir.core import Array, Op, Value
 from graphkiln.ir.graph import convolution, elementwise, reductions, views
-from graphkiln.ir.graph.registry import Site
+from graphkiln.ir.graph.fused_lowerings import Site
 from graphkiln.ir.graph.standard_composites import BatchNorm
 from graphkiln.ir.recipes import repeatable
 from graphkiln.ir.types import FLOAT32, FLOAT64

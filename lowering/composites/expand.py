@@ -14,7 +14,7 @@ from graphkiln.ir.core import Block, Module, Op, Value, free_values
 from graphkiln.ir.graph import standard_composites as standard
 from graphkiln.ir.graph.composites import composite
 from graphkiln.ir.graph.copier import Copier, symbols_bound_by, symbols_carried_by
-from graphkiln.ir.graph.registry import REGISTERED, Lowering, Site
+from graphkiln.ir.graph.fused_lowerings import REGISTERED, Lowering, Site
 from graphkiln.ir.graph.rule_builder import RuleBuilder
 from graphkiln.ir.sizes import Symbolic, symbol
 from graphkiln.ir.symbols import bare_symbols

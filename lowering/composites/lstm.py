@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphkiln.ir.core import Value
 from graphkiln.ir.graph import recurrence, reductions
-from graphkiln.ir.graph.registry import Site
+from graphkiln.ir.graph.fused_lowerings import Site
 from graphkiln.ir.graph.rule_builder import RuleBuilder
 from graphkiln.ir.graph.standard_composites import LSTM
 from graphkiln.ir.recipes import contiguous

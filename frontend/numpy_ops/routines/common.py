@@ -64,11 +64,6 @@ def arange(*bounds: Any) -> Any:
     return call(np.arange, bounds, {})
 
 
-def squared(x: Any) -> Any:
-    """`abs(x) ** 2`, with no root taken."""
-    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-
-
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The subscript that applies `index` to one axis."""
     return (*[slice(None)] * axis, index)

@@ -13,8 +13,9 @@ from graphkiln.frontend.composites.calls import standard_call
 from graphkiln.frontend.tensor.backend import require, without_gradient, xp
 from graphkiln.frontend.tensor.math import sigmoid, tanh
 from graphkiln.frontend.tensor.norms import clip_by_norm
-from graphkiln.frontend.tensor.operands import as_array, as_floats, is_tensor
+from graphkiln.frontend.tensor.operands import as_array, as_floats
 from graphkiln.frontend.tensor.tensor import Tensor, wrap
+from graphkiln.frontend.values.convert import is_tensor
 from graphkiln.ir.floats import float_limits
 from graphkiln.ir.graph.standard_composites import LSTM, Attention
 

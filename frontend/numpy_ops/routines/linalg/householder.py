@@ -8,13 +8,14 @@ import numpy as np
 
 from graphkiln.frontend.numpy_ops.ranges import eye
 from graphkiln.frontend.numpy_ops.registry import implements, unsupported
-from graphkiln.frontend.numpy_ops.routines.common import empty, squared, zeros
+from graphkiln.frontend.numpy_ops.routines.common import empty, zeros
 from graphkiln.frontend.numpy_ops.routines.linalg.stacks import (
     as_matrices,
     for_each_matrix,
     result_dtype,
 )
 from graphkiln.frontend.numpy_ops.routines.loops import each
+from graphkiln.frontend.numpy_ops.statistics import squared
 from graphkiln.frontend.trace import active_trace, suspended
 from graphkiln.frontend.values import from_size
 

@@ -14,10 +14,10 @@ from graphkiln.frontend.numpy_ops.routines.common import (
     as_numpy,
     empty,
     require,
-    squared,
     zeros,
 )
 from graphkiln.frontend.numpy_ops.routines.loops import each, with_backward
+from graphkiln.frontend.numpy_ops.statistics import squared
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import from_size
 from graphkiln.ir.types import FLOAT64

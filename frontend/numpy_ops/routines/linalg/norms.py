@@ -9,8 +9,9 @@ import numpy as np
 from graphkiln.frontend.errors import mirrored
 from graphkiln.frontend.numpy_ops.arguments import as_axes
 from graphkiln.frontend.numpy_ops.registry import implements
-from graphkiln.frontend.numpy_ops.routines.common import as_numpy, squared
+from graphkiln.frontend.numpy_ops.routines.common import as_numpy
 from graphkiln.frontend.numpy_ops.routines.linalg.spectra import svdvals
+from graphkiln.frontend.numpy_ops.statistics import squared
 from graphkiln.frontend.values import Traced
 from graphkiln.ir.types import FLOAT64
 

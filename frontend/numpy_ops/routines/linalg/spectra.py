@@ -14,7 +14,7 @@ from graphkiln.frontend.numpy_ops.arguments import NO_VALUE
 from graphkiln.frontend.numpy_ops.broadcasting import replaced, resized
 from graphkiln.frontend.numpy_ops.ranges import eye
 from graphkiln.frontend.numpy_ops.registry import unsupported
-from graphkiln.frontend.numpy_ops.routines.common import as_numpy, folding, require, squared
+from graphkiln.frontend.numpy_ops.routines.common import as_numpy, folding, require
 from graphkiln.frontend.numpy_ops.routines.linalg.jacobi import decomposed
 from graphkiln.frontend.numpy_ops.routines.linalg.stacks import (
     as_matrices,
@@ -23,6 +23,7 @@ from graphkiln.frontend.numpy_ops.routines.linalg.stacks import (
     real_dtype,
     result_dtype,
 )
+from graphkiln.frontend.numpy_ops.statistics import squared
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import from_size
 from graphkiln.ir.types import FLOAT64
