@@ -250,8 +250,9 @@ def asarray(
 @implements(np.asarray_chkfinite)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Any:
     x = asarray(a, dtype, order)
-    finite = Term(np.isfinite(x).read()).reduce("bitwise_and")
-    finite.require(ValueError, "array must not contain infs or NaNs")
+    if x.dtype.char in np.typecodes["AllFloat"]:
+        finite = Term(np.isfinite(x).read()).reduce("bitwise_and")
+        finite.require(ValueError, "array must not contain infs or NaNs")
     return x
 
 

@@ -45,6 +45,26 @@ def test_sums_are_kept_in_float32(half):
     assert_same(gk.function(sums)(x.astype(half)), expected)
 
 
+@HALVES
+def test_a_trapezoid_is_summed_in_float32(half):
+    def areas(y, x):
+        return np.trapezoid(y), np.trapezoid(y, dx=0.5, axis=0), np.trapezoid(y, x, axis=0)
+
+    rng = np.random.default_rng(0)
+    y, x = rng.integers(0, 9, (60, 700)) / 8, rng.integers(0, 3, 60).cumsum() / 4
+    expected = tuple(area.astype(half) for area in areas(y, x))
+    assert_same(gk.function(areas)(y.astype(half), x.astype(half)), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+def test_routines_follow_numpy_on_bfloat16():
+    def routines(phases, spikes):
+        return np.unwrap(phases), np.median(phases[:0]), np.asarray_chkfinite(spikes)
+
+    phases = np.random.default_rng(0).integers(0, 20, 40)
+    check(routines, phases.astype(gk.bfloat16), np.array([np.nan, np.inf], gk.bfloat16))
+
+
 @pytest.mark.parametrize(
     "call",
     [np.histogram, np.nanmedian, lambda x: np.einsum("i,i", x, x, optimize=True)],

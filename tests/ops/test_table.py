@@ -24,6 +24,8 @@ NOT_FOR_BFLOAT16 = (
     "np.nanquantile",
     "np.nanpercentile",
     ".is_integer",
+    # NumPy rounds each of its partial sums. test_halves.py holds it to the exact sum.
+    "np.trap",
 )
 BFLOAT16_CASES = [
     x for x in CASES if "f2" in x.values[0].dtypes and not x.id.startswith(NOT_FOR_BFLOAT16)

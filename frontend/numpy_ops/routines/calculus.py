@@ -117,7 +117,8 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
     dtype = promoted([as_array(jumps), as_operand(period)])
     half, can_tie = (period // 2, period % 2 == 0) if dtype.kind in "iu" else (period / 2, True)
     wrapped = (jumps - -half) % period + -half
-    wrapped = np.where((wrapped == -half) & (jumps > 0) & can_tie, half, wrapped)
+    # `half` comes last, where it does not widen a bfloat16.
+    wrapped = np.where(~((wrapped == -half) & (jumps > 0) & can_tie), wrapped, half)
     is_small = abs(jumps) < (period / 2 if discont is None else discont)
     result, later = x.astype(dtype), along(k, slice(1, None))
     result[later] = x[later] + np.where(is_small, 0, wrapped - jumps).cumsum(k)

@@ -36,8 +36,8 @@ class _Samples(NamedTuple):
 
     def finished(self, result: Any, out: Any, keepdims: Any) -> Any:
         result = as_numpy(result)
-        if result.dtype.kind in "fc":
-            result = np.where(self.spoiled, np.nan, result)
+        if kind_of(result.dtype) in "fc":
+            result = np.where(self.spoiled, result.dtype.type(np.nan), result)
         if keepdims is not NO_VALUE and keepdims:
             leading = result.ndim + 1 - self.ordered.ndim
             result = np.expand_dims(result, tuple(leading + k for k in self.axes))
@@ -53,7 +53,9 @@ def _samples(x: Any, axis: Any, *, skips_nan: bool) -> _Samples:
     rows = x.transpose(*kept, *axes).reshape((*(x.shape[k] for k in kept), length))
     numbers = as_numpy(np.count_nonzero(rows == rows, -1))
     count = numbers if skips_nan else np.full_like(numbers, length)
-    return _Samples(never_empty(in_order(rows)), count, (numbers < count) | (count == 0), axes)
+    # NumPy does not look for NaN among bfloat16 samples.
+    spoiled = count == 0 if is_bfloat16(x.dtype) else (numbers < count) | (count == 0)
+    return _Samples(never_empty(in_order(rows)), count, spoiled, axes)
 
 
 def _register_median(function: Any, *, skips_nan: bool) -> None:
