@@ -110,7 +110,11 @@ def _read_array(file: IO[bytes], most_bytes: int) -> Array:
     file.seek(npy.MAGIC_LEN)
     with warnings.catch_warnings(action="ignore"):
         header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        shape, _, dtype = header(file)
+        try:
+            shape, _, dtype = header(file)
+        except MemoryError:
+            # Python's parser reports its own limit so.
+            raise InputError("its header is nested too deeply") from None
         if dtype.hasobject:
             raise InputError("it holds pickled objects, and loading those runs code")
         if not 0 <= math.prod(shape) * max(dtype.itemsize, 1) <= most_bytes:

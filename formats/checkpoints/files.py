@@ -113,6 +113,7 @@ def _objects(described: Document, arrays: Mapping[str, Array]) -> list[Stored]:
 
     objects = list(map(stored, described))
     described.require(objects, "is empty")
+    described.require(objects[0].array is None, "has a variable for its root")
     for entry, (children, _, array) in zip(described, objects, strict=True):
         if array is None:
             children |= {k: x.position_in(objects) for k, x in entry["children"].entries().items()}

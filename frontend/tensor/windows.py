@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -123,17 +123,26 @@ def average_pool(
         raise mirrored(TypeError, f"average pooling takes floats, not {dtype}")
     inputs, taps = _dims(x)[1:-1], _steps(window, x.ndim - 2, "the window's sizes")
     geometry, sizes = _place_windows(inputs, taps, strides, padding, dilation, _cannot_pool(x))
-    attrs = {"combine": "add", "window": taps, "sizes": sizes}
     counts: Any
     if set(geometry.low + geometry.high) <= {0}:
         counts = product(taps)
     elif symbols_of(inputs + geometry.low + geometry.high):
         ones = xp.ones((1, *map(from_size, inputs), 1), x.dtype)
+        attrs = {"combine": "add", "window": taps, "sizes": sizes}
         counts = _apply(convolution.pool, [ones], x.dtype, geometry, **attrs)
     else:
-        ones = np.ones((1, *inputs, 1), x.dtype)
-        counts = convolution.pool.eager(ones, **attrs, **geometry._asdict())
+        axes = map(
+            _taps_inside, inputs, taps, sizes, geometry.strides, geometry.dilation, geometry.low
+        )
+        counts = reduce(np.multiply.outer, axes)[None, ..., None].astype(x.dtype)
     return xp.asarray(sum_pool(x, window, strides, padding, dilation) / counts, dtype=dtype)
+
+
+def _taps_inside(length: Any, taps: int, windows: Any, stride: int, gap: int, low: Any) -> Any:
+    """For each window along an axis, how many of its taps miss the padding."""
+    starts = np.arange(windows) * stride - low
+    first, last = -(starts // gap), (length - 1 - starts) // gap
+    return np.maximum(np.minimum(last, taps - 1) - np.maximum(first, 0) + 1, 0)
 
 
 @_as_one_step

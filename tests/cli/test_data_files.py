@@ -106,3 +106,9 @@ def test_pickled_arrays_are_refused(tmp_path):
     np.savez(tmp_path / "x.npz", x=np.array([{}], object))
     with pytest.raises(InputError, match="pickled"):
         read_data(tmp_path / "x.npz")
+
+
+@pytest.mark.parametrize("header", [b"-" * 9000 + b"1", b"[8,n," * 190 + b"\n", b"(" * 9000])
+def test_a_deeply_nested_header_is_refused(read, header):
+    with pytest.raises(InputError, match=r"x\.npy"):
+        read("x.npy", b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header)

@@ -6,6 +6,7 @@ This prints the outcomes as JSON. A fault comes with the seed of its example, by
 `python -m parsers.fuzz 0 EXAMPLE_SEED NAME` repeats it with a traceback.
 """
 
+import ast
 import importlib
 import json
 import os
@@ -39,7 +40,12 @@ def _hides_an_allocation(error):
     """Our error is no excuse for having asked for the memory first."""
     while error is not None and not hasattr(error, "shape") and not _is_bare(error):
         error = error.__cause__ or error.__context__
-    return isinstance(error, MemoryError)
+    return isinstance(error, MemoryError) and not _is_from_python_parser(error)
+
+
+def _is_from_python_parser(error):
+    """It raises MemoryError at its own limit on nesting."""
+    return traceback.extract_tb(error.__traceback__)[-1].filename == ast.__file__
 
 
 def _is_bare(error):

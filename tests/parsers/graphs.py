@@ -97,6 +97,9 @@ def _saved(folder):
 
 
 def _interpreted(module, arguments):
+    (length,) = module.entry.body.arguments[0].shape
+    if type(length) is int and length != len(arguments[0]):
+        return "stopped by ours"  # A call tests its arguments against the graph's types.
     try:
         with np.errstate(all="ignore"):
             models.StrictInterpreter().run(module.entry.body, arguments)

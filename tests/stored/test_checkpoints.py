@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import graphkiln as gk
+from graphkiln.formats.checkpoints import files
 
 
 class Pair(gk.Module):
@@ -250,3 +251,9 @@ def test_checkpoints_stand_in_for_parts_of_a_model_and_take_values_late(path):
     part.rest, root.step = [gk.Variable([0.0, 0.0, 0.0])], gk.Variable(0)
     status.assert_consumed()
     assert [x.numpy().tolist() for x in (part.a, *part.rest, root.step)] == [[1, 1], [1, 1, 1], 7]
+
+
+def test_a_root_that_is_a_variable_is_refused(tmp_path):
+    files.write(gk.Variable(1.0), tmp_path / "c")
+    with pytest.raises(ValueError, match="a variable for its root"):
+        gk.train.Checkpoint(model=Pair(0)).restore(tmp_path / "c")

@@ -93,3 +93,12 @@ def test_a_result_of_more_than_2_to_the_31_elements():
     assert table.size > 2**31
     for k in 0, 2**15, 2**16 - 9, 2**16:
         np.testing.assert_equal(table[k], rows[k] ^ columns)
+
+
+def test_tracing_does_not_compute_a_vast_index():
+    def picked(x, order):
+        return np.take_along_axis(x, order, 1)
+
+    specs = gk.TensorSpec([2**40, 3]), gk.TensorSpec([2**40, 2], np.int64)
+    traced = gk.function(picked).get_concrete_function(*specs)
+    assert traced.structured_outputs.shape == (2**40, 2)
