@@ -29,12 +29,13 @@ ROWS = [
         dtypes=COMPLEX,
     ),
     row([np.isreal, np.iscomplex, ".conj()"], [special("w")], dtypes=("f4", *COMPLEX)),
+    row(np.reciprocal, [special("w")], dtypes=COMPLEX, ulps=2),
     row([np.absolute, np.angle], [special("w")], dtypes=("i2", "f4", *COMPLEX), ulps=8),
     row(
         np.sqrt, [special("w")], lambda f, z: f(np.where(np.isnan(z), 1, z)), dtypes=COMPLEX, ulps=8
     ),
     row(
-        named("square reciprocal sign exp exp2 expm1 log log2 log10 log1p sin cos tan"),
+        named("square sign exp exp2 expm1 log log2 log10 log1p sin cos tan"),
         ONE,
         **ROUNDED,
     ),
