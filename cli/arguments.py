@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,7 @@ from graphkiln.cli.errors import InputError
 from graphkiln.formats.saved_model.functions import LoadedFunction
 from graphkiln.frontend import structure
 from graphkiln.frontend.function.decorator import BoundFunction, Function
+from graphkiln.frontend.function.parameters import signature_of
 from graphkiln.frontend.specs import TensorSpec
 from graphkiln.ir.floats import is_bfloat16, kind_of, named_dtype
 from graphkiln.ir.types import DTYPE_NAMES
@@ -35,7 +35,7 @@ def parse_arguments(
     function: Function | BoundFunction, texts: Sequence[str]
 ) -> tuple[list[Any], dict[str, Any]]:
     """The positional and keyword arguments that `texts` stand for, checked to fit `function`."""
-    signature = inspect.signature(function.python_function)
+    signature = signature_of(function.python_function)
     names = list(signature.parameters)
     specs = _declared(function, names)
     args: list[Any] = []

@@ -12,6 +12,14 @@ from graphkiln.frontend.capture.sources import Parameters, Source, Step, fixed
 _ANY = inspect.signature(lambda *args, **kwargs: None)
 
 
+def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """A function that does not tell, as some in C do not, takes any arguments."""
+    try:
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
+    except (TypeError, ValueError, NameError):
+        return _ANY
+
+
 class MissingArgumentError(TypeError):
     """A parameter has neither an argument nor a default."""
 
@@ -21,10 +29,7 @@ class ParameterList:
         self.name = getattr(function, "__name__", type(function).__name__)
         inner = function.__func__ if isinstance(function, MethodType) else function
         self._function = inner if isinstance(inner, FunctionType) else None
-        try:
-            self.signature = inspect.signature(function, follow_wrapped=False)
-        except (TypeError, ValueError, NameError):
-            self.signature = _ANY
+        self.signature = signature_of(function, follow_wrapped=False)
         if hasattr(inner, "__signature__"):
             self.signature, self._function = _ANY, None
         # The inputs of an imported model have names that no parameter can have.

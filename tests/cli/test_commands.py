@@ -215,3 +215,7 @@ def test_a_mistake_gets_a_few_lines_and_changes_no_file(command, message):
     assert "Traceback" not in result.stderr
     assert len(result.stderr.splitlines()) <= 7
     assert {path: path.read_bytes() for path in Path().iterdir() if path.is_file()} == before
+
+
+def test_a_function_without_a_signature_takes_its_arguments():
+    assert output_of("run", "builtins:max", "--arg", "3", "--arg", "5").strip() == "5"
