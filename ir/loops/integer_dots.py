@@ -22,7 +22,9 @@ def widest(instruction: str, target: Target) -> int:
     """The most lanes with which `target` has an instruction, or zero if it has none."""
     lanes, is_x86 = target.lanes(4), target.architecture == "x86_64"
     match instruction:
-        case "pairs" if is_x86 or target.has("simd128"):
+        case "pairs" if is_x86:
+            return min(lanes, 16 if target.has("avx512bw") else 8 if target.has("avx2") else 4)
+        case "pairs" if target.has("simd128"):
             return lanes
         case "pairs" | "even_bytes" | "odd_bytes":
             return int(target.has("dsp"))
