@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphkiln.ir.core import RETURN, Block, Func, Location, Module, Op, OpKind, Value
-from graphkiln.ir.graph import sources
+from graphkiln.ir.graph import sources, views
 from graphkiln.ir.graph.primitive import Primitive
+from graphkiln.ir.sizes import Shape
 from graphkiln.ir.types import Type
 
 
@@ -29,6 +30,9 @@ class GraphBuilder:
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         return self.emit(sources.constant, value=np.asarray(value, dtype, order="C"))
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        return x if x.shape == shape else self.emit(views.reshape, x, shape=shape)
 
     def add(
         self,

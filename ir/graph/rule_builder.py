@@ -55,9 +55,6 @@ class RuleBuilder(GraphBuilder):
     def spread(self, x: Value, shape: Shape, axes: Sequence[int] = ()) -> Value:
         return x if x.shape == shape else self.emit(views.broadcast, x, shape=shape, axes=(*axes,))
 
-    def reshape(self, x: Value, shape: Shape) -> Value:
-        return x if x.shape == shape else self.emit(views.reshape, x, shape=shape)
-
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         if (op := x.producer) is not None and op.kind is views.transpose:
             x, order = op.operands[0], [op.attrs["order"][k] for k in order]

@@ -84,15 +84,11 @@ def contracted(
 ) -> Value:
     """The result of `op`, as a contraction in its dtype of operands that may be narrower."""
     sums = b.emit(contract, left, right, form=form, dtype=op.result.dtype, **attrs)
-    return with_shape(b, sums, op.result.shape)
+    return b.reshape(sums, op.result.shape)
 
 
 def padded_axes(padding: Padding) -> list[int]:
     return [axis for axis, widths in enumerate(padding) if widths != (0, 0)]
-
-
-def with_shape(b: GraphBuilder, value: Value, shape: Shape) -> Value:
-    return value if value.shape == shape else b.emit(views.reshape, value, shape=shape)
 
 
 def contraction_of(op: Op) -> Contraction:

@@ -28,7 +28,6 @@ from graphkiln.lowering.kernels.contractions import (
     remap,
     remap_padded,
     transposed,
-    with_shape,
 )
 from graphkiln.lowering.kernels.fusion import is_fusible
 from graphkiln.lowering.kernels.groups import (
@@ -215,7 +214,7 @@ def convolve(b: Rewriter, op: Op) -> Value:
         sums = with_groups_first(b, _reduced(b, left, right, along_groups(form)))
     else:
         sums = _evaluate(b, op, form)
-    return with_shape(b, sums, op.result.shape)
+    return b.reshape(sums, op.result.shape)
 
 
 @_RULES.on(convolution.convolve_transposed)

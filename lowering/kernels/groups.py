@@ -9,7 +9,7 @@ from graphkiln.ir.core import Value
 from graphkiln.ir.graph import views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.sizes import Size
-from graphkiln.lowering.kernels.contractions import Contraction, axes, remap, with_shape
+from graphkiln.lowering.kernels.contractions import Contraction, axes, remap
 
 # A tile is faster once a group's outputs fill more of a vector than one part in this many.
 _EMPTIEST_VECTOR = 4
@@ -25,10 +25,10 @@ def has_small_groups(form: Contraction, lanes: int) -> bool:
 
 def with_groups_last(b: GraphBuilder, x: Value, groups: Size) -> Value:
     *others, channels = x.shape
-    split, rank = with_shape(b, x, (*others, groups, channels // groups)), len(others)
+    split, rank = b.reshape(x, (*others, groups, channels // groups)), len(others)
     turned = b.emit(views.transpose, split, order=(*range(rank), rank + 1, rank))
     # Merging axes is what puts the elements in this order in memory.
-    return with_shape(b, turned, x.shape)
+    return b.reshape(turned, x.shape)
 
 
 def along_groups(form: Contraction) -> Contraction:
@@ -46,7 +46,7 @@ def with_groups_first(b: GraphBuilder, sums: Value) -> Value:
     """Turns the result back, once it has been computed in its own order."""
     *places, outputs, groups = sums.shape
     *at, group, output = axes(sums.type.rank)
-    merged = with_shape(b, sums, (*places, outputs * groups))
+    merged = b.reshape(sums, (*places, outputs * groups))
     return b.emit(
         remap, merged, shape=(*places, groups, outputs), index=(*at, output * groups + group)
     )

@@ -17,7 +17,7 @@ from graphkiln.ir.graph import indexing, sources, views
 from graphkiln.ir.graph.builder import GraphBuilder
 from graphkiln.ir.graph.convolution import Geometry, per_group
 from graphkiln.ir.sizes import Shape, Size, ceildiv, maximum
-from graphkiln.lowering.kernels.contractions import Contraction, axes, with_shape
+from graphkiln.lowering.kernels.contractions import Contraction, axes
 
 
 class _Phases(NamedTuple):
@@ -103,7 +103,7 @@ def by_phases(b: GraphBuilder, op: Op, evaluate: Callable[[Contraction], Value])
             else b.emit(indexing.update, whole, sums, **window_at(starts, sums.shape))
         )
     lengths = (n * stride for n, stride in zip(quotients, geometry.strides, strict=True))
-    whole = with_shape(b, whole, (batch, *lengths, channels))
+    whole = b.reshape(whole, (batch, *lengths, channels))
     if whole.shape == op.result.shape:
         return whole
     return b.emit(views.slice_, whole, **window_at((0, *cuts, 0), op.result.shape))
