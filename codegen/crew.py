@@ -69,5 +69,5 @@ def _move_off_this_core(thread: threading.Thread) -> None:
     if sys.platform == "linux" and thread.native_id and thread.is_alive():
         with suppress(OSError):
             allowed = os.sched_getaffinity(0)
-            os.sched_setaffinity(thread.native_id, allowed - {ctypes.pythonapi.sched_getcpu()})
+            os.sched_setaffinity(thread.native_id, allowed - {ctypes.pythonapi["sched_getcpu"]()})
             os.sched_setaffinity(thread.native_id, allowed)

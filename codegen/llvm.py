@@ -89,7 +89,8 @@ class _Machine:
             abiname=target.float_abi if target.architecture == "riscv32" else "",
         )
         self.layout = str(self.handle.target_data)
-        self.emitting = threading.Lock()
+        # Threads that enter `_binding` together each register `_shut_out`, so forks lock twice.
+        self.emitting = threading.RLock()
         with _binding().ffi.lib._lock:
             self.made.append(self)
 

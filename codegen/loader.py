@@ -123,7 +123,7 @@ class _Image:
             else:
                 struct.pack_into("<i", memory, at, target + addend - base - at)
         pages = ctypes.c_void_p(base), ctypes.c_size_t(protected)
-        if ctypes.pythonapi.mprotect(*pages, mmap.PROT_READ | mmap.PROT_EXEC):
+        if ctypes.pythonapi["mprotect"](*pages, mmap.PROT_READ | mmap.PROT_EXEC):
             raise _UnsupportedError
 
     def _place(self, sections: list[_Section], end: int, *, writable: bool) -> int:
@@ -150,7 +150,7 @@ class _Image:
         return self._address_of(self._defined[name], {}) if name in self._defined else 0
 
     def keep_forever(self) -> None:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._memory))
+        ctypes.pythonapi["Py_IncRef"](ctypes.py_object(self._memory))
 
 
 def _needs_slot(relocation: _Relocation, symbol: _Symbol) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from graphkiln.codegen.call.layout import WRITEABLE
 from graphkiln.codegen.call.plan import Action, Binding, CallPlan, Form, Output, Step
 from graphkiln.ir.core import Array
 from graphkiln.ir.floats import is_inexact_number
@@ -104,6 +105,11 @@ def _bind(binding: Binding, spec: Input, value: Any) -> Any:
     if (binding.exact_layout and not exact) or (spec.written and not array.flags.writeable):
         return MISMATCH
     return MISMATCH if spec.written and not exact and may_overlap_itself(array) else array
+
+
+def is_writeable(array: Array) -> bool:
+    """`flags.writeable` would warn of a result of `np.broadcast_arrays` that is only read."""
+    return bool(array.flags.num & WRITEABLE)
 
 
 def may_overlap_itself(array: Array) -> bool:

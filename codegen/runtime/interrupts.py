@@ -45,5 +45,5 @@ def addresses() -> dict[str, int]:
     """The runtime symbols of polls."""
     os.register_at_fork(after_in_child=_set_flag)
     # These are never freed, since compiled code may run while the interpreter shuts down.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((on_poll, _flag, _never)))
+    ctypes.pythonapi["Py_IncRef"](ctypes.py_object((on_poll, _flag, _never)))
     return {"on_poll": id(on_poll), "poll_flag": ctypes.addressof(_flag)}

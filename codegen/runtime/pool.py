@@ -331,9 +331,9 @@ def _reset(state: int) -> None:
     """Forget all workers. A forked child has none, and may have inherited a locked mutex."""
     ctypes.memset(state, 0, 8 * _STATE_WORDS)
     _limit_threads(state, MAX_THREADS)
-    ctypes.pythonapi.pthread_mutex_init(ctypes.c_void_p(state + 8 * _MUTEX), None)
+    ctypes.pythonapi["pthread_mutex_init"](ctypes.c_void_p(state + 8 * _MUTEX), None)
     for condition in (_WAKE_UP, _ALL_DONE):
-        ctypes.pythonapi.pthread_cond_init(ctypes.c_void_p(state + 8 * condition), None)
+        ctypes.pythonapi["pthread_cond_init"](ctypes.c_void_p(state + 8 * condition), None)
 
 
 def _limit_threads(state: int, most: int) -> None:

@@ -1,4 +1,7 @@
-"""The symbols of the C library, of the interpreter and of NumPy."""
+"""The symbols of the C library, of the interpreter and of NumPy.
+
+Take functions from `ctypes.pythonapi` by subscript: other libraries set its attributes' `argtypes`.
+"""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ class Recycler:
         self._set_handler = ctypes.PYFUNCTYPE(value, value)(numpy_address("PyDataMem_SetHandler"))
         self._trim = ctypes.PYFUNCTYPE(word, word, word, word)(library.address("trim"))
         # Native calls may still use it while the interpreter shuts down.
-        ctypes.pythonapi.Py_IncRef(value(self.handler))
+        ctypes.pythonapi["Py_IncRef"](value(self.handler))
         os.register_at_fork(after_in_child=self._after_fork)
 
     @property

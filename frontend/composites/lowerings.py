@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from graphkiln.codegen.call.portable import is_writeable
 from graphkiln.frontend.capture.active import current_capture, untraced
 from graphkiln.frontend.capture.sources import fixed
 from graphkiln.frontend.composites.calls import returned_leaves
@@ -156,7 +157,7 @@ class _Traced:
 
 def _may_change(real: Any) -> bool:
     """Whether it is an array that can be written to, or a view of one."""
-    while hasattr(real, "flags") and real.ndim and not real.flags.writeable:
+    while hasattr(real, "flags") and real.ndim and not is_writeable(real):
         real = real.base
     return bool(getattr(real, "ndim", 0))
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from graphkiln.codegen.call.portable import is_writeable
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values.base import OPERATORS
 from graphkiln.frontend.values.convert import is_tensor
@@ -73,7 +74,7 @@ def plain(array: Any) -> Any:
 def unchanging(array: Any) -> Any:
     """`array`, or a copy if its owner could write to it before a gradient is taken."""
     base = array
-    while type(base) is np.ndarray and not base.flags.writeable:
+    while type(base) is np.ndarray and not is_writeable(base):
         base = base.base
     return array if base is None or type(array) is Recorded else np.array(array)
 

@@ -1,16 +1,20 @@
 """What the native call path assumes is what the headers of CPython, NumPy and the system say."""
 
+import ctypes
 import re
 import sysconfig
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import graphkiln as gk
 from graphkiln.codegen.call import layout, native
-from graphkiln.codegen.runtime import pool
-from graphkiln.codegen.runtime.process import NUMPY_API
+from graphkiln.codegen.runtime import pool, requests
+from graphkiln.codegen.runtime.process import NUMPY_API, c_address
 from support.c_programs import sh
+from support.compare import assert_same
 from support.tools import needs
 
 PYTHON_HEADERS = Path(sysconfig.get_path("include"))
@@ -63,3 +67,25 @@ def test_places_in_numpys_table():
     header = Path(np.get_include(), "numpy/__multiarray_api.h").read_text()
     for name, place in NUMPY_API.items():
         assert int(re.search(rf"#define {name}\s.*?PyArray_API\[(\d+)\]", header, re.S)[1]) == place
+
+
+def test_arrays_from_broadcast_arrays_are_read_without_a_warning():
+    def add_row(rows, row):
+        row += rows.sum(0)
+
+    def outcome(function):
+        row = np.arange(3.0)
+        return function(np.broadcast_arrays(row, np.zeros((2, 1)))[0], row), row
+
+    with warnings.catch_warnings(action="error"):
+        for function in (add_row, lambda rows, row: rows + 1):
+            assert_same(outcome(gk.function(function)), outcome(function))
+
+
+def test_prototypes_that_other_libraries_declare_are_not_used(monkeypatch):
+    """The attributes of `ctypes.pythonapi` are shared by the whole process."""
+    for name in ("Py_IncRef", "mprotect"):
+        monkeypatch.setattr(ctypes.pythonapi, name, ctypes.pythonapi[name], raising=False)
+        getattr(ctypes.pythonapi, name).argtypes = [ctypes.POINTER(ctypes.c_int)]
+    library = requests.program().load(c_address)
+    assert library.address("ask_python")

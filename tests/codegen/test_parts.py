@@ -114,3 +114,19 @@ def test_a_child_that_is_forked_while_helpers_work_can_compile():
             finally:
                 os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_may_shut_llvm_out_twice():
+    """`functools.cache` runs `_binding` in each thread that comes before the first has returned."""
+    llvm.to_object(numbered(7), MANY_THREADS)
+    llvm._shut_out()
+    try:
+        lock = llvm._Machine.made[0].emitting
+        assert lock.acquire(blocking=False), "the fork would hang"
+        lock.release()
+        if not (child := os.fork()):
+            os._exit(0)
+    finally:
+        llvm._let_in()
+    assert os.waitpid(child, 0)[1] == 0

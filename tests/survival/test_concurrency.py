@@ -7,10 +7,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.machinery import PathFinder
+from unittest import mock
 
 import numpy as np
 
 import graphkiln as gk
+from graphkiln.frontend.trace import Trace
 from support.alone import run_alone
 
 THREADS = 8
@@ -46,6 +48,20 @@ def in_eight_threads():
 
 def test_eight_threads_trace_and_call_at_once():
     assert run_alone(in_eight_threads, GRAPHKILN_THREADS="3") == "8"
+
+
+def pausing_in_each_trace(pause):
+    """The function itself cannot pause, since a sleep or a lock is refused there."""
+    enter = Trace.__enter__
+    return mock.patch.object(Trace, "__enter__", lambda trace: (pause(), enter(trace))[1])
+
+
+def test_threads_that_arrive_during_a_trace_wait_for_it():
+    function = gk.function(lambda x: x * 2)
+    with pausing_in_each_trace(lambda: time.sleep(0.1)), ThreadPoolExecutor(THREADS) as threads:
+        results = list(threads.map(function, np.arange(THREADS)))
+    assert results == [2 * k for k in range(THREADS)]
+    assert function.experimental_get_tracing_count() == 1
 
 
 def test_a_callback_calls_the_function_that_called_it():
@@ -119,6 +135,40 @@ def fork_after_threads_and_while_compiling():
 def test_forks():
     statuses = run_alone(fork_after_threads_and_while_compiling, GRAPHKILN_THREADS="2")
     assert statuses.split() == ["0"] * 6
+
+
+def fork_while_a_lock_is_held():
+    from llvmlite.binding import ffi
+
+    inside, function = threading.Event(), gk.function(lambda x: x * 2)
+
+    def pause():
+        if not inside.is_set():
+            inside.set()
+            time.sleep(0.2)
+
+    def in_llvm():
+        with ffi.lib._lock:
+            pause()
+
+    def in_a_trace():
+        with pausing_in_each_trace(pause):
+            call(np.int16)
+
+    def call(dtype):
+        assert function(dtype(3)) == 6
+
+    call(np.int8)
+    for holder in in_llvm, in_a_trace:
+        inside.clear()
+        (thread := threading.Thread(target=holder)).start()
+        assert inside.wait(60)
+        print(_child_status(lambda: call(np.int32)))
+        thread.join()
+
+
+def test_a_fork_while_another_thread_is_inside_llvm_or_a_trace():
+    assert run_alone(fork_while_a_lock_is_held, GRAPHKILN_CACHE="0").split() == ["0", "0"]
 
 
 def fork_during_an_import():
