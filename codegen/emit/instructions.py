@@ -17,6 +17,7 @@ Rule: TypeAlias = Callable[["FunctionWriter", Op], "str | None"]
 
 _FLOAT_PREDICATES = {code: name for name, code in ops.FLOAT_PREDICATES.items()}
 _INTEGER_PREDICATES = {code: name for name, code in ops.INTEGER_PREDICATES.items()}
+_AVX512_BYTES = 64
 
 
 def _arithmetic(name: str) -> Rule:
@@ -169,7 +170,22 @@ def _load(w: FunctionWriter, op: Op) -> str:
     memory, index = op.operands
     address = _address(w, memory, index, "inbounds ")
     alignment = _alignment(w, op, memory)
-    return w.let(f"load {llvm_type(op.result.type)}, ptr {address}, align {alignment}")
+    loaded = w.let(f"load {llvm_type(op.result.type)}, ptr {address}, align {alignment}")
+    if w.unit.target.has("avx512f") and _may_be_widened(op, memory):
+        # LLVM 22 joins such loads into one of 64 bytes, and then lets a store to its later part
+        # overtake it. The fence keeps the order, and is no instruction.
+        w.do('fence syncscope("singlethread") seq_cst')
+    return loaded
+
+
+def _may_be_widened(load: Op, memory: Value) -> bool:
+    """Whether it takes a short vector from an array that LLVM knows to have room for a long one."""
+    while memory.producer is not None and memory.producer.kind is ops.cast:
+        (memory,) = memory.producer.operands
+    if memory.producer is None or memory.producer.kind is not ops.alloca:
+        return False
+    lanes, itemsize = load.result.type.lanes, element_bytes(memory.type)
+    return bool(lanes > 1 and lanes * itemsize < _AVX512_BYTES <= memory.type.size * itemsize)
 
 
 def _store(w: FunctionWriter, op: Op) -> None:

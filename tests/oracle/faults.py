@@ -32,8 +32,10 @@ FAULTS = {
         "return (op.kind, op.operands, attrs_key(op.attrs))",
         'return (op.kind, op.operands, attrs_key({**op.attrs, "steps": ()}))',
     ),
-    "a-gather-is-hoisted-past-its-check": Fault(
-        "ir/graph/invariants.py", "(indexing.gather, indexing.scatter)", "(indexing.scatter,)"
+    "checks-in-loops-and-branches-are-pruned": Fault(
+        "lowering/optimize/prune.py",
+        "if op.kind.effect:",
+        "if op.kind.effect and not (parent and op.kind is control.check):",
     ),
     "carried-arrays-are-not-moved-at-once": Fault(
         "lowering/kernels/ownership.py", "if k > position]", "if k > position + 1]"

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import graphkiln as gk
 from oracle import expressions, statements
-from oracle.reference import Reference, module_of
+from oracle.reference import Reference, in_c_order, module_of
 from oracle.scope import UNSUITABLE, Parameter, Scope, Style, require
 
 _TINY = (1, 2, 3, 4, 5, 6)
@@ -159,7 +159,9 @@ def programs(draw):
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         try:
             _write(scope := Scope(choose, _style(choose)))
-            Reference(source := _source(scope)).outcomes()
+            (reference := Reference(source := _source(scope))).outcomes()
+            # Arguments that no longer overlap can take a program down another path.
+            reference.outcomes(in_c_order)
         except UNSUITABLE:
             hypothesis.reject()
     return source

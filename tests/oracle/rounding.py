@@ -6,6 +6,7 @@ and a radius for each element. Everything else stays a plain array, and must mat
 """
 
 import functools
+import itertools
 import types
 
 import numpy as np
@@ -21,7 +22,7 @@ _MOVES = {
     *("broadcast_to", "expand_dims", "take", "tril", "triu", "diagonal", "array"),
 }
 _CHOICES = {"maximum", "minimum", "fmax", "fmin", "clip", "max", "min", "sort", "unique"}
-_SUMS = {"sum": 1, "cumsum": 1, "mean": 1, "trace": 1, "matmul": 2, "tensordot": 2, "convolve": 2}
+_SUMS = {"sum": 1, "cumsum": 1, "mean": 1, "trace": 1, "matmul": 2, "convolve": 2}
 
 
 class UndecidedError(Exception):
@@ -170,6 +171,13 @@ class Watch:
             return _sum(bound, *arguments[:count])
         terms = np.size(value_of(arguments[0])) // max(np.size(bound(radius_of(arguments[0]))), 1)
         return _sum(bound, arguments[0], terms=terms, divides=True)
+
+    def tensordot(self, left, right, axes):
+        # NumPy has BLAS scale by a single element, and BLAS may skip that if it is zero.
+        for x, other in itertools.permutations(map(value_of, (left, right))):
+            if np.size(x) == 1 and not np.any(x) and not np.isfinite(other).all():
+                raise UndecidedError
+        return self._summed(np.tensordot, 2, left, right, axes)
 
     def einsum(self, subscripts, *operands):
         # It sums an axis that only one operand has first or last, which matters to infinities.

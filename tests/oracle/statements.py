@@ -184,7 +184,9 @@ def number(s):
         f"bump({left})",
         f"sum(e for e in h if e > {left}) % 6",
     )
-    forms = ("k = {}", "t = {}", "t = np.float32({})", "h.append(float({}))", "d['k'] = {}")
+    # Rounding to float32 makes steps, in which finite differences can find a false slope.
+    scalar = "t = np.float64({})" if s.style.is_smooth else "t = np.float32({})"
+    forms = ("k = {}", "t = {}", scalar, "h.append(float({}))", "d['k'] = {}")
     s.write(s.pick(*forms, "best = {}", "best = None").format(value))
 
 
