@@ -44,7 +44,7 @@ class Tensors:
             _check_amount(what, len(field), count, "elements")
             # An element may take one byte of the file.
             self._reserve(what, count)
-            array = onnx.numpy_helper.to_array(tensor)
+            array = np.array(field, BOOL) if dtype == BOOL else onnx.numpy_helper.to_array(tensor)
         array = np.require(array, dtype, ("C", "A")).reshape(shape)
         array.flags.writeable = False
         return array

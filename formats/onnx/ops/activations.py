@@ -54,6 +54,12 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
     return np.where(x > alpha, x, 0)
 
 
+@op("Shrink")
+def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
+    """Its schema's function would cut the fractions off the attributes if `x` holds integers."""
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
+
+
 @op("Elu")
 def elu(x: Tensor, *, alpha: float) -> Tensor:
     return np.where(x < 0, alpha * np.expm1(x), x)

@@ -71,7 +71,7 @@ def _bias(
     return bias
 
 
-@op("Attention")
+@op("Attention", since=24)
 def attention(
     q: Tensor,
     k: Tensor,
@@ -132,3 +132,20 @@ def attention(
         batch, heads, length, width = result.shape
         result = result.transpose(0, 2, 1, 3).reshape(batch, length, heads * width)
     return result, k, v, *(x.astype(q.dtype) for x in stages)
+
+
+@op("Attention", until=23, forwards_to=attention)
+def attention_with_broadcast_mask(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    **attrs: Any,
+) -> tuple[Tensor, ...]:
+    """Later opsets pad a mask that has too few columns."""
+    if mask is not None:
+        keys = k.shape[-2] + (0 if past_key is None else past_key.shape[-2])
+        mask = np.broadcast_to(mask, (*mask.shape[:-1], keys))
+    return attention(q, k, v, mask, past_key, past_value, **attrs)

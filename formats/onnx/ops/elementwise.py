@@ -149,7 +149,12 @@ def identity(value: Raw) -> Raw:
     return value
 
 
-@op("Dropout", since=7, ignores=("seed",))
+@op("Dropout", since=7, until=9, ignores=("ratio",))
+def dropout_with_float_mask(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x, np.ones_like(x)
+
+
+@op("Dropout", since=10, ignores=("seed",))
 def dropout(
     x: Tensor, ratio: Tensor | None = None, training_mode: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:

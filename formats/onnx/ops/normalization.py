@@ -74,6 +74,14 @@ def group_normalization(
     return (x * _per_channel(scale, x, "scale") + _per_channel(bias, x, "bias")).astype(data.dtype)
 
 
+@op("MeanVarianceNormalization")
+def mean_variance_normalization(data: Tensor, *, axes: list[int], epsilon: float = 1e-9) -> Tensor:
+    """Its schema's function takes the variance as a difference of squares, which cancels."""
+    x = widened(data)
+    mean, variance = _moments(x, tuple(axes or range(x.ndim)))
+    return ((x - mean) / (np.sqrt(variance) + epsilon)).astype(data.dtype)
+
+
 def _last_axes(x: Tensor, axis: int) -> tuple[int, ...]:
     return tuple(range(as_axis(axis, x.ndim), x.ndim))
 

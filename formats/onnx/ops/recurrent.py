@@ -107,6 +107,8 @@ def _layer(
     states = [given(z if z is None else time_major(z), "a state", batch, hidden) for z in initial]
     if lengths is not None:
         lengths = with_shape(lengths, batch, "sequence_lens")[:, None]
+        fits = (lengths >= 0) & (lengths <= x.shape[0])
+        require(fits.all(), "a value of sequence_lens is negative or beyond the sequence")
     results = []
     for number, is_backward in enumerate(sides):
         input_bias, recurrent_bias = np.split(bias[number], 2)

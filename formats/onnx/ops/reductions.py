@@ -46,8 +46,13 @@ def log_of_total(shifted: Tensor, axes: Axes) -> Tensor:
     return np.log1p(rest + (ones.sum(axes, keepdims=True) - 1))
 
 
+def _floats(x: Tensor) -> Tensor:
+    """A sum of integers may not fit where its root or its logarithm does."""
+    return x if kind_of(x.dtype) == "f" else x.astype(np.float64)
+
+
 def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
-    x = x if kind_of(x.dtype) == "f" else x.astype(np.float64)
+    x = _floats(x)
     top = x.max(axes, keepdims=True, initial=-np.inf)
     top = np.where(np.isfinite(top), top, 0)
     return (log_of_total(x - top, axes) + top).squeeze(axes)
@@ -60,9 +65,9 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
     "Max": lambda x, axes: x.max(axes, initial=lowest(x.dtype)),
     "Min": lambda x, axes: x.min(axes, initial=highest(x.dtype)),
     "L1": lambda x, axes: _sum(abs(x), axes),
-    "L2": lambda x, axes: np.sqrt(_sum(x * x, axes)),
+    "L2": lambda x, axes: np.sqrt(_sum(np.square(_floats(x)), axes)),
     "SumSquare": lambda x, axes: _sum(x * x, axes),
-    "LogSum": lambda x, axes: np.log(_sum(x, axes)),
+    "LogSum": lambda x, axes: np.log(_sum(_floats(x), axes)),
     "LogSumExp": _log_sum_exp,
 }
 

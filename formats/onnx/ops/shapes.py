@@ -240,7 +240,9 @@ def range_(start: Raw, limit: Raw, delta: Raw) -> Tensor:
         return xp.arange(first, stop, step).astype(dtype)
     first, stop, step = (widened(scalar(traced(x))) for x in (start, limit, delta))
     require(step != 0, "delta is zero")
-    count = most(call(math.ceil, (call(float, ((stop - first) / step,), {}),), {}), 0)
+    # ONNX Runtime and the reference count in float64, which often gives one element more.
+    steps = (stop.astype(np.float64) - first) / step
+    count = most(call(math.ceil, (call(float, (steps,), {}),), {}), 0)
     return (first + xp.arange(count).astype(first.dtype) * step).astype(dtype)
 
 
