@@ -53,10 +53,11 @@ def _onnx(file: Path) -> Endpoint:
 
 def _lite(file: Path) -> Endpoint:
     """The sizes that the converter left open are open, if the model's operators allow that."""
-    from graphkiln.formats.lite.loading import load
+    from graphkiln.formats.lite.loading import as_function
     from graphkiln.formats.lite.reader import read_model
 
-    function, model = load(file), read_model(str(file))
+    model = read_model(str(file), DEFAULT_SIGNATURE)
+    function = as_function(model)
     inputs = {spec.name: spec for spec in function.input_signature or ()}
     graph, opened = model.graphs[model.main], {}
     for (name, spec), number in zip(inputs.items(), graph.inputs, strict=True):

@@ -160,6 +160,9 @@ class _Run:
             raise ValueError("it has no output")
         if kind_of(call.tensor()) not in kinds:
             raise UnsupportedError(f"on {call.tensor().type_name}")
+        if call.output.type_name == "int4" != call.tensor().type_name:
+            # It is held as int8, whose limits the operator would keep to.
+            raise UnsupportedError("to int4")
         given = run(call)
         results = list(map(as_ndarray, given if type(given) is list else [given]))
         if len(results) != len(call.outputs):

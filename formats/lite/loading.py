@@ -29,7 +29,10 @@ def load(path: str | os.PathLike[str], *, stateful: bool = False) -> Function:
     The inputs have the file's sizes, for which `get_concrete_function` can be given others. Each
     call starts an LSTM afresh, unless the model is `stateful`.
     """
-    model = read_model(os.fspath(path))
+    return as_function(read_model(os.fspath(path)), stateful=stateful)
+
+
+def as_function(model: Model, *, stateful: bool = False) -> Function:
     # Whatever is wrong with the file is found now, and not at the first call.
     with Trace() as trace:
         values = {name: trace.argument(TensorType(*x)) for name, x in _inputs(model).items()}

@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,13 @@ _MOST_GROWTH, _TABLE_BYTES = 4, 32
 _DTYPES = {dtype.name: dtype for dtype in DTYPE_NAMES} | {"int4": np.dtype(np.int8)}
 
 
-def read_model(path: str) -> Model:
+def read_model(path: str, key: str | None = None) -> Model:
+    """Its main graph is that of the signature `key` if there is one, and else of the first."""
     schema, contents = optional("tflite", "lite", _PURPOSE), read_file(path, _LARGEST_FILE)
     if contents[4:8] != b"TFL3":
         raise FormatError(path, "this is not a TFLite model: it lacks the mark TFL3")
     try:
-        return _Reader(schema, _Strict(contents), path).model()
+        return _Reader(schema, _Strict(contents), path).model(key)
     except FormatError:
         raise
     except (struct.error, IndexError, OverflowError, TypeError, ValueError):
@@ -88,7 +90,7 @@ class _Reader:
         if not condition:
             raise FormatError(self.path, problem)
 
-    def model(self) -> Model:
+    def model(self, key: str | None) -> Model:
         root = self.root
         version = root.Version()
         self.require(version == _SCHEMA_VERSION, f"its schema has the unknown version {version}")
@@ -99,7 +101,8 @@ class _Reader:
             entry.Name()
         self.buffers = [self.buffer(buffer) for buffer in _items(root, "Buffers")]
         self.codes = [self.operator_name(code) for code in _items(root, "OperatorCodes")]
-        signature = next(_items(root, "SignatureDefs"), None)
+        named = (x for x in _items(root, "SignatureDefs") if _text(x.SignatureKey()) == key)
+        signature = next(chain(named if key else (), _items(root, "SignatureDefs")), None)
         number = signature.SubgraphIndex() if signature else 0
         self.require(number < root.SubgraphsLength(), "its signature has no graph")
         graphs = tuple(map(self.graph, _items(root, "Subgraphs")))
@@ -134,7 +137,8 @@ class _Reader:
     def tensor(self, table: Any) -> Tensor:
         name, shape = _text(table.Name()), tuple(_numbers(table, "Shape").tolist())
         self.spend(len(name) + table.ShapeSignatureLength())
-        self.require(len(shape) <= _MOST_AXES, f"the tensor {name!r} has {len(shape)} axes")
+        excess = f"the tensor {name!r} is over the limit of {_MOST_AXES} axes"
+        self.require(len(shape) <= _MOST_AXES, excess)
         is_possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < SYMBOL_LIMIT
         self.require(is_possible, f"the tensor {name!r} has the impossible shape {shape}")
         code = table.Type()

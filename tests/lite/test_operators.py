@@ -21,6 +21,9 @@ pytestmark = [pytest.mark.slow, needs_oracle]
 )
 def test_an_operator_agrees_with_the_oracle(dtype, name, tmp_path):
     model = built(name, dtype)
+    if (name, dtype) == ("relu6", np.int8):
+        # The oracle does not read the output's scale, so it is right only if that is the input's.
+        model.tensors[1]["Quantization"] = model.tensors[0]["Quantization"]
     contents = model.finish()
     (tmp_path / "model.tflite").write_bytes(contents)
     function = gk.lite.load(tmp_path / "model.tflite")

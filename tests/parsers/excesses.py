@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tempfile
 import zipfile
 from pathlib import Path
@@ -13,6 +14,7 @@ import graphkiln as gk
 from graphkiln.cli.arguments import parse_arguments
 from graphkiln.cli.data import read_data
 from graphkiln.cli.modules import transform
+from graphkiln.formats.saved_model import folder as model_folder
 from graphkiln.ir.text.parser import parse_module
 from graphkiln.serving import config_files, json_text
 from support.lite_models import ModelBuilder
@@ -75,14 +77,40 @@ def branching_graphs():
     return model.finish()
 
 
+def tensor_of_many_axes():
+    model = parse("g () => (float y) { y = Neg(w) }")
+    model.graph.initializer.append(onnx.helper.make_tensor("w", 1, [1] * 10**4, [5]))
+    return model
+
+
+def input_of_many_axes():
+    model = ModelBuilder()
+    shape = [1] * 10**4
+    model.operator("LOGICAL_NOT", [model.input(shape, np.bool_)], model.tensor(shape, np.bool_))
+    return model.finish()
+
+
+def with_a_vast_list(folder):
+    module = gk.Module()
+    module.items = [gk.Variable(1.0)]
+    gk.saved_model.save(module, folder)
+    text = (folder / "manifest.json").read_text()
+    tree = json.loads(re.sub(r'"length": *1\b', f'"length": {2**40}', text))
+    tree["sha256"] = model_folder._checksum(tree)
+    (folder / "manifest.json").write_text(json.dumps(tree))
+    return folder
+
+
 def excesses(at):
     sums = "*".join(f"(a{k} + b{k})" for k in range(40))
+    long_sum = "+".join(f"a{k}" for k in range(150))
     yield "256 MB", lambda: transform(Path("/dev/zero"), (), None, None)
     yield "150 levels", lambda: ir(DEEP.decode())
     yield "128 axes", lambda: ir(f"tensor<{'1x' * 10**6}f32>")
     yield "64 MB", lambda: ir(f"dense<0> : tensor<{2**40}xi8>")
     yield "65536 characters", lambda: ir(f'"{"-" * 10**6}n" : index')
     yield "8 terms a character", lambda: ir(f'"{sums}" : index')
+    yield "16384 terms", lambda: ir(f'"({long_sum})*{" " * 5000}({long_sum})" : index')
     yield "131072 characters", lambda: parse_arguments(gk.function(abs), [DEEP.decode()])
     yield "256 MB", lambda: read_data(written(at / "x.csv", size=2**32))
     yield "1000 characters", lambda: read_data(written(at / "x.csv", b"1" * 10**5 + b"abcd"))
@@ -94,6 +122,7 @@ def excesses(at):
     manifest = at / "m" / "manifest.json"
     yield "256 MB", lambda: gk.saved_model.load(written(manifest, size=2**32).parent)
     yield "200 levels", lambda: gk.saved_model.load(written(manifest, DEEP).parent)
+    yield "1000000 items", lambda: gk.saved_model.load(with_a_vast_list(at / "listed"))
     listing, header = at / "checkpoints.json", (2**31).to_bytes(8, "little")
     yield "200 levels", lambda: gk.train.latest_checkpoint(written(listing, DEEP).parent)
     yield "100000000 bytes", lambda: gk.train.list_variables(written(at / "c", header, 2**32))
@@ -102,6 +131,8 @@ def excesses(at):
     yield "2048 MB", lambda: gk.onnx.load(written(at / "m.onnx", size=2**32))
     yield "2000000 nodes", lambda: gk.onnx.load(doubling_functions())
     yield "size of its files", lambda: gk.onnx.load(vast_sparse_tensor())
+    yield "64 axes", lambda: gk.onnx.load(tensor_of_many_axes())
+    yield "32 axes", lambda: gk.lite.load(written(at / "m.tflite", input_of_many_axes()))
     yield "16384 MB", lambda: gk.lite.load(written(at / "m.tflite", size=2**35))
     yield "1000000 operators", lambda: gk.lite.load(written(at / "m.tflite", branching_graphs()))
 

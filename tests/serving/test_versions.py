@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 import graphkiln as gk
 from graphkiln.cli.main import main
+from graphkiln.serving.loading import load_endpoints
 from support.lite_cases import built
 from support.lite_models import ModelBuilder
 from support.servers import Server, wait_until
@@ -166,6 +167,16 @@ def test_a_tflite_model_takes_any_batch_if_its_converter_left_that_open(tmp_path
         expected = [{"predictions": (x.reshape(-1, 6) @ weights.T).tolist()} for x in parts]
         assert list(replies) == expected
         assert server.metric("graphkiln_batch_requests_count") == 1
+
+
+def test_the_default_signature_of_a_tflite_model_need_not_be_its_first(tmp_path):
+    model = ModelBuilder()
+    graphs = {"negated": (model, "NEG"), "serving_default": (model.inner_graph(), "SQUARE")}
+    for number, (key, (graph, name)) in enumerate(graphs.items()):
+        graph.operator(name, [graph.input([1], np.float32)], graph.tensor([1], np.float32))
+        model.signatures.append({"SignatureKey": key, "SubgraphIndex": number})
+    (tmp_path / "model.tflite").write_bytes(model.finish())
+    assert load_endpoints(tmp_path)["serving_default"].run([np.float32([3])])["t1"] == 9
 
 
 def refusal(*flags):

@@ -43,9 +43,6 @@ def relu(call: Call) -> Any:
     if not call.is_quantized:
         return activated(call.array(), _RELUS[call.name])
     source, output = call.tensor(), call.output
-    if call.name == "RELU6":
-        # TensorFlow Lite Micro takes it that the output has the scale of the input.
-        return clamp(call.array(), activation_limits(_RELUS[call.name], source))
     factor, limits = (
         Factor.of(np.float64(source.scale) / output.scale),
         activation_limits(_RELUS[call.name], output),
@@ -80,6 +77,14 @@ def parametric_relu(call: Call) -> Any:
     return _two_slopes(call, before / after, below, before * slope / after)
 
 
+def _require_output(call: Call, scale: float, zero_point: int) -> None:
+    """The integer kernels of these curves have one range of results, whatever the file says."""
+    output = call.output
+    if output.zero_point != zero_point or not math.isclose(output.scale, scale, rel_tol=0.002):
+        needed = f"the scale 1/{1 / scale:.0f} and the zero point {zero_point}"
+        raise UnsupportedError(f"whose output does not have {needed}")
+
+
 def logistic_of(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))
 
@@ -91,15 +96,14 @@ def sigmoid(call: Call) -> Any:
         return (np.tanh if is_tanh else logistic_of)(call.array())
     mantissa, exponent = map(int, Factor.of(float(call.tensor().scale) * 2**27))
     low, high = limits_of(call.output.dtype)
-    # The output's scale and zero point are fixed, whatever the file says.
-    offset = (low + 128 if is_tanh else low) - call.output.zero_point
+    _require_output(call, *((1 / 128, low + 128) if is_tanh else (1 / 256, low)))
 
     def curve(x: Array) -> Array:
         radius = math.floor(15 * 2.0 ** (27 - exponent))
         inside = clamp(x, (-radius, radius)) << max(exponent, 0)
         q4 = fixed_point.shift_right(times(inside, mantissa), max(-exponent, 0))
         q0 = fixed_point.tanh(q4) if is_tanh else fixed_point.logistic(q4)
-        steps = fixed_point.shift_right(q0, 24 if is_tanh else 23) + offset
+        steps = fixed_point.shift_right(q0, 24 if is_tanh else 23)
         return np.where(x <= -radius, low - high, np.where(x >= radius, high - low, steps))
 
     return _tabulated(call, curve)
@@ -222,6 +226,7 @@ def softmax(call: Call) -> Any:
     power = np.sum(total >> np.arange(20, 48) > 0, -1, keepdims=True)
     reciprocal = fixed_point.one_over_one_plus(((total << 12) >> power) - 2**31)
     low, high = limits_of(call.output.dtype)
+    _require_output(call, 1 / (high - low + 1), low)
     places = power + 31 - (high - low).bit_length()
     shares = fixed_point.shift_right(times(reciprocal, weights), places)
     return clamp(shares + low, (low, high)).astype(call.output.dtype)

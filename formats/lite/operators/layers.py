@@ -52,10 +52,18 @@ def layer_factor(source: Tensor, weights: Tensor, channels: int, scale: float) -
     return Factor.of(float(source.scale) * scales / scale)
 
 
+def _float_weights(x: Any, tensor: Tensor) -> Any:
+    """For a layer of floats, the interpreter takes bytes to be signed and to lie around zero."""
+    if tensor.quantization is not None and tensor.quantization.zero_points.any():
+        raise UnsupportedError("on floats with weights that have a zero point")
+    # Converters from before int8 tensors declared such weights as uint8.
+    return dequantized(x.astype(np.int8) if tensor.dtype == np.uint8 else x, tensor)
+
+
 def operand(x: Any, tensor: Tensor, order: tuple[int, ...], *, as_integers: bool) -> Any:
     """Weights with their axes in `order`, which puts the channels last."""
     if not as_integers:
-        return (dequantized(x, tensor) if tensor.dtype != np.float64 else x).transpose(order)
+        return (_float_weights(x, tensor) if tensor.dtype != np.float64 else x).transpose(order)
     _channel_scales(tensor, tensor.shape[order[-1]])
     assert tensor.quantization is not None
     x = x.transpose(order).astype(np.int32)
@@ -129,7 +137,7 @@ def batch_matmul(call: Call) -> Any:
     if call.is_quantized:
         x, y = call.centered(0), call.centered(1)
     else:
-        x, y = call.array(0), dequantized(call.array(1), call.tensor(1))
+        x, y = call.array(0), _float_weights(call.array(1), call.tensor(1))
     x = x.swapaxes(-1, -2) if call.option("AdjX") else x
     sums = x @ (y.swapaxes(-1, -2) if call.option("AdjY") else y)
     if not call.is_quantized:

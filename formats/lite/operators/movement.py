@@ -9,6 +9,7 @@ import numpy as np
 
 from graphkiln.formats.lite.model import UnsupportedError
 from graphkiln.formats.lite.operators.call import Call, operator
+from graphkiln.frontend.tensor.backend import require
 from graphkiln.frontend.values import from_size
 from graphkiln.frontend.values.convert import as_ndarray
 from graphkiln.ir.sizes import product
@@ -147,13 +148,18 @@ def split_unevenly(call: Call) -> Any:
 def slice_(call: Call) -> Any:
     """A length of -1 takes the rest."""
     x = call.array()
-    spans = zip(call.sizes(1), call.sizes(2), x.shape, strict=True)
+    spans = list(zip(call.sizes(1), call.sizes(2), x.shape, strict=True))
+    for k, n, size in spans:
+        fits = (k >= 0) & (k <= size) & (n >= -1) & (k + n <= size)
+        require(fits, "the begin and the size of a SLICE reach outside its input")
     return x[tuple(slice(k, k + n + (n == -1) * (size + 1 - k)) for k, n, size in spans)]
 
 
 @operator("STRIDED_SLICE")
 def strided_slice(call: Call) -> Any:
     index: list[Any] = []
+    # With the option Offset, an end is a distance from the start. This index then cuts to that.
+    kept: list[Any] = []
     spans = zip(call.sizes(1), call.sizes(2), call.integers(3), strict=True)
     for axis, (start, stop, step) in enumerate(spans):
         masks = ("Ellipsis", "NewAxis", "ShrinkAxis", "Begin", "End")
@@ -162,18 +168,26 @@ def strided_slice(call: Call) -> Any:
         )
         if ellipsis or new:
             index.append(... if ellipsis else None)
+            kept.append(... if ellipsis else slice(None))
         elif shrink:
             index.append(0 if from_first else start)
+        elif call.option("Offset") and not to_last:
+            sign = 1 if step > 0 else -1
+            require(stop * sign >= 0, "the offset of a STRIDED_SLICE goes against its stride")
+            index.append(slice(None if from_first else start, None, sign))
+            kept.append(slice(None, stop * sign, abs(step)))
         else:
-            stop = start + stop if call.option("Offset") else stop
             index.append(slice(None if from_first else start, None if to_last else stop, step))
-    return call.array()[tuple(index)]
+            kept.append(slice(None))
+    x = call.array()[tuple(index)]
+    return x[tuple(kept)] if call.option("Offset") and kept else x
 
 
 @operator("GATHER")
 def gather(call: Call) -> Any:
     if call.option("BatchDims"):
         raise UnsupportedError("with batch axes")
+    require((call.array(1) >= 0).all(), "an index of a GATHER is negative", IndexError)
     return np.take(call.array(0), call.array(1), call.option("Axis"))
 
 
