@@ -115,6 +115,10 @@ class Trace:
         self.watchers: list[Callable[[Storage], None]] = []
         # Gets the condition of each built-in check, and a way to add a like one with a remark.
         self.before_check: Callable[[Value, Callable[[Value, str], None]], None] | None = None
+        # One for each open `try` or `with`, which refuses the checks that it would have to catch.
+        self.after_check: list[Callable[[], None]] = []
+        # The keys of the callbacks that use random generators.
+        self.draws: set[str] = set()
         # Is told of each check once it has been added.
         self.on_check: Callable[[Op], None] | None = None
         # Offers a traced stand-in for a real array, which otherwise becomes a constant.
@@ -283,12 +287,19 @@ class Trace:
         op = vector.producer
         return self.size_of(op.operands[0], depth) if op and op.kind is views.reshape else None
 
-    def known(self, value: Value) -> Array | None:
-        """The contents of `value`, if it is computed from constants alone. Do not change them."""
+    def known(self, value: Value, *, most: int | None = None) -> Array | None:
+        """The contents of `value`, if it is computed from constants alone. Do not change them.
+
+        A caller that can do without them names the `most` elements that any step may have.
+        """
         found = self._known
         pending = [value]
-        while value not in found:
+        while pending:
             op = (top := pending[-1]).producer
+            if most is not None and not (type(count := top.type.size) is int and count <= most):
+                return None
+            if top in found:
+                break
             if op is None or not isinstance(op.kind, Primitive) or _is_opaque(op):
                 found[top] = None
             elif missing := [x for x in op.operands if found.get(x) is None]:
@@ -325,6 +336,11 @@ class Trace:
         if self.before_check:
             self.before_check(ok, add)
         add(ok)
+        self.review_checks()
+
+    def review_checks(self) -> None:
+        for review in self.after_check:
+            review()
 
     def _with_real_sizes(
         self, template: str, details: Sequence[Value | Size]

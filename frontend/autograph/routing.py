@@ -51,6 +51,13 @@ class Route(ast.NodeTransformer):
             case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as test], comparators=[right]):
                 name = "same" if isinstance(test, ast.Is) else "different"
                 return _runtime_call(name, node, left, right)
+            case ast.Compare(ops=tests) if {ast.Is, ast.IsNot} & set(map(type, tests)):
+                names = ["", *(type(test).__name__ for test in tests)]
+                node.left, *node.comparators = (
+                    _runtime_call("Link", x, ast.copy_location(ast.Constant(name), x), x)
+                    for name, x in zip(names, [node.left, *node.comparators], strict=True)
+                )
+                node.ops = [ast.Eq() for _ in tests]
         return node
 
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:

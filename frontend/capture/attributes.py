@@ -27,6 +27,7 @@ from graphkiln.frontend.capture.stand_ins import (
     OuterMethod,
     Subject,
     is_stand_in,
+    opened,
     real_of,
     stand_in,
     subject_of,
@@ -67,6 +68,13 @@ class Attributes:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self.is_users_class: Callable[[Any], bool] = functools.cache(library.is_users_class)
+        # The classes that the trace has made. What they hold is its own, and not the caller's.
+        self.own_classes: list[type] = []
+
+    def adopt_class(self, cls: Any) -> Any:
+        if isinstance(cls, type) and not issubclass(cls, Enum):
+            self.own_classes.append(cls)
+        return cls
 
     def owner(self, value: Any) -> Any:
         """What to ask for the attributes of `value`."""
@@ -234,7 +242,8 @@ class Attributes:
             raise AttributeError(
                 f"{type(subject.real).__name__!r} object has no attribute {name!r}"
             )
-        return value
+        # `functools.wraps` gives them to a function, which takes only a real dict.
+        return opened(value) if name == "__annotations__" else value
 
     def plain_write(self, subject: Subject, name: str, value: Any = MISSING) -> None:
         """`object.__setattr__`, or `object.__delattr__` if there is no value."""

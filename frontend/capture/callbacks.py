@@ -121,6 +121,13 @@ class Callbacks:
         # The caller's objects that callbacks use, in the order of `state.outer`.
         self.outer: list[Source] = []
 
+    def add_draw(
+        self, name: str, function: Callback, operands: Sequence[Traced], types: Sequence[TensorType]
+    ) -> tuple[Value, ...]:
+        results = self.add(name, function, operands, types)
+        self._capture.trace.draws.add(next(reversed(self.functions)))
+        return results
+
     def add(
         self, name: str, function: Callback, operands: Sequence[Traced], types: Sequence[TensorType]
     ) -> tuple[Value, ...]:

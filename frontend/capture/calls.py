@@ -15,7 +15,7 @@ import numpy as np
 from graphkiln.frontend import numpy_ops
 from graphkiln.frontend.autograph.control_flow.runtime import OVERRIDES
 from graphkiln.frontend.autograph.control_flow.sequences import TracedRange
-from graphkiln.frontend.capture import library, objects
+from graphkiln.frontend.capture import library, objects, protocols
 from graphkiln.frontend.capture.attributes import NATIVE_METHODS
 from graphkiln.frontend.capture.display import display
 from graphkiln.frontend.capture.draws import draw
@@ -39,6 +39,7 @@ from graphkiln.frontend.capture.wrapper import Declared, Wrapper
 from graphkiln.frontend.control import hooks
 from graphkiln.frontend.control.undecided import is_growing
 from graphkiln.frontend.errors import MirroredError, TraceError, is_refusal
+from graphkiln.frontend.numpy_ops.registry import rewinder
 from graphkiln.frontend.tensor.tensor import TensorLike
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Traced, from_size
@@ -78,6 +79,8 @@ _CALLS_ARGUMENT: dict[Any, int] = {
 
 
 class Calls:
+    ask_for_item = staticmethod(protocols.ask_for_item)
+
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self.functions = Functions(capture)
@@ -172,12 +175,14 @@ class Calls:
 
     def _call_uncovered(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """NumPy's own code runs on known values. On others it is traced, if it is in Python."""
+        rewind = rewinder(args, kwargs)
         try:
             return _call_numpy(function, None, *args, **kwargs)
         except TraceError as error:
             written = getattr(function, "_implementation", function)
             is_python = type(written) is FunctionType and not _has_tensor((*args, *kwargs.values()))
-            if not (is_python and is_refusal(error) and self._capture.settings.autograph):
+            can_trace = is_python and self._capture.settings.autograph
+            if not (can_trace and is_refusal(error) and rewind()):
                 raise
             refusal = error
         try:
@@ -284,6 +289,8 @@ def _calling_arguments(function: Any, routed: Callable[..., Any]) -> Callable[..
         return routed
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if function in (filter, itertools.filterfalse) and args and args[0] is None:
+            args = (bool, *args[1:])
         if "key" in kwargs:
             kwargs["key"] = callee(kwargs["key"])
         return routed(*(callee(x) if k == position else x for k, x in enumerate(args)), **kwargs)

@@ -107,6 +107,7 @@ class Capture:
                 subject.receiver, subject.contents = subject.real, None
         for table in self.tables.values():
             table.close()
+        self.attributes.own_classes.clear()
         self.variables = Variables(self)
         self.parameters, self.settings = {}, self.settings._replace(template=None)
         self.inputs.entries, self.collections, self.tables, self.origins = [], [], {}, {}

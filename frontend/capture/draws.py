@@ -167,7 +167,7 @@ def draw(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             state.made[key] = create(*arrays)
             return ()
 
-        callbacks.add(label, make, operands, ())
+        callbacks.add_draw(label, make, operands, ())
         return made
 
     if changed is not None:
@@ -178,7 +178,9 @@ def draw(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             call(arrays)
             return [arrays[position]]
 
-        (new,) = callbacks.add(label, callbacks.once_per_call(change), operands, [changed.type])
+        (new,) = callbacks.add_draw(
+            label, callbacks.once_per_call(change), operands, [changed.type]
+        )
         changed.write(new)
         return None if first is None else changed
 
@@ -197,7 +199,7 @@ def draw(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             raise _unknown_result(label, "does not always give the same type")
         return leaves
 
-    results = callbacks.add(label, callbacks.once_per_call(sample), operands, types)
+    results = callbacks.add_draw(label, callbacks.once_per_call(sample), operands, types)
     return None if first is None else nesting.rebuild(map(_traced_like, examples, results))
 
 

@@ -45,13 +45,20 @@ def _import(
     return capture.value(module, fixed(module, module.__name__))
 
 
+def _build_class(*args: Any, **kwargs: Any) -> Any:
+    cls, capture = builtins.__build_class__(*args, **kwargs), current_capture()
+    return cls if capture is None else capture.attributes.adopt_class(cls)
+
+
 class _Builtins(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         # The body of a class comes here without having asked `__missing__` of its globals.
         with contextlib.suppress(KeyError):
             return sys._getframe(1).f_globals[name]
         capture, value = current_capture(), vars(builtins)[name]
-        return value if capture is None or name == "__build_class__" else capture.calls.held(value)
+        if capture is None:
+            return value
+        return _build_class if name == "__build_class__" else capture.calls.held(value)
 
 
 _BUILTINS = _Builtins(__import__=_import)
@@ -123,8 +130,10 @@ def _check_without_source(code: CodeType) -> None:
     previous = None
     for instruction in dis.get_instructions(code):
         name, argument = instruction.opname, instruction.argval
-        compares = name == "IS_OP" and previous not in ("None", "True", "False")
-        if compares or (name == "LOAD_ATTR" and argument == "__class__"):
+        # A jump brings another operand than the constant before, as in `a is (b if c else None)`.
+        is_constant = previous in ("None", "True", "False") and not instruction.is_jump_target
+        compares = name == "IS_OP" and not is_constant
+        if compares or (name in ("LOAD_ATTR", "LOAD_METHOD") and argument == "__class__"):
             line = instruction.positions and instruction.positions.lineno
             raise TraceError(
                 f"`{'is' if compares else argument}` cannot be traced in {code.co_qualname}, "

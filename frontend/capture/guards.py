@@ -34,7 +34,8 @@ def same_constant(left: Any, right: Any) -> bool:
 
 def is_loosely_equal(value: object) -> bool:
     """Whether `==` overlooks differences: of ranges, `{1}` from `{1.0}`, or of time zones."""
-    return type(value).__name__ in ("range", "frozenset", "Decimal", "datetime", "time")
+    name = type(value).__name__
+    return name in ("range", "frozenset", "Decimal", "datetime", "time", "timezone")
 
 
 def _shown(value: object) -> str:

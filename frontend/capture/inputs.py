@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphkiln.codegen.call.plan import Axes, Form
+from graphkiln.codegen.call.portable import is_writeable
 from graphkiln.frontend.capture.sources import Parameters, Source, call
 from graphkiln.frontend.capture.strings import codes_of, is_codes
 from graphkiln.frontend.capture.variability import Site, Variability
@@ -175,7 +176,7 @@ class Inputs:
         shape = self._declared_shape(spec) if spec else self._observed_shape(real, source)
         dtype, axes, strides, writeable = native(real.dtype), None, None, True
         if isinstance(real, np.ndarray):
-            axes, writeable = _memory_order(real), real.flags.writeable
+            axes, writeable = _memory_order(real), is_writeable(real)
             strides = None if axes or real.flags.c_contiguous else real.strides
         stored = tuple(shape[axis] for axis in axes) if axes else shape
         argument, root = self._trace.argument(TensorType(stored, dtype)), self._trace.root

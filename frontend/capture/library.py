@@ -32,7 +32,7 @@ _VALUE_TYPES = (str, bytes, int, float, complex, range, slice, frozenset)
 _VALUE_CLASSES: frozenset[str] = frozenset().union(
     ("datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "re.Pattern"),
     ("decimal.Decimal", "fractions.Fraction", "pathlib.PosixPath", "pathlib.WindowsPath"),
-    ("graphkiln.Reference", "graphkiln.Waiting"),
+    ("datetime.timezone", "graphkiln.Reference", "graphkiln.Waiting"),
 )
 _STATELESS_MODULES = ("dataclasses", "typing", "numpy.lib._index_tricks_impl", "numpy._globals")
 _STATELESS_CLASSES = ("_tuplegetter", "GenericAlias", "UnionType", "itemgetter", "attrgetter")

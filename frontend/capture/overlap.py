@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from graphkiln.codegen.call.portable import may_overlap_itself
+from graphkiln.codegen.call.portable import is_writeable, may_overlap_itself
 from graphkiln.frontend.capture.sources import Source, call
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.values import View
@@ -72,9 +72,10 @@ def _locate(arrays: Sequence[Array]) -> tuple[Array, tuple[Window, ...]]:
         if any(offset % size for offset in (start, *steps)):
             raise ValueError("their elements overlap in part")
         steps = [step // size for step in steps]
-        flags = array.flags
-        windows.append(Window(start // size, array.shape, (*steps,), array.dtype, flags.writeable))
-    anchor = next((array for array in arrays if array.flags.writeable), arrays[0])
+        writeable = is_writeable(array)
+        windows.append(Window(start // size, array.shape, (*steps,), array.dtype, writeable))
+    # `as_strided` goes by this flag, to which a result of `np.broadcast_arrays` is read-only.
+    anchor = next((x for x in arrays if not x.__array_interface__["data"][1]), arrays[0])
     before = (_address(anchor) - low) // size
     first = np.lib.stride_tricks.as_strided(anchor, (before + 1,), (-size,))[before:]
     return np.lib.stride_tricks.as_strided(first, ((high - low) // size,), (size,)), (*windows,)

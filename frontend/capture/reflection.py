@@ -9,12 +9,15 @@ import copy
 import dataclasses
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphkiln.frontend import structure
+from graphkiln.frontend.autograph.control_flow.handlers import Probed
+from graphkiln.frontend.autograph.control_flow.sequences import TracedRange
 from graphkiln.frontend.capture import library, objects
 from graphkiln.frontend.capture.sources import fixed
 from graphkiln.frontend.capture.stand_ins import is_stand_in, opened, real_of
@@ -27,9 +30,9 @@ if TYPE_CHECKING:
 
 def _type(capture: Capture, *args: Any) -> Any:
     if len(args) != 1:
-        return type(*args)
+        return capture.attributes.adopt_class(type(*args))
     (value,) = args
-    lies = is_stand_in(value) or issubclass(type(value), Traced)
+    lies = is_stand_in(value) or issubclass(type(value), (Traced, TracedRange))
     return capture.calls.held(value.__class__ if lies else type(value))
 
 
@@ -61,7 +64,9 @@ def _on_owner(function: Callable[..., Any]) -> Callable[..., Any]:
             owner = np.empty(0) if owner.__class__ is np.ndarray else owner.__class__()
         elif function is hasattr and issubclass(type(owner), Traced):
             return True
-        return function(capture.attributes.owner(owner), name, *args)
+        has_default = function is hasattr or (function is getattr and args)
+        with Probed(lambda: AttributeError) if has_default else nullcontext():
+            return function(capture.attributes.owner(owner), name, *args)
 
     return call
 

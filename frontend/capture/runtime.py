@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from graphkiln.frontend.capture.active import current_capture
@@ -30,3 +32,27 @@ def same(left: Any, right: Any) -> Any:
 
 def different(left: Any, right: Any) -> Any:
     return same(left, right) ^ True
+
+
+_TESTS: dict[str, Callable[[Any, Any], Any]] = {
+    "Is": same,
+    "IsNot": different,
+    "In": lambda item, container: item in container,
+    "NotIn": lambda item, container: item not in container,
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+}
+
+
+class Link:
+    """An operand of a chain such as `a is b is c`, and the test before it, which `==` makes."""
+
+    def __init__(self, test: str, operand: Any) -> None:
+        self.test, self.operand = test, operand
+
+    def __eq__(self, following: Any) -> Any:
+        return _TESTS[following.test](self.operand, following.operand)

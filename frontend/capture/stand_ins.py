@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -98,7 +99,17 @@ def _forward(name: str) -> Callable[..., Any]:
     return method
 
 
-_FORWARDERS = {name: _forward(name) for name in SPECIAL_METHODS}
+def _forward_for_item(name: str) -> Callable[..., Any]:
+    def method(self: StandIn, /, *args: Any) -> Any:
+        subject = subject_of(self)
+        return subject.capture.calls.ask_for_item(subject, name, sys._getframe(1), *args)
+
+    return method
+
+
+_FORWARDERS = {name: _forward(name) for name in SPECIAL_METHODS} | {
+    name: _forward_for_item(name) for name in ("__next__", "__getitem__")
+}
 _CLASSES: weakref.WeakKeyDictionary[type, type] = weakref.WeakKeyDictionary()
 
 

@@ -12,7 +12,17 @@ from graphkiln.frontend.capture.containers import Collection
 from graphkiln.frontend.capture.stand_ins import is_stand_in, real_of, subject_of
 from graphkiln.frontend.capture.tables import MISSING, CellTable, Table
 
-__all__ = ["MISSING", "Place", "adopted", "changes", "end_region", "held", "own_object", "snapshot"]
+__all__ = [
+    "MISSING",
+    "Place",
+    "adopted",
+    "changes",
+    "end_region",
+    "held",
+    "held_by_classes",
+    "own_object",
+    "snapshot",
+]
 
 _WHOLE = object()
 
@@ -140,6 +150,13 @@ def held() -> Iterator[Any]:
     for collection in capture.collections:
         yield from [collection.items] if collection.private else collection.items or ()
         yield from collection.appended
+
+
+def held_by_classes() -> Iterator[Any]:
+    """The attributes of the classes that the trace has made."""
+    if (capture := current_capture()) is not None:
+        for cls in capture.attributes.own_classes:
+            yield from vars(cls).values()
 
 
 def end_region() -> None:

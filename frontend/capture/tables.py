@@ -7,18 +7,23 @@ from __future__ import annotations
 
 import functools
 import operator
+import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import CellType, MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from graphkiln.frontend.capture import guards
+from graphkiln.frontend.capture.active import untraced
 from graphkiln.frontend.capture.sources import Source, Step, call, fixed
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.context import Capture
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "MISSING"})()
+
+# From Python 3.15 on, a global may hold one of these until it is first read.
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 # What a call does to the outside world: a function, the object to give it first, and traced values.
 Store = tuple[Callable[..., object], Source, tuple[Any, ...]]
@@ -137,6 +142,9 @@ class DictTable(Table):
     def _read(self, key: Any) -> Any:
         if self._plain:
             value, source = self.real.get(key, MISSING), self.source.item(key, self.name(key))
+            if type(value) is _LAZY_IMPORT:
+                with untraced():
+                    value = self.real[key] = value.resolve()
         else:
             value = _stored_item(self.real, key)
             source = call(_stored_item, self.source, fixed(key), name=self.name(key))
@@ -185,6 +193,12 @@ class ClassTable(DictTable):
     def __init__(self, capture: Capture, real: type, source: Source, prefix: str | None) -> None:
         super().__init__(capture, vars(real), fixed(vars(real), source.name), prefix)
         self._class = source
+        self._is_own = any(real is cls for cls in capture.attributes.own_classes)
+
+    def _read(self, key: Any) -> Any:
+        value = self.real.get(key, MISSING)
+        is_data = not key.startswith("__") and not hasattr(type(value), "__get__")
+        return value if self._is_own and is_data else super()._read(key)
 
     def store(self, key: Any, value: Any) -> Store:
         if value is MISSING:

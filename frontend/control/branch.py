@@ -102,6 +102,7 @@ def _raise_if(condition: Value, path: Path, snapshot: Snapshot) -> bool:
     results = _emit(condition, arms, yielded, types, None if seen else {})
     for storage, value in zip(seen, results, strict=True):
         context.replace(storage, value, context.state(storage)[1], written=True)
+    active_trace().review_checks()
     return bool(seen)
 
 

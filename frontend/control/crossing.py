@@ -21,7 +21,8 @@ from graphkiln.frontend.control.forms import (
 )
 from graphkiln.frontend.control.leaves import Form, Packer, Unpacker
 from graphkiln.frontend.control.paths import Path
-from graphkiln.frontend.control.snapshot import Contents, Copies, Snapshot
+from graphkiln.frontend.control.places import Contents
+from graphkiln.frontend.control.snapshot import Copies, Snapshot
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.frontend.values import Storage, Term, View

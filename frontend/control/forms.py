@@ -21,7 +21,12 @@ from graphkiln.frontend.control.leaves import (
     Window,
     general_form,
 )
-from graphkiln.frontend.control.snapshot import Snapshot, contents_of, is_rebuildable_class
+from graphkiln.frontend.control.places import (
+    contents_of,
+    is_rebuildable_class,
+    refuse_growing_user_list,
+)
+from graphkiln.frontend.control.snapshot import Snapshot
 from graphkiln.frontend.control.undecided import Choice, Run, is_growing, length_of
 from graphkiln.frontend.structure import assemble
 from graphkiln.frontend.trace import Region, active_trace
@@ -195,6 +200,7 @@ class Record(Form):
         value = assemble(self.cls, {key: part.unpack(unpacker) for key, part in self.parts.items()})
         if not _is_tuple(self.cls):
             unpacker.copies[id(self)] = value
+        refuse_growing_user_list(value)
         return adopted(value)
 
 

@@ -16,7 +16,8 @@ from graphkiln.frontend.control.context import DEAD, StorageState, current_conte
 from graphkiln.frontend.control.crossing import RESULT, Crossing, Packed
 from graphkiln.frontend.control.leaves import Form, Packer
 from graphkiln.frontend.control.paths import Path
-from graphkiln.frontend.control.snapshot import Copies, Snapshot, Variable
+from graphkiln.frontend.control.places import Variable
+from graphkiln.frontend.control.snapshot import Copies, Snapshot
 from graphkiln.frontend.control.undecided import Choice
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import Region, active_trace

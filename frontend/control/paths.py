@@ -8,7 +8,8 @@ from typing import Any
 
 from graphkiln.frontend.control.context import Journal, StorageState
 from graphkiln.frontend.control.failures import can_wait
-from graphkiln.frontend.control.snapshot import Place, Snapshot
+from graphkiln.frontend.control.places import Place
+from graphkiln.frontend.control.snapshot import Snapshot
 from graphkiln.frontend.trace import Region, active_trace
 from graphkiln.frontend.values import Storage
 from graphkiln.ir.core import Block

@@ -2,145 +2,35 @@
 
 from __future__ import annotations
 
-import operator
 import sys
-from collections import OrderedDict, deque
+from collections import UserList
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from enum import Enum
-from functools import partial
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, NamedTuple, Protocol
+from itertools import chain
+from types import CellType, CodeType, FunctionType
+from typing import Any, NamedTuple
 
-from graphkiln.frontend.capture import state
-from graphkiln.frontend.capture.library import is_plain_instance
-from graphkiln.frontend.capture.stand_ins import StandIn
-from graphkiln.frontend.capture.wrapper import Wrapper
-from graphkiln.frontend.control.context import UNBOUND
+from graphkiln.frontend.capture import library, state
 from graphkiln.frontend.control.leaves import is_constant
+from graphkiln.frontend.control.places import (
+    Attributes,
+    Contents,
+    Elements,
+    Fields,
+    Place,
+    Variable,
+    contents_of,
+    is_mutable_class,
+    is_users_class,
+    refuse_growing_user_list,
+    same_contents,
+)
+from graphkiln.frontend.control.reach import is_program_code, parts_of, places_in, state_of
 from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import current_trace
 from graphkiln.frontend.values import Storage, Traced, TracedArray
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), range, type})
-_SEQUENCES = (list, deque, bytearray)
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "graphkiln"}
-
-
-class Place(Protocol):
-    """Something that holds a value: a variable, an attribute, or a container's contents."""
-
-    def get(self) -> Any: ...
-
-    def set(self, value: Any) -> None: ...
-
-
-class Tracked:
-    """An object of our own whose attributes pass through control flow, as a user's object's do."""
-
-
-class Variable:
-    __slots__ = ("cell", "name")
-
-    def __init__(self, name: str, cell: CellType) -> None:
-        self.name = name
-        self.cell = cell
-
-    def get(self) -> Any:
-        try:
-            return self.cell.cell_contents
-        except ValueError:
-            return UNBOUND
-
-    def set(self, value: Any) -> None:
-        if value is UNBOUND:
-            del self.cell.cell_contents
-        else:
-            self.cell.cell_contents = value
-
-    def __str__(self) -> str:
-        return f"the variable `{self.name}`"
-
-
-class Contents:
-    """What a mutable object holds, as a new list, dict or frozenset."""
-
-    __slots__ = ("owner",)
-
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
-
-    def get(self) -> Any:
-        contents = contents_of(self.owner)
-        return dict(sorted(contents.items())) if is_users_class(type(self.owner)) else contents
-
-    def set(self, value: Any) -> None:
-        owner = self.owner
-        if type(value) is Choice or (is_growing(value) and type(owner) is not list):
-            raise TraceError(
-                f"the size or the keys of {self} depend on a condition or a loop on traced values",
-                "Give it all its entries beforehand, or use a list or an array.",
-            )
-        if isinstance(owner, _SEQUENCES):
-            owner.clear()
-            owner.extend(value)
-        elif isinstance(owner, dict | set):
-            # A loop around this point may be running over the keys.
-            if [*owner] != [*value]:
-                owner.clear()
-            _update(owner, value)
-        else:
-            for name in contents_of(owner).keys() - value.keys():
-                object.__delattr__(owner, name)
-            for name, attribute in value.items():
-                object.__setattr__(owner, name, attribute)
-
-    def __str__(self) -> str:
-        return f"a {type(self.owner).__name__}"
-
-
-def _update(owner: Any, value: Any) -> None:
-    # A Counter would add up what it is updated with.
-    if isinstance(owner, set):
-        owner.update(value)
-    else:
-        for key, item in value.items():
-            owner[key] = item
-
-
-def is_users_class(cls: type) -> bool:
-    """Whether the attributes of an instance are all its state, and are the program's to change."""
-    if cls is SimpleNamespace or issubclass(cls, Tracked):
-        return True
-    return is_plain_instance(cls) and not issubclass(cls, Enum | StandIn)
-
-
-def is_mutable_class(cls: type) -> bool:
-    return issubclass(cls, (*_SEQUENCES, dict, set)) or is_users_class(cls)
-
-
-def is_rebuildable_class(cls: type) -> bool:
-    return cls in (list, dict, OrderedDict) or is_users_class(cls)
-
-
-def contents_of(owner: Any) -> Any:
-    if isinstance(owner, _SEQUENCES):
-        return list(owner)
-    if isinstance(owner, dict):
-        return dict(owner)
-    if isinstance(owner, set):
-        return frozenset(owner)
-    stored: Any = object.__getstate__(state.own_object(owner))
-    parts = stored if type(stored) is tuple else (stored,)
-    return {name: value for part in parts if part for name, value in part.items()}
-
-
-def _same_contents(old: Any, new: Any) -> bool:
-    if type(old) is frozenset or len(old) != len(new):
-        return len(old) == len(new) and old == new
-    if type(old) is dict:
-        return list(old) == list(new) and all(map(operator.is_, old.values(), new.values()))
-    return all(map(operator.is_, old, new))
 
 
 class Copies(NamedTuple):
@@ -175,7 +65,7 @@ class Copies(NamedTuple):
             raise self.refusal
 
     def are_unchanged(self) -> bool:
-        return all(_same_contents(old, contents_of(each)) for each, old in self.contents)
+        return all(same_contents(old, contents_of(each)) for each, old in self.contents)
 
     def _references(self) -> int:
         return sys.getrefcount(self.contents[0][0])
@@ -222,6 +112,13 @@ def forget_unused_originals() -> None:
         trace.control.copies[:] = [each for each in trace.control.copies if not each.is_moot()]
 
 
+class _Progress(NamedTuple):
+    """`marks` differ once an iterator has been advanced. `held` keeps their ids from reuse."""
+
+    marks: list[object]
+    held: dict[int, Any]
+
+
 class Snapshot:
     """The state that the functions `roots`, or any other objects among them, can reach."""
 
@@ -236,6 +133,7 @@ class Snapshot:
         # The ids of the objects that more than one path leads to.
         self.met_again: set[int] = set()
         self._cells: dict[int, Variable] = {}
+        self._user_lists: list[UserList[Any]] = []
         pending: list[Any] = []
         for root in roots:
             if type(root) is FunctionType:
@@ -244,8 +142,12 @@ class Snapshot:
                 pending.append(root)
         self._walk(pending)
         self._walk(list(state.held()))
+        # Every local class is followed, which is no sign that the code uses it.
+        sees_traced = self.sees_traced
+        self._walk(list(state.held_by_classes()))
+        self.sees_traced = sees_traced
         self._outer = state.snapshot()
-        self._progress = list(map(_progress, self.iterators))
+        self._progress = self._progress_now()
 
     def predates(self, value: object) -> bool:
         return id(state.own_object(value)) in self._seen
@@ -255,17 +157,22 @@ class Snapshot:
         self.codes.append(function.__code__)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):  # noqa: B905
             if id(cell) not in self._cells:
-                found[name] = self._cells[id(cell)] = variable = Variable(name, cell)
-                self.initial[variable] = value = variable.get()
-                pending.append(value)
+                found[name] = self._add_cell(name, cell, pending)
         return found
 
+    def _add_cell(self, name: str, cell: CellType, pending: list[Any]) -> Variable:
+        if (variable := self._cells.get(id(cell))) is None:
+            variable = self._cells[id(cell)] = Variable(name, cell)
+            self.initial[variable] = value = variable.get()
+            pending.append(value)
+        return variable
+
     def _walk(self, pending: list[Any]) -> None:
+        atoms = set(_ATOMS)
         while pending:
-            value = state.own_object(pending.pop())
-            cls = type(value)
-            if cls in _ATOMS:
+            if type(value := pending.pop()) in atoms:
                 continue
+            cls = type(value := state.own_object(value))
             if id(value) in self._seen:
                 self.met_again.add(id(value))
                 continue
@@ -274,35 +181,77 @@ class Snapshot:
                 self.sees_traced = True
                 if cls is TracedArray:
                     self.storages[value.storage] = None
+            elif issubclass(cls, tuple) and not cls.__dictoffset__:
+                pending += tuple.__iter__(value)
             elif is_mutable_class(cls):
-                place = Contents(value)
-                self.initial[place] = contents = place.get()
-                pending += contents.values() if type(contents) is dict else contents
+                self._add_object(value, pending)
+            elif cls is CellType:
+                self._add_cell("cell_contents", value, pending)
             elif cls is FunctionType:
-                if _is_program_code(value):
+                if is_program_code(value):
                     self._add_cells(value, pending)
-                    pending += (value.__defaults__, value.__kwdefaults__, vars(value))
+                    pending += self._add_place(Fields(value, ("__defaults__", "__kwdefaults__")))
+                    pending.append(vars(value))
             elif hasattr(cls, "__graphkiln_cursor__") or hasattr(cls, "__graphkiln_form__"):
                 # Only compiled code advances a dataset's iterator, and the others never change.
                 self.sees_traced = True
             elif hasattr(cls, "__next__"):
                 self.iterators.append(value)
+            elif (
+                cls not in (slice, frozenset) and not cls.__dictoffset__ and library.is_value(value)
+            ):
+                atoms.add(cls)
             else:
-                pending += _parts(value)
+                self._add_object(value, pending)
+
+    def _add_object(self, value: Any, pending: list[Any]) -> None:
+        if issubclass(type(value), UserList):
+            self._user_lists.append(value)
+        held = [x for place in places_in(value) for x in self._add_place(place)]
+        pending += held
+        if _are_plain(parts := parts_of(value)):
+            return
+        # To meet one of these again would be taken for a second path to it.
+        met = {*map(id, held)}
+        pending += (x for x in parts if id(x) not in met)
+
+    def _add_place(self, place: Attributes | Contents | Fields | Elements) -> Iterable[Any]:
+        """Gives what it holds."""
+        self.initial[place] = held = place.get()
+        return held.values() if type(held) is dict else () if type(held) is bytes else held
+
+    def _progress_now(self) -> _Progress:
+        """The state of the iterators, but for the objects and cells that are followed anyway."""
+        progress = _Progress([], {})
+        pending = [part for iterator in self.iterators for part in state_of(iterator)]
+        while pending:
+            value = state.own_object(pending.pop())
+            cls, key = type(value), id(value)
+            if cls in _ATOMS:
+                progress.marks.append((cls, value))
+            elif key in self._seen or key in self._cells:
+                progress.marks.append(key)
+            else:
+                parts = () if key in progress.held else state_of(value)
+                progress.held[key] = value
+                # `__reduce__` makes its containers anew each time.
+                progress.marks.append((len(parts), cls if cls in (tuple, list, dict) else key))
+                pending += parts
+        return progress
 
     def changes(self) -> dict[Place, Any]:
         """The present value of each place that has changed."""
-        for iterator, progress in zip(self.iterators, self._progress, strict=True):
-            if _progress(iterator) != progress:
-                raise TraceError(
-                    "an iterator or a generator is advanced under a condition or in a loop on "
-                    "traced values",
-                    "Put its items in an array first, and keep an index.",
-                )
+        if self._has_advanced():
+            raise TraceError(
+                "an iterator or a generator is advanced under a condition or in a loop on "
+                "traced values",
+                "Put its items in an array first, and keep an index.",
+            )
         changes = dict(self._changes())
         for place, new in changes.items():
-            if type(place) is Contents and is_users_class(type(place.owner)):
-                self.initial[place] = _with_inherited(type(place.owner), self.initial[place], new)
+            is_instance = type(place) is Contents and is_users_class(type(place.owner))
+            if is_instance or type(place) is Attributes:
+                self.initial[place] = _with_inherited(place, self.initial[place], new)
         return changes
 
     def _changes(self) -> Iterator[tuple[Place, Any]]:
@@ -310,7 +259,7 @@ class Snapshot:
             if type(place) is Variable:
                 if (new := place.get()) is not old:
                     yield place, new
-            elif type(place) is Contents and not _same_contents(old, new := place.get()):
+            elif type(place) is not state.Place and not same_contents(old, new := place.get()):
                 yield place, new
         for outer, old, new in state.changes(self._outer):
             if id(outer.cell) not in self._cells:
@@ -330,57 +279,36 @@ class Snapshot:
                 "Collect the items in a local list, and return that or store it in an attribute.",
             )
         place.set(value)
+        for each in self._user_lists:
+            refuse_growing_user_list(each)
 
     def restore(self) -> None:
         for place, _ in list(self._changes()):
             place.set(self.initial[place])
 
+    def rewind(self) -> bool:
+        """Restore the state, and tell whether that is all. An iterator cannot be put back."""
+        self.restore()
+        return not self._has_advanced()
 
-def _with_inherited(cls: type, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    def is_current(self) -> bool:
+        return not self._has_advanced() and not any(self._changes())
+
+    def _has_advanced(self) -> bool:
+        return self._progress_now().marks != self._progress.marks
+
+
+def _are_plain(items: Iterable[Any]) -> bool:
+    """Whether they are atoms or tuples of atoms, as the keys of a large dict usually are."""
+    if (classes := {*map(type, items)}) == {tuple}:
+        classes = {*map(type, chain.from_iterable(items))}
+    return classes <= _ATOMS
+
+
+def _with_inherited(place: Any, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """The attributes `old`, with the class's values for those that only `new` has."""
     from graphkiln.frontend.capture.runtime import owner
 
+    cls = type(place.owner)
     added = [name for name in new.keys() - old.keys() if is_constant(getattr(cls, name, cls))]
     return dict(sorted((old | {name: getattr(owner(cls), name) for name in added}).items()))
-
-
-def _is_program_code(function: FunctionType) -> bool:
-    converted = any(name in ("gk__", "flow__") for name in function.__code__.co_freevars)
-    return converted or str(function.__module__).partition(".")[0] not in _LIBRARIES
-
-
-def _parts(value: Any) -> Iterable[Any]:
-    """What an object that cannot change itself leads to."""
-    cls = type(value)
-    if issubclass(cls, tuple):
-        return tuple(value)
-    if cls is Choice:
-        return tuple(value.options)
-    if cls is MethodType:
-        return value.__self__, value.__func__
-    if cls is BuiltinMethodType:
-        return (value.__self__,)
-    if issubclass(cls, Wrapper):
-        return (value.python_function,)
-    if cls is partial:
-        return value.func, *value.args, *value.keywords.values()
-    hook = getattr(cls, "__graphkiln_array__", None)
-    return () if hook is None else (hook(value),)
-
-
-def _progress(iterator: Any) -> object:
-    """Something that differs once `iterator` has been advanced."""
-    if hasattr(iterator, "gi_frame"):
-        frame = iterator.gi_frame
-        return frame and (frame.f_lasti, [*map(id, frame.f_locals.values())])
-    try:
-        _, arguments, *position = iterator.__reduce__()
-    except TypeError:
-        # There is no telling, so it counts as advanced.
-        return object()
-    parts = (*arguments, *position)
-    return [
-        _progress(part) if hasattr(type(part), "__next__") else part
-        for part in parts
-        if type(part) in _ATOMS or hasattr(type(part), "__next__")
-    ]

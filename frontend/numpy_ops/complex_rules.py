@@ -68,16 +68,30 @@ def _is_infinite(x: Term) -> Term:
     return abs(x).equals(math.inf)
 
 
-@_rule(e.divide)
-def _divide(z: Term, w: Term) -> Term:
+def _as_divisor(w: Term) -> tuple[Term, Term, Term, Term]:
     """Smith's method, as in NumPy: dividing by the larger part first keeps the rest in range."""
     is_flat = abs(w.real) >= abs(w.imag)
     large, small = is_flat.where(w.real, w.imag), is_flat.where(w.imag, w.real)
     ratio = small / large
-    scale = 1 / (large + small * ratio)
+    return is_flat, large, ratio, large + small * ratio
+
+
+def reciprocal(z: Term) -> Term:
+    """Dividing 1 would differ from NumPy in the signs of zeros, and in where it overflows."""
+    is_flat, _, ratio, divisor = _as_divisor(z)
+    result = join(is_flat.where(1, ratio) / divisor, -is_flat.where(ratio, 1) / divisor)
+    if np.lib.NumpyVersion(np.__version__) >= "2.6.0":
+        return z.equals(0).where(complex(math.inf, math.nan), result)
+    return result
+
+
+@_rule(e.divide)
+def _divide(z: Term, w: Term) -> Term:
+    is_flat, large, ratio, divisor = _as_divisor(w)
     a, b = z.real, z.imag
     quotient = is_flat.where(join(a + b * ratio, b - a * ratio), join(a * ratio + b, b * ratio - a))
-    return large.equals(0).where(join(a / abs(large), b / abs(large)), _scaled(quotient, scale))
+    by_zero = join(a / abs(large), b / abs(large))
+    return large.equals(0).where(by_zero, _scaled(quotient, 1 / divisor))
 
 
 _rule(e.equal)(lambda z, w: z.real.equals(w.real) & z.imag.equals(w.imag))

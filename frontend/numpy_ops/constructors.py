@@ -21,7 +21,7 @@ from graphkiln.frontend.numpy_ops.arguments import (
     promoted,
 )
 from graphkiln.frontend.numpy_ops.broadcasting import resized, stretched_value
-from graphkiln.frontend.numpy_ops.registry import implements, unsupported
+from graphkiln.frontend.numpy_ops.registry import call, implements, unsupported
 from graphkiln.frontend.numpy_ops.shapes import expand_dims
 from graphkiln.frontend.numpy_ops.subscripts import as_contents, assign
 from graphkiln.frontend.numpy_ops.ufuncs import as_mask, store
@@ -257,12 +257,17 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> An
 
 
 @implements(np.fromiter)
-def fromiter(iter: Any, dtype: Any, count: Any = -1) -> TracedArray:
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     wanted = static_int(count, "as a number of items")
     items = list(iter if wanted < 0 else islice(iter, wanted))
     if len(items) < wanted:
         raise mirrored(ValueError, f"iterator too short: Expected {wanted} but had {len(items)}")
-    return array(items, dtype)
+    # NumPy makes the dtypes that are not compiled, for which it needs the items again.
+    if type(iter) is not list:
+        return call(np.fromiter, (items, dtype), {})
+    if (result := array(items, dtype)).ndim > 1:
+        raise unsupported("np.fromiter of sequences", "Use np.array on a list of them.")
+    return result
 
 
 implements(np.ascontiguousarray)(

@@ -13,11 +13,12 @@ from graphkiln.frontend.values.convert import as_ndarray
 from graphkiln.frontend.values.loops import fold, layer, with_layer
 from graphkiln.frontend.values.terms import reshaped, spread
 from graphkiln.frontend.values.view import Cut
-from graphkiln.ir.core import Array, Value
+from graphkiln.ir.core import Value
 from graphkiln.ir.graph import elementwise, sources, views
 from graphkiln.ir.sizes import Size, ceildiv, product
 from graphkiln.ir.types import BOOL, INT64
 
+# Knowing indices only saves a check at run time, which is not worth any amount of memory.
 _MOST_KNOWN = 2**24
 
 
@@ -72,17 +73,11 @@ def checked_positions(indices: NumPyValue, length: Size, axis: int) -> NumPyValu
     return TracedArray.of(found)
 
 
-def _known_if_small(indices: Value) -> Array | None:
-    """Knowing them only saves a check at run time, which is not worth any amount of memory."""
-    count = product(indices.shape)
-    return active_trace().known(indices) if type(count) is int and count <= _MOST_KNOWN else None
-
-
 def _checked(given: Term, length: Size, axis: int) -> Term:
     trace, op = active_trace(), given.value.producer
     if op and op.kind is sources.iota and trace.facts.proves(length - op.attrs["length"]):
         return given
-    known = _known_if_small(given.value)
+    known = trace.known(given.value, most=_MOST_KNOWN)
     if 0 in given.value.shape:
         return given
     if known is not None:
@@ -103,7 +98,7 @@ def _is_cut_from_valid_positions(indices: Value, length: Size) -> bool:
     """Whether `indices` is a view of a constant that holds nothing but positions in the axis."""
     while indices.producer is not None and isinstance(indices.producer.kind, views.View):
         (indices,) = indices.producer.operands
-    known = _known_if_small(indices)
+    known = active_trace().known(indices, most=_MOST_KNOWN)
     if known is None or not known.size or known.min() < 0:
         return False
     return active_trace().facts.proves(length - 1 - int(known.max()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from importlib import import_module
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from graphkiln.frontend.capture import library
 from graphkiln.frontend.errors import ConcreteValueError, TraceError, is_refusal, mirroring
 from graphkiln.frontend.trace import suspended
 from graphkiln.frontend.values import DTYPES, Traced, TracedArray, TracedNumber, constant_array
@@ -29,6 +31,7 @@ LATE_MODULES = (
     *("joining", "pointwise", "ranges", "selection", "einsum", "ufunc_methods", "padding"),
     *("nan_statistics", "routines"),
 )
+_PASSIVE = (Traced, np.ndarray, np.generic, np.dtype, np.ufunc, int, float, str, list, tuple, type)
 
 
 def implements(*functions: Any, method: str = "", attribute: str = "") -> Callable[[F], F]:
@@ -71,8 +74,9 @@ def public_name(function: Any) -> str:
     if isinstance(owner, np.ufunc):
         return f"np.{owner.__name__}.{function.__name__}"
     name = getattr(function, "__name__", repr(function))
-    if getattr(np, name, None) is function:
-        return f"np.{name}"
+    for prefix, home in ("np", np), ("math", math):
+        if getattr(home, name, None) is function:
+            return f"{prefix}.{name}"
     module = getattr(function, "__module__", None) or "builtins"
     if module == "builtins":
         return str(getattr(function, "__qualname__", name))
@@ -128,10 +132,11 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def _attempt(
     ours: Callable[..., Any], real: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    rewind = rewinder(args, kwargs)
     try:
         return ours(*args, **kwargs)
     except TraceError as error:
-        if not is_refusal(error) or isinstance(error, ConcreteValueError):
+        if not is_refusal(error) or isinstance(error, ConcreteValueError) or not rewind():
             raise
         refusal = error
     except TypeError:
@@ -139,6 +144,25 @@ def _attempt(
         if refusal is None:
             raise
     return _run_on_known_values(real, args, kwargs, refusal)
+
+
+def rewinder(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], bool]:
+    """Made before a call, it undoes what a refused one did, and tells whether it could."""
+    operands = [x for x in (*args, *kwargs.values()) if not issubclass(type(x), _PASSIVE)]
+    if any(hasattr(type(x), "__next__") for x in operands):
+        return lambda: False
+    if not any(map(_brings_code, operands)):
+        return lambda: True
+    # Control flow is built on the op set, so it is imported when it is needed.
+    from graphkiln.frontend.control.snapshot import Snapshot
+
+    return Snapshot([operands]).rewind
+
+
+def _brings_code(x: Any) -> bool:
+    """Whether a function that is given `x` may run some of the program."""
+    is_array = hasattr(type(x), "__graphkiln_array__")
+    return callable(x) or (not is_array and library.is_users_class(x.__class__))
 
 
 def _wrong_arguments(
@@ -214,6 +238,9 @@ def _run_on_known_values(
     except TraceError as error:
         # It has met a traced value inside some object.
         raise (refusal if is_refusal(error) else error) from None
+    pairs: list[tuple[Any, Array]] = [*stand_ins, *outside]
+    if any(original.shape != copy.shape for original, copy in pairs):
+        raise refusal from None
     if any(original.tobytes() != copy.tobytes() for original, copy in outside):
         raise refusal from None
     for (original, copy), contents in zip(stand_ins, before, strict=True):

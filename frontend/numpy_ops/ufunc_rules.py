@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend.numpy_ops import complex_rules
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import Term, loops
 from graphkiln.frontend.values.terms import spread
@@ -123,21 +124,9 @@ def _power(x: Term, y: Term) -> Term:
     return x.apply(e.sqrt) if exponent == 0.5 else exact_power(x, y)
 
 
-def _complex_reciprocal(z: Term) -> Term:
-    """Smith's method. Dividing 1 would differ from NumPy in zeros' signs and where it overflows."""
-    is_flat = abs(z.real) >= abs(z.imag)
-    large, small = is_flat.where(z.real, z.imag), is_flat.where(z.imag, z.real)
-    ratio = small / large
-    divisor = large + small * ratio
-    result = Term.from_parts(is_flat.where(1, ratio) / divisor, -is_flat.where(ratio, 1) / divisor)
-    if np.lib.NumpyVersion(np.__version__) >= "2.6.0":
-        return z.equals(0).where(complex(math.inf, math.nan), result)
-    return result
-
-
 def _reciprocal(x: Term) -> Term:
     if x.dtype.kind == "c":
-        return _complex_reciprocal(x)
+        return complex_rules.reciprocal(x)
     return 1 / x if kind_of(x.dtype) == "f" else (1 / x.cast(FLOAT64)).cast(x.dtype)
 
 

@@ -123,14 +123,8 @@ def average_pool(
         raise mirrored(TypeError, f"average pooling takes floats, not {dtype}")
     inputs, taps = _dims(x)[1:-1], _steps(window, x.ndim - 2, "the window's sizes")
     geometry, sizes = _place_windows(inputs, taps, strides, padding, dilation, _cannot_pool(x))
-    counts: Any
-    if set(geometry.low + geometry.high) <= {0}:
-        counts = product(taps)
-    elif symbols_of(inputs + geometry.low + geometry.high):
-        ones = xp.ones((1, *map(from_size, inputs), 1), x.dtype)
-        attrs = {"combine": "add", "window": taps, "sizes": sizes}
-        counts = _apply(convolution.pool, [ones], x.dtype, geometry, **attrs)
-    else:
+    counts: Any = product(taps)
+    if not set(geometry.low + geometry.high) <= {0}:
         axes = map(
             _taps_inside, inputs, taps, sizes, geometry.strides, geometry.dilation, geometry.low
         )
@@ -138,10 +132,11 @@ def average_pool(
     return xp.asarray(sum_pool(x, window, strides, padding, dilation) / counts, dtype=dtype)
 
 
-def _taps_inside(length: Any, taps: int, windows: Any, stride: int, gap: int, low: Any) -> Any:
+def _taps_inside(length: Size, taps: int, windows: Size, stride: int, gap: int, low: Size) -> Any:
     """For each window along an axis, how many of its taps miss the padding."""
-    starts = np.arange(windows) * stride - low
-    first, last = -(starts // gap), (length - 1 - starts) // gap
+    arange: Any = xp.arange if symbols_of((length, windows, low)) else np.arange
+    starts = arange(from_size(windows)) * stride - from_size(low)
+    first, last = -(starts // gap), (from_size(length) - 1 - starts) // gap
     return np.maximum(np.minimum(last, taps - 1) - np.maximum(first, 0) + 1, 0)
 
 

@@ -7,6 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 import graphkiln as gk
 from graphkiln.frontend.tensor.windows import average_pool
 
+_UNKNOWN_SIZES = [2, None, None, 3], [2, 7, None, 3], [None, None, 9, 3]
+
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_count_is_of_the_taps_that_miss_the_padding(seed):
@@ -18,8 +20,14 @@ def test_the_count_is_of_the_taps_that_miss_the_padding(seed):
     padded = np.pad(x, [(0, 0), *padding, (0, 0)], constant_values=np.nan)
     windows = sliding_window_view(padded, spans, (1, 2))
     taps = windows[:, :: strides[0], :: strides[1], :, :: gaps[0], :: gaps[1]]
-    actual = average_pool(x, window, strides, padding, gaps)
-    np.testing.assert_allclose(actual, np.nanmean(taps, (-2, -1)), rtol=0, atol=1e-14)
+
+    def pooled(x):
+        return average_pool(x, window, strides, padding, gaps)
+
+    if seed < len(_UNKNOWN_SIZES):
+        spec = gk.TensorSpec(_UNKNOWN_SIZES[seed], np.float64)
+        pooled = gk.function(pooled, input_signature=[spec])
+    np.testing.assert_allclose(pooled(x), np.nanmean(taps, (-2, -1)), rtol=0, atol=1e-14)
 
 
 def test_tracing_does_not_visit_each_tap_of_a_vast_window():

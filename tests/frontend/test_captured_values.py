@@ -470,6 +470,20 @@ def test_without_autograph():
         assert_same(f(X), X * 3 + 132)
 
 
+def test_a_decorator_is_applied_to_an_outer_function():
+    def doubled(x: np.ndarray) -> np.ndarray:
+        return 2 * x
+
+    def f(x):
+        @functools.wraps(doubled)
+        def wrapper(y):
+            return doubled(y) + 1
+
+        return wrapper(x) * len(wrapper.__name__) + wrapper.__wrapped__(x)
+
+    assert_same(gk.function(f)(X), f(X))
+
+
 NOON = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
 
 
@@ -481,6 +495,11 @@ NOON = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
         (slice(1), slice(1.0), lambda x: x.stop),
         (decimal.Decimal("1.0"), decimal.Decimal("1.00"), lambda x: len(str(x))),
         (NOON, NOON.astimezone(datetime.timezone(datetime.timedelta(hours=2))), lambda x: x.hour),
+        (
+            datetime.UTC,
+            datetime.timezone(datetime.timedelta(0), "Greenwich"),
+            lambda x: len(NOON.astimezone(x).tzname()),
+        ),
     ],
 )
 def test_equal_values_that_can_be_told_apart(first, second, read):

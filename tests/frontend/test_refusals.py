@@ -3,6 +3,7 @@
 import datetime
 import io
 import itertools
+import math
 import os
 import pathlib
 import queue
@@ -99,7 +100,9 @@ def test_branch_without_autograph():
     [
         ("x if x[0] else -x", "needs the function's source"),
         ("x is f", "`is`"),
+        ("x is (f if len(x) else None)", "`is`"),
         ("f.__class__", "`__class__`"),
+        ("f.__class__()", "`__class__`"),
         ("time()", "time"),
     ],
 )
@@ -147,3 +150,37 @@ def test_endless_recursion():
 
     with pytest.raises(gk.TraceError, match="recursion"):
         gk.function(f)(X)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), 8])
+def test_an_array_is_not_resized_in_place(shape):
+    def f():
+        x = np.ones(4)
+        x.resize(shape, refcheck=False)  # refused
+        return x
+
+    with refused("resize"):
+        gk.function(f)()
+
+
+@pytest.mark.parametrize(
+    "consume", [sum, math.prod, math.fsum, max, sorted, lambda items: np.fromiter(items, float)]
+)
+def test_a_refusal_in_a_generator_does_not_just_end_it(consume):
+    def f(x):
+        def items():
+            yield 2.0
+            yield os.getpid()  # refused
+
+        return x * consume(items())
+
+    with refused("getpid"):
+        gk.function(f)(X)
+
+
+@pytest.mark.parametrize("dtype", ["U2", object, [("a", "i4")]])
+def test_an_iterator_fills_an_array_that_is_not_compiled(dtype):
+    def f(x):
+        return x * len(np.fromiter((k for k in (1, 2, 3)), dtype))
+
+    assert_same(gk.function(f)(X), f(X))

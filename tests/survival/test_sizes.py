@@ -102,3 +102,11 @@ def test_tracing_does_not_compute_a_vast_index():
     specs = gk.TensorSpec([2**40, 3]), gk.TensorSpec([2**40, 2], np.int64)
     traced = gk.function(picked).get_concrete_function(*specs)
     assert traced.structured_outputs.shape == (2**40, 2)
+
+
+def test_tracing_does_not_compute_a_vast_array_for_a_few_of_its_elements():
+    def picked(x):
+        return x[(np.arange(len(x)) * 3)[:4]]
+
+    traced = gk.function(picked).get_concrete_function(gk.TensorSpec([2**40]))
+    assert traced.structured_outputs.shape == (4,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,8 +14,8 @@ from graphkiln.frontend.autograph.control_flow.sequences import TracedRange, Wal
 from graphkiln.frontend.autograph.control_flow.streams import is_stream
 from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.branch import branch
-from graphkiln.frontend.control.dispatch import call, intercept, split, truth
-from graphkiln.frontend.control.snapshot import Tracked
+from graphkiln.frontend.control.dispatch import as_bool, call, intercept, split, truth
+from graphkiln.frontend.control.places import Tracked
 from graphkiln.frontend.control.undecided import Choice, Run, is_growing
 from graphkiln.frontend.errors import ConcreteValueError
 from graphkiln.frontend.trace import current_trace
@@ -23,6 +24,8 @@ from graphkiln.frontend.values.base import ops
 from graphkiln.ir.sizes import Symbolic
 
 Producer = Callable[[Any], Exit | None]
+
+_HOLDERS: tuple[type, ...] = (list, tuple, deque, type({}.values()))
 
 
 class _Sink(Tracked):
@@ -171,6 +174,8 @@ def _needs_loop(real: Any, iterable: Any) -> bool:
     if type(iterable) in (TracedRange, Walk) or (real is list and type(iterable) is TracedArray):
         items = items_of(iterable)
         return items is not None and isinstance(items.length, Symbolic)
+    if real in (any, all) and type(iterable) in _HOLDERS and any(map(is_growing, iterable)):
+        return True
     mixed = real is not list and _has_mixed_types(iterable)
     return mixed or type(iterable) is Choice or is_growing(iterable) or is_stream(iterable)
 
@@ -199,6 +204,8 @@ def _folding(real: Callable[..., Any]) -> Callable[..., Any]:
             return growing.listed(args[0], weak=False)
         if _needs_loop(real, iterable) or (is_extreme and "key" in kwargs):
             return _drained(_all_of(iterable), _SINKS[real](*rest, **kwargs))
+        if real in (any, all) and hasattr(type(iterable), "__next__"):
+            args = ((as_bool(x) if is_growing(x) else x for x in iterable), *rest)
         return intercept(ops().implementation(real) or real, *args, **kwargs)
 
     return override

@@ -136,12 +136,14 @@ class ExpressionConverter(ast.NodeTransformer):
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)
         node.iter = call(node.iter, "spelled_out", node.iter)
+        node.ifs = [call(test, "truth", test) for test in node.ifs]
         return node
 
     def _can_be_loops(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
         """Closures made in a comprehension share its variables, which parameters would not be."""
         parts = [node.elt, *node.generators]
         plain = all(_is_plain_target(clause.target) for clause in node.generators)
+        plain = plain and not isinstance(node.elt, ast.Starred)
         return (
             plain and self._can_defer(*parts) and "closure" not in self._usages.of_all(parts).traits
         )

@@ -16,7 +16,7 @@ import numpy as np
 from graphkiln.frontend.capture import state
 from graphkiln.frontend.control.context import Journal
 from graphkiln.frontend.control.dispatch import call
-from graphkiln.frontend.errors import TraceError, is_refusal, user_location
+from graphkiln.frontend.errors import TraceError, is_refusal, user_frame, user_location
 from graphkiln.frontend.trace import current_trace
 from graphkiln.ir.core import Op
 from graphkiln.ir.graph import control
@@ -37,15 +37,30 @@ class Handled:
 
     def __enter__(self) -> Any:
         self._trace = current_trace()
+        self.earlier_error = sys.exception()
         if self._trace is not None:
+            self._frame = user_frame()
             self._ops = self._trace.region.block.ops
-            self._start = len(self._ops)
+            self._start = self._reviewed = len(self._ops)
+            # A loop that only the exception would end never lets the block be left.
+            self._trace.after_check.append(self._review_latest)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if self._trace is None or (error is not None and is_refusal(error)):
-            return
-        for op, kind in self.failures():
+        if self._trace is not None:
+            self._trace.after_check.remove(self._review_latest)
+            self._frame = None
+            if error is None or not is_refusal(error):
+                self._review(start=0)
+
+    def _review_latest(self) -> None:
+        # A generator that waits at a `yield` has no caller, and catches nothing.
+        if self._frame is None or self._frame.f_back is not None:
+            self._review(self._reviewed)
+        self._reviewed = len(self._ops)
+
+    def _review(self, start: int) -> None:
+        for op, kind in self.failures(start):
             if self._caught() if kind is None else issubclass(kind, self._caught()):
                 name = "an exception" if kind is None else kind.__name__
                 raise TraceError(
@@ -55,9 +70,10 @@ class Handled:
                     self._location,
                 )
 
-    def failures(self) -> Iterator[tuple[Op, type[BaseException] | None]]:
+    def failures(self, start: int = 0) -> Iterator[tuple[Op, type[BaseException] | None]]:
         assert self._trace is not None
-        for op in (inner for outer in self._ops[self._start :] for inner in outer.walk()):
+        ops = self._ops[max(start, self._start) :]
+        for op in (inner for outer in ops for inner in outer.walk()):
             if op.kind is control.callback:
                 yield op, None
             elif op.kind is control.check:
@@ -65,9 +81,25 @@ class Handled:
                 yield op, maker if isinstance(maker, type) else maker.kind
 
 
+class Probed(Handled):
+    """A block whose exception would mean that there is no such item, which no random draw says."""
+
+    def failures(self, start: int = 0) -> Iterator[tuple[Op, type[BaseException] | None]]:
+        assert self._trace is not None
+        draws = self._trace.draws
+        return (x for x in super().failures(start) if x[0].attrs.get("key") not in draws)
+
+
 @contextmanager
 def cleanup(attempt: Handled) -> Iterator[None]:
     """Refuses changes that the caller would miss if `attempt` failed at run time."""
+    error = sys.exception()
+    if error is not None and error is not attempt.earlier_error and is_refusal(error):
+        # Neither a jump nor another exception may take the place of a refusal.
+        try:
+            yield
+        finally:
+            raise error
     failure = None if current_trace() is None else next(attempt.failures(), None)
     if failure is None:
         yield
@@ -110,9 +142,18 @@ class Managed(Handled):
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
         try:
             super().__exit__(kind, error, traceback)
-        finally:
-            swallowed = self._invoke("__exit__", kind, error, traceback)
-        return swallowed if error is not None and not is_refusal(error) else False
+        except BaseException:
+            self._leave_refused(kind, error, traceback)
+            raise
+        if error is not None and is_refusal(error):
+            self._leave_refused(kind, error, traceback)
+            return False
+        return self._invoke("__exit__", kind, error, traceback)
+
+    def _leave_refused(self, *details: Any) -> None:
+        """An exception from the manager would take the place of the refusal, and may be caught."""
+        with suppress(Exception):
+            self._invoke("__exit__", *details)
 
     def _invoke(self, name: str, *args: Any) -> Any:
         method = getattr(type(self._manager), name)
@@ -129,7 +170,7 @@ def _swallowed_by(manager: Any) -> Any:
     if cls is suppress:
         return tuple(manager._exceptions)
     if cls is _GeneratorContextManager:
-        return BaseException if _has_handler(manager.gen.gi_code) else ()
+        return BaseException if has_handler(manager.gen.gi_code) else ()
     if cls is nullcontext or (
         cls.__module__.startswith(_TRUSTED) and cls.__module__ != "contextlib"
     ):
@@ -138,9 +179,13 @@ def _swallowed_by(manager: Any) -> Any:
     return () if code is not None and _lets_all_through(code) else BaseException
 
 
-def _has_handler(code: CodeType) -> bool:
+def has_handler(code: CodeType) -> bool:
     names = [instruction.opname for instruction in dis.get_instructions(code)]
-    return "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
+    pairs = list(pairwise(names))
+    # Each `with` has one way out that drops the exception. Any other is a jump out of a `finally`.
+    drops = names.count("POP_EXCEPT") - pairs.count(("POP_EXCEPT", "RERAISE"))
+    catches = "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in pairs
+    return catches or drops > names.count("WITH_EXCEPT_START")
 
 
 def _lets_all_through(code: CodeType) -> bool:
@@ -150,6 +195,9 @@ def _lets_all_through(code: CodeType) -> bool:
         if instruction.opname.startswith("RETURN_") and (
             "CONST" not in returned.opname or returned.argval
         ):
+            return False
+        # A jump brings another value than the constant before, as in `return caught or False`.
+        if instruction.opname == "RETURN_VALUE" and instruction.is_jump_target:
             return False
         if instruction.opname == "RAISE_VARARGS":
             return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
@@ -23,8 +23,9 @@ from graphkiln.frontend.autograph.control_flow.sequences import (
     items_of,
 )
 from graphkiln.frontend.autograph.control_flow.streams import Cursor, is_stream
+from graphkiln.frontend.capture import library
 from graphkiln.frontend.control.branch import TooDeepError, branch
-from graphkiln.frontend.control.context import current_context
+from graphkiln.frontend.control.context import Journal, current_context
 from graphkiln.frontend.control.dispatch import as_bool, split, truth
 from graphkiln.frontend.control.loop import loop
 from graphkiln.frontend.control.paths import Path
@@ -33,7 +34,7 @@ from graphkiln.frontend.control.undecided import Choice, is_growing
 from graphkiln.frontend.errors import TraceError, is_refusal
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.ir.core import Value
-from graphkiln.ir.graph import sources
+from graphkiln.ir.graph import control, sources
 from graphkiln.ir.sizes import SYMBOL_LIMIT, Size
 
 # A loop this short is unrolled, while the unrolled loops around it make few copies of it, and its
@@ -49,6 +50,9 @@ _MOST_PLAIN_PASSES = 4096
 _MOST_UNROLLED, _MOST_UNROLLED_OPS = 1_000_000, 100_000
 # Or up to this many passes, if each pass runs under a condition that the one before it computes.
 _DEEPEST_UNROLLED = 32
+# An object without a length is taken to be endless after this many passes that may not be run.
+_MOST_AHEAD = 1024
+_END = object()
 
 
 class _GiveUp(TraceError):
@@ -176,15 +180,16 @@ def _over_choice(choice: Choice, body: Callable[[Any], Exit | None], dead: Dead)
 
 def _in_python(iterable: Any, body: Callable[[Any], Exit | None], dead: Dead) -> Exit:
     """Run the body for each item. After a pass that may have left the loop, under a condition."""
-    outcome = NEXT
-    for item in iterable:
+    outcome, iterator, ahead = NEXT, iter(iterable), 0
+    item = next(iterator, _END)
+    while item is not _END:
         if is_growing(iterable):
             raise changed_while_iterated()
         outcome = _guarded(outcome, body, item, dead)
         if Kind.NEXT not in outcome.kinds:
             break
-        if len(outcome.kinds) > 1:
-            _stop_following(iterable)
+        ahead += len(outcome.kinds) > 1
+        item = _look_ahead(iterable, iterator, ahead) if ahead else next(iterator, _END)
     if is_growing(iterable):
         raise changed_while_iterated()
     return outcome
@@ -202,20 +207,32 @@ def _at_any_exit(dead: Dead) -> Dead:
     return dict.fromkeys(("next", "break", "return"), dead.get("next", ()))
 
 
-def _stop_following(iterable: Any) -> None:
-    """Going on with an iterator after the loop may have ended would run more of the program."""
-    if isinstance(iterable, Iterator):
-        raise TraceError(
-            "whether this loop over an iterator or a generator ends early depends on traced values",
-            "Loop over a range, a list or an array.",
-        )
+def _look_ahead(iterable: Any, iterator: Iterator[Any], count: int) -> Any:
+    """The next item of a loop that may have ended, if nothing shows that it was asked for."""
+    if not isinstance(iterable, Iterator):
+        origins = iterable.origins if type(iterable) is _Handed else [iterable]
+        if not (objects := [x for x in origins if library.is_users_class(x.__class__)]):
+            return next(iterator, _END)
+        with Journal() as journal:
+            snapshot, ops = Snapshot([objects]), active_trace().region.block.ops
+            start, item = len(ops), next(iterator, _END)
+        calls = any(x.kind is control.callback for op in ops[start:] for x in op.walk())
+        writes = any(x.external or x in snapshot.storages for x in journal.written)
+        may_end = count < _MOST_AHEAD or all(isinstance(x, Sized) for x in objects)
+        if may_end and not calls and not writes and snapshot.is_current():
+            return item
+    raise TraceError(
+        "whether this loop over an iterator or a generator ends early depends on traced values",
+        "Loop over a range, a list or an array.",
+    )
 
 
 class _Handed:
     """The rest of an iterator that nothing else will use."""
 
-    def __init__(self, iterator: Iterator[Any]) -> None:
+    def __init__(self, iterator: Iterator[Any], origins: Iterable[Any] = ()) -> None:
         self._iterator = iterator
+        self.origins = origins
 
     def __iter__(self) -> Iterator[Any]:
         return self._iterator
@@ -268,7 +285,7 @@ class _For:
         iterable = self.iterable
         if type(iterable) is not Walk or iterable.remaining() is None:
             return _in_python(iterable, self.body, self.dead)
-        outcome = _in_python(_Handed(iterable), self.body, self.dead)
+        outcome = _in_python(_Handed(iterable, iterable.iterables), self.body, self.dead)
         if len(outcome.kinds) > 1:
             iterable.hand_over()
         return outcome

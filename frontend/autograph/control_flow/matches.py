@@ -19,6 +19,14 @@ def spell_out_matches(statements: list[Any]) -> None:
             statements[position : position + 1] = _as_ifs(node)
 
 
+def has_inner_sequence(pattern: ast.pattern) -> bool:
+    """Whether it tests the length of a part of its subject."""
+    if isinstance(pattern, ast.MatchOr | ast.MatchAs):
+        parts = (x for x in ast.iter_child_nodes(pattern) if isinstance(x, ast.pattern))
+        return any(map(has_inner_sequence, parts))
+    return any(type(x) is ast.MatchSequence and x is not pattern for x in ast.walk(pattern))
+
+
 def _compares(pattern: ast.pattern) -> bool:
     match pattern:
         case ast.MatchOr(patterns):

@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.frontend import structure
 from graphkiln.frontend.autograph.control_flow.exits import NEXT, Exit, Kind, if_stmt, returning
 from graphkiln.frontend.autograph.control_flow.loops import for_stmt
+from graphkiln.frontend.capture import library
+from graphkiln.frontend.capture.stand_ins import is_stand_in
+from graphkiln.frontend.capture.state import own_object
 from graphkiln.frontend.control import dispatch, growing
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.context import UNBOUND
 from graphkiln.frontend.control.dispatch import as_bool, intercept, narrowed
-from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.control.undecided import Choice, is_growing, unknown_length
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import Term, TracedArray, TracedNumber, contains_traced
 from graphkiln.frontend.values.convert import unwrapped
@@ -86,11 +90,35 @@ def compared(symbol: str, left: Any, right: Any) -> Any:
     for cls in (tuple, list):
         if isinstance(left, cls) and isinstance(right, cls) and _is_unknown([*left, *right]):
             return _by_items(symbol, [*left], [*right])
+    if left.__class__ is right.__class__ and _compares_parts(left.__class__):
+        _refuse_growing_parts((left, right), "compared inside a dict or a dataclass")
     return _COMPARISONS[symbol](left, right)
 
 
+def _compares_parts(cls: type) -> bool:
+    return cls is dict or (structure.is_dataclass(cls) and library.is_dataclass_method(cls.__eq__))
+
+
+def _holds_growing(value: Any) -> bool:
+    """Python's own code would go by the length that such a list has while tracing."""
+    seen: dict[int, Any] = {}
+    pending = [value] if dispatch.is_undecided() else []
+    while pending:
+        if is_growing(node := own_object(pending.pop())):
+            return True
+        if id(node) not in seen and not is_stand_in(node):
+            seen[id(node)] = node
+            pending += (structure.children(node) or {}).values()
+    return False
+
+
+def _refuse_growing_parts(value: Any, use: str) -> None:
+    if _holds_growing(value):
+        raise unknown_length(use)
+
+
 def _is_unknown(items: list[Any]) -> bool:
-    return contains_traced(items) or Choice in map(type, items)
+    return contains_traced(items) or Choice in map(type, items) or _holds_growing(items)
 
 
 def _by_items(symbol: str, left: list[Any], right: list[Any]) -> Any:
@@ -122,7 +150,9 @@ def is_in(item: Any, container: Any) -> Any:
         return as_bool(np.any(container == item))
     if is_growing(container):
         return _is_in_growing(item, container)
-    if not (contains_traced(item) or contains_traced(container)) or isinstance(container, str):
+    has_lists = type(container) in (list, tuple) and _holds_growing((item, container))
+    is_plain = not (has_lists or contains_traced(item) or contains_traced(container))
+    if is_plain or isinstance(container, str):
         return item in container
     if type(container) is range and item.__class__ is int:
         low, high = sorted((container.start, container[-1])) if container else (1, 0)
@@ -168,9 +198,11 @@ def assign(read: Any, value: Any) -> Any:
     return value
 
 
-def match_subject(value: Any) -> Any:
+def match_subject(value: Any, has_inner_sequences: bool) -> Any:
     """Patterns test types directly, so they have to see the value that Python would."""
     value = growing.spelled_out(narrowed(value))
+    if has_inner_sequences:
+        _refuse_growing_parts(value, "inside the subject of nested sequence patterns")
     return bool(value) if type(value) is Choice else value
 
 

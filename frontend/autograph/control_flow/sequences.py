@@ -115,6 +115,7 @@ def changed_while_iterated() -> TraceError:
     )
 
 
+@Sequence.register  # `match` goes by this.
 class TracedRange:
     """A `range` with a bound that is not known until run time."""
 
@@ -154,6 +155,10 @@ class TracedRange:
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)
+
+    def __repr__(self) -> str:
+        is_unit = type(self.step) is int and self.step == 1
+        return f"range({self.start}, {self.stop}{'' if is_unit else f', {self.step}'})"
 
     def __getattr__(self, name: str) -> Any:
         return self._needs_bounds() if hasattr(range, name) else object.__getattribute__(self, name)
@@ -201,6 +206,8 @@ class Walk:
         self._start = start
         self._iterator: Iterator[Any] | None = None
         self._taken = False
+        # What it takes its items from, at any depth.
+        self.iterables: list[Any] = []
 
     def remaining(self) -> Items | None:
         """All its items, if none has been taken yet."""
@@ -277,7 +284,9 @@ def _walking(real: Callable[..., Any], combine: Callable[..., Items], operands: 
             return start()
         items = combine(parts, *args[len(iterables) :], **options)
         items.compilable = all(part and part.compilable for part in parts)
-        return Walk(items, start, walks)
+        walk = Walk(items, start, walks)
+        walk.iterables = [*iterables, *(x for each in walks for x in each.iterables)]
+        return walk
 
     return decided
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from graphkiln.frontend.autograph.control_flow.expressions import ExpressionConverter
 from graphkiln.frontend.autograph.control_flow.liveness import Exits, Liveness
-from graphkiln.frontend.autograph.control_flow.matches import spell_out_matches
+from graphkiln.frontend.autograph.control_flow.matches import has_inner_sequence, spell_out_matches
 from graphkiln.frontend.autograph.control_flow.syntax import (
     assign,
     at,
@@ -55,7 +55,7 @@ class _FunctionConverter:
         spell_out_matches(node.body)
         self.usages = Usages()
         self.usage = self.usages.of_all(node.body)
-        self.movable = self.usage.is_movable and not self._jumps_from_finally()
+        self.movable = self.usage.is_movable
         if self.movable and self.usage.jumps and not _always_leaves(node.body):
             node.body.append(at(node.body[-1], ast.Return(None)))
         self.liveness = Liveness(node.body, self.usages)
@@ -64,16 +64,6 @@ class _FunctionConverter:
         self.uncertain = self.locals & (unassigned | self.usage.deleted)
         self.expressions = ExpressionConverter(self.usages, self.locals, self.uncertain)
         self.shared: set[str] = set()
-
-    def _jumps_from_finally(self) -> bool:
-        pending: list[ast.AST] = list(self.node.body)
-        while pending:
-            node = pending.pop()
-            if self.usages.of_all(getattr(node, "finalbody", ())).jumps:
-                return True
-            for field in ("body", "orelse", "finalbody", "handlers", "cases"):
-                pending += getattr(node, field, ())
-        return False
 
     def convert(self) -> None:
         node = self.node
@@ -149,7 +139,8 @@ class _FunctionConverter:
                 for item in items:
                     item.context_expr = call(node, "Managed", visit(item.context_expr))
             case ast.Match(subject):
-                node.subject = call(subject, "match_subject", visit(subject))
+                nested = constant(any(has_inner_sequence(case.pattern) for case in node.cases))
+                node.subject = call(subject, "match_subject", visit(subject), nested)
             case ast.Try() | ast.TryStar():
                 _guard_handlers(node)
                 return _guard_cleanup(node)

@@ -32,13 +32,13 @@ class Usage:
         self.captured: set[str] = set()
         self.declared: dict[str, type[ast.Global | ast.Nonlocal]] = {}
         self.jumps: set[str] = set()
-        # Among "suspends", "walrus" and "closure".
+        # Among "suspends", "jumps from finally", "walrus" and "closure".
         self.traits: set[str] = set()
 
     @property
     def is_movable(self) -> bool:
         """Whether the code means the same in a nested function that declares what it assigns."""
-        return "suspends" not in self.traits
+        return self.traits.isdisjoint(("suspends", "jumps from finally"))
 
     def include(self, other: Usage) -> None:
         self.reads |= other.reads
@@ -84,6 +84,8 @@ class Usages:
         elif kind is not ast.Constant:
             self._add_children(node, usage)
             _add_own(node, usage)
+            if (kind is ast.Try or kind is ast.TryStar) and self.of_all(node.finalbody).jumps:
+                usage.traits.add("jumps from finally")
             if kind is ast.For or kind is ast.While or kind is ast.AsyncFor:
                 usage.jumps = usage.jumps & {"return"} | self.of_all(node.orelse).jumps
 

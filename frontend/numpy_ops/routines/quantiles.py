@@ -51,10 +51,13 @@ def _samples(x: Any, axis: Any, *, skips_nan: bool) -> _Samples:
     kept = [k for k in range(x.ndim) if k not in axes]
     length = math.prod([x.shape[k] for k in axes])
     rows = x.transpose(*kept, *axes).reshape((*(x.shape[k] for k in kept), length))
-    numbers = as_numpy(np.count_nonzero(rows == rows, -1))
-    count = numbers if skips_nan else np.full_like(numbers, length)
+    count = np.full_like(rows, length, INT64, shape=rows.shape[:-1])
+    if skips_nan:
+        count = as_numpy(np.count_nonzero(rows == rows, -1))
+    spoiled = count == 0
     # NumPy does not look for NaN among bfloat16 samples.
-    spoiled = count == 0 if is_bfloat16(x.dtype) else (numbers < count) | (count == 0)
+    if not (skips_nan or is_bfloat16(x.dtype)):
+        spoiled = spoiled | np.any(rows != rows, -1)
     return _Samples(never_empty(in_order(rows)), count, spoiled, axes)
 
 

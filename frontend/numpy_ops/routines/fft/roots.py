@@ -38,7 +38,6 @@ def root_parts(steps: Term, period: Size, quarters: Term, dtype: DType) -> Term:
 
 
 def _tabulated(table: Term) -> Term:
-    trace, count = active_trace(), table.value.type.size
-    is_small = isinstance(count, int) and count <= _LARGEST_CONSTANT
-    known = trace.known(table.value) if is_small else None
+    trace = active_trace()
+    known = trace.known(table.value, most=_LARGEST_CONSTANT)
     return table if known is None else Term(trace.constant(known))
