@@ -44,6 +44,16 @@ def xorshift(state):
     return state
 
 
+def count_bits(limit):
+    total = 0
+    for start in range(limit):
+        n = start
+        while n:
+            total += n & 1
+            n >>= 1
+    return total
+
+
 def search(x):
     i = 0
     while x[i] >= 0:
@@ -63,6 +73,7 @@ WORKLOADS = {
     collatz: [np.int64(5_000)],
     logistic_map: [np.int64(300_000)],
     xorshift: [np.uint64(88172645463325252)],
+    count_bits: [np.int64(30_000)],
     search: [np.append(np.ones(300_000, np.int8), np.int8(-1))],
     windows: [np.ones(4_000), np.int64(200)],
 }
