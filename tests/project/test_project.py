@@ -1,6 +1,7 @@
 """What holds for the package as a whole: its imports, its needs and its wheel."""
 
 import ast
+import graphlib
 import os
 import shutil
 import subprocess
@@ -52,6 +53,27 @@ def test_imports_run_one_way(folder):
     }
     assert imports
     assert {(path, part) for path, part in imports if part not in allowed} == set()
+
+
+def imported_on_loading(path):
+    """A dotted name for each thing, with its module, that the file's top level imports."""
+    for node in ast.parse(path.read_bytes()).body:
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_no_file_needs_itself_in_order_to_load():
+    paths = (path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py"))
+    parts = {path: ("graphkiln", *path.relative_to(ROOT).with_suffix("").parts) for path in paths}
+    files = {".".join(x).removesuffix(".__init__"): path for path, x in parts.items()}
+    needs = {
+        name: {x if x in files else x.rpartition(".")[0] for x in imported_on_loading(path)}
+        for name, path in files.items()
+    }
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert order.index("graphkiln.ir.core") < order.index("graphkiln.cli.main")
 
 
 def test_importing_loads_neither_llvmlite_nor_click(tmp_path):

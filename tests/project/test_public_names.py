@@ -15,10 +15,16 @@ import numpy as np
 
 import graphkiln as gk
 from graphkiln.cli.main import main
+from graphkiln.formats.checkpoints.restore import RestoreStatus
+from graphkiln.formats.lite.loading import StatefulModel
+from graphkiln.formats.saved_model.functions import LoadedFunction, Signature
+from graphkiln.formats.saved_model.members import LoadedModule
 
 LIST = Path(__file__).with_name("public_names.txt")
 NAMESPACES = sorted(path.stem for path in Path(gk.__file__).parent.glob("[a-z]*.py"))
 INTERNAL = {"TYPE_CHECKING", *(x.name for x in Path(gk.__file__).parent.iterdir() if x.is_dir())}
+# Users get objects of these classes, and call their methods, without ever naming them.
+RETURNED = LoadedFunction, LoadedModule, RestoreStatus, Signature, StatefulModel
 
 
 def is_ours(thing):
@@ -100,7 +106,11 @@ def flags():
 def public_names():
     for name in NAMESPACES:
         import_module(f"graphkiln.{name}")
-    return sorted([*describe("gk", gk, {}), *flags()])
+    lines = [*describe("gk", gk, seen := {}), *flags()]
+    for cls in RETURNED:
+        _, *its_members = describe(f"<{cls.__name__}>", cls, seen)
+        lines += its_members
+    return sorted(lines)
 
 
 def test_they_are_as_listed():

@@ -41,7 +41,9 @@ class SavedModel:
         return lambda: gk.saved_model.save(model, "model")
 
     def read(self):
-        return int(gk.saved_model.load("model").gain.numpy()[-1])
+        model = gk.saved_model.load("model")
+        in_graph, in_weights = np.asarray(model.f(np.zeros(500, "f4")))[-1], model.gain.numpy()[-1]
+        return int(in_graph) if in_graph == in_weights else "mixed"
 
 
 class NewSavedModel(SavedModel):
