@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FunctionType
 from typing import Any, NamedTuple
+
+_ACCESS = (
+    *("__getitem__", "__iter__", "__len__", "__contains__"),
+    *("__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__"),
+)
 
 
 def is_named_tuple(cls: type) -> bool:
@@ -13,6 +19,11 @@ def is_named_tuple(cls: type) -> bool:
 
 def is_dataclass(cls: type) -> bool:
     return hasattr(cls, "__dataclass_fields__")
+
+
+def has_own_access(cls: type) -> bool:
+    """Whether a container's methods may give other items, or another order, than it stores."""
+    return any(type(getattr(cls, name, None)) is FunctionType for name in _ACCESS)
 
 
 def children(node: Any) -> dict[Any, Any] | None:

@@ -13,11 +13,6 @@ from collections.abc import Callable
 from typing import Any
 
 
-def _less(left: Any, right: Any) -> Any:
-    # Only a comparison that is written with tuples follows traced values into nested ones.
-    return (left,) < (right,)
-
-
 def _bounds(a: Any, lo: Any, hi: Any) -> tuple[Any, Any]:
     if lo < 0:
         raise ValueError("lo must be non-negative")
@@ -28,7 +23,7 @@ def _bisect_right(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = Non
     lo, hi = _bounds(a, lo, hi)
     while lo < hi:
         middle = (lo + hi) // 2
-        if _less(x, a[middle] if key is None else key(a[middle])):
+        if x < (a[middle] if key is None else key(a[middle])):
             hi = middle
         else:
             lo = middle + 1
@@ -39,7 +34,7 @@ def _bisect_left(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None
     lo, hi = _bounds(a, lo, hi)
     while lo < hi:
         middle = (lo + hi) // 2
-        if _less(a[middle] if key is None else key(a[middle]), x):
+        if (a[middle] if key is None else key(a[middle])) < x:
             lo = middle + 1
         else:
             hi = middle
@@ -49,7 +44,7 @@ def _bisect_left(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None
 def _rise(heap: Any, position: Any, item: Any) -> None:
     while position > 0:
         parent = heap[(position - 1) >> 1]
-        if not _less(item, parent):
+        if not item < parent:
             break
         heap[position] = parent
         position = (position - 1) >> 1
@@ -65,7 +60,7 @@ def _heapreplace(heap: Any, item: Any, /) -> Any:
     smallest, position = heap[0], 0
     while 2 * position + 1 < len(heap):
         child = 2 * position + 1
-        if child + 1 < len(heap) and not _less(heap[child], heap[child + 1]):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
             child += 1
         heap[position] = heap[child]
         position = child

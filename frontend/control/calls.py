@@ -6,7 +6,13 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import BuiltinMethodType, FunctionType
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -25,8 +31,9 @@ from graphkiln.frontend.control.dispatch import (
 )
 from graphkiln.frontend.control.forms import as_dtype
 from graphkiln.frontend.control.loop import both
+from graphkiln.frontend.control.nesting import refuse_growing_parts
 from graphkiln.frontend.control.snapshot import forget_unused_originals
-from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
+from graphkiln.frontend.control.undecided import Choice, is_growing, length_of, refuse_stray_runs
 from graphkiln.frontend.tensor.tensor import convert_to_tensor, unwrap, wrap
 from graphkiln.frontend.trace import active_trace
 from graphkiln.frontend.values import (
@@ -40,7 +47,14 @@ from graphkiln.frontend.values import (
 # These neither look at their arguments' types nor inside a list.
 _INDIFFERENT = (print, id, copy.copy)
 _KEEP_RUNS = ("append", "extend", "copy", "clear")
+# The functions and methods with these names compare what is inside their operands.
+_COMPARING = (
+    *("lt", "le", "gt", "ge", "eq", "ne", "contains"),
+    *("count", "countOf", "index", "indexOf", "remove"),
+)
+_NATIVE = (BuiltinMethodType, MethodWrapperType, MethodDescriptorType, WrapperDescriptorType)
 _LIST_METHODS: dict[str, Callable[..., Any]] = {
+    "__len__": lambda items: from_size(length_of(items)),
     "pop": growing.pop,
     "insert": growing.insert,
     "reverse": growing.reverse,
@@ -178,7 +192,9 @@ def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     forget_unused_originals()
     items, name = method.__self__, method.__name__
     if type(items) is not list:
-        return method(*args, **kwargs)
+        refuse_stray_runs(items)
+        takes_items = name in ("extend", "extendleft", "update")
+        return method(*(map(growing.spelled_out, args) if takes_items else args), **kwargs)
     if name == "sort" and not args:
         items[:] = call(sorted, items, **kwargs)
         return None
@@ -192,7 +208,12 @@ def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def guarded_call(function: Any, routed: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `routed`, which is what a trace has for the library's `function`."""
-    if type(function) is BuiltinMethodType and type(function.__self__) in (list, dict, deque):
+    owner = function.__self__ if type(function) in (BuiltinMethodType, MethodWrapperType) else None
+    if type(function) in _NATIVE and function.__name__.strip("_") in _COMPARING:
+        compared = [*map(growing.spelled_out, (owner, *args))]
+        refuse_growing_parts(compared, "compared inside another object")
+    is_method = type(function) is BuiltinMethodType and type(owner) in (list, dict, deque)
+    if is_method or is_growing(owner):
         return _call_on_container(function, *args, **kwargs)
     if not is_undecided() or any(function is each for each in _INDIFFERENT):
         return routed(*args, **kwargs)
@@ -222,5 +243,6 @@ def guarded_call(function: Any, routed: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 def _unless_growing(function: Any, routed: Any, *args: Any) -> Any:
+    refuse_stray_runs(args[0])
     is_length = function is len and is_growing(args[0])
     return from_size(length_of(args[0])) if is_length else routed(*args)

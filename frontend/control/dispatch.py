@@ -11,7 +11,7 @@ import numpy as np
 
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.context import UNBOUND
-from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
+from graphkiln.frontend.control.undecided import Choice, is_growing, length_of, refuse_stray_runs
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.frontend.values import (
@@ -198,6 +198,7 @@ def truth(value: Any) -> bool | Value:
         value = split(value, as_bool) if value.common is None else value.common
     elif is_growing(value):
         return active_trace().at_most(1, length_of(value))
+    refuse_stray_runs(value)
     return array_truth(value)
 
 

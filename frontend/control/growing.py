@@ -26,7 +26,14 @@ from graphkiln.frontend.control.forms import (
 from graphkiln.frontend.control.leaves import Elements, Form, Packer, Scalar, Unpacker
 from graphkiln.frontend.control.loop import both
 from graphkiln.frontend.control.snapshot import Copies
-from graphkiln.frontend.control.undecided import Choice, Run, is_growing, length_of, unknown_length
+from graphkiln.frontend.control.undecided import (
+    Choice,
+    Run,
+    is_growing,
+    length_of,
+    refuse_stray_runs,
+    unknown_length,
+)
 from graphkiln.frontend.errors import TraceError
 from graphkiln.frontend.tensor.tensor import wrap
 from graphkiln.frontend.trace import active_trace
@@ -201,6 +208,7 @@ def choose_item(items: Sequence[Any], index: Any) -> Any:
 def spelled_out(items: Any) -> Any:
     """A growing list as a plain one, which takes a known length. Anything else is given back."""
     if not is_growing(items):
+        refuse_stray_runs(items)
         return items
     length = length_of(items)
     if not isinstance(length, int) or length > _LONGEST_SPELLED_OUT:

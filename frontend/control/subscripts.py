@@ -22,7 +22,8 @@ from graphkiln.frontend.control.dispatch import (
 )
 from graphkiln.frontend.control.forms import MOST_OPTIONS
 from graphkiln.frontend.control.snapshot import forget_unused_originals
-from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.control.undecided import Choice, is_growing, refuse_stray_runs
+from graphkiln.frontend.structure import has_own_access
 from graphkiln.frontend.values import Traced, TracedArray
 from graphkiln.frontend.values.base import ops
 from graphkiln.frontend.values.convert import unwrapped
@@ -38,6 +39,8 @@ class Subscripts:
     __slots__ = ("_container", "_route")
 
     def __init__(self, container: Any, route: Callable[[Any], Any]) -> None:
+        if is_undecided():
+            refuse_stray_runs(container)
         self._container = container
         self._route = route
 
@@ -69,7 +72,8 @@ def _get(route: Callable[[Any], Any], container: Any, key: Any) -> Any:
         return with_lists_settled(operator.getitem, (container, key)) if is_list else container[key]
     if is_growing(container):
         return growing.get_item(container, key)
-    if _is_unknown(key) and isinstance(container, list | tuple):
+    is_sequence = _is_unknown(key) and isinstance(container, list | tuple)
+    if is_sequence and not has_own_access(container.__class__):
         if growing.is_numeric(container):
             return growing.get_item(list(container), key)
         # Where a loop can be unrolled instead, that serves a list of layers far better.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -175,6 +176,12 @@ for _name in (*_UNARY, *_COMPARISONS, *_ARITHMETIC, *(f"r{name}" for name in _AR
 def is_growing(value: Any) -> bool:
     """Whether `value` is a list whose items are not all there while tracing."""
     return type(value) is list and Run in map(type, value)
+
+
+def refuse_stray_runs(items: Any) -> None:
+    """Python's own code moves a run into a tuple or a deque as if it were one item."""
+    if type(items) in (tuple, deque) and Run in map(type, items):
+        raise unknown_length("copied into a tuple or a deque")
 
 
 def length_of(items: Sequence[Any]) -> Size:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from graphkiln.frontend.autograph.control_flow.streams import is_stream
 from graphkiln.frontend.control import growing
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.dispatch import as_bool, call, intercept, split, truth
+from graphkiln.frontend.control.nesting import HOLDERS
 from graphkiln.frontend.control.places import Tracked
 from graphkiln.frontend.control.undecided import Choice, Run, is_growing
 from graphkiln.frontend.errors import ConcreteValueError
@@ -24,8 +24,6 @@ from graphkiln.frontend.values.base import ops
 from graphkiln.ir.sizes import Symbolic
 
 Producer = Callable[[Any], Exit | None]
-
-_HOLDERS: tuple[type, ...] = (list, tuple, deque, type({}.values()))
 
 
 class _Sink(Tracked):
@@ -174,7 +172,7 @@ def _needs_loop(real: Any, iterable: Any) -> bool:
     if type(iterable) in (TracedRange, Walk) or (real is list and type(iterable) is TracedArray):
         items = items_of(iterable)
         return items is not None and isinstance(items.length, Symbolic)
-    if real in (any, all) and type(iterable) in _HOLDERS and any(map(is_growing, iterable)):
+    if real in (any, all) and type(iterable) in HOLDERS and any(map(is_growing, iterable)):
         return True
     mixed = real is not list and _has_mixed_types(iterable)
     return mixed or type(iterable) is Choice or is_growing(iterable) or is_stream(iterable)

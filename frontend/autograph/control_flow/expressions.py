@@ -88,11 +88,12 @@ class ExpressionConverter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         operands = [node.left, *node.comparators]
         kinds = [type(op) for op in node.ops]
-        if (
-            _may_decide(node)
-            and _ORDERINGS.keys() >= set(kinds)
-            and self._can_defer(*node.comparators)
-        ):
+        is_ordering = _ORDERINGS.keys() >= set(kinds)
+        # Python asks for the truth of the links of a chain, and of comparisons between items.
+        if is_ordering and len(kinds) == 1 and ast.Constant not in map(type, operands):
+            symbol = constant(_ORDERINGS[kinds[0]])
+            return call(node, "compared", symbol, *map(self.visit, operands))
+        if is_ordering and len(kinds) > 1 and self._can_defer(*node.comparators):
             first, *rest = map(self.visit, operands)
             symbols = constant(tuple(_ORDERINGS[kind] for kind in kinds))
             return call(node, "compare", symbols, first, *map(lambda_, rest))
@@ -112,12 +113,17 @@ class ExpressionConverter(ast.NodeTransformer):
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        unpacks = isinstance(node.targets[0], ast.Tuple | ast.List)
-        unpacks = unpacks and not isinstance(node.value, ast.Tuple)
+        layout = target_layout(node.targets[0])
+        is_flat = isinstance(node.value, ast.Tuple) and layout and tuple not in map(type, layout)
         self.generic_visit(node)
-        if unpacks:
-            node.value = call(node, "spelled_out", node.value)
+        if layout is not None and not is_flat:
+            node.value = call(node, "unpackable", node.value, constant(layout))
         return node
+
+    def iterable(self, loop: ast.For | ast.comprehension) -> ast.expr:
+        """What a loop that stays Python's own goes through, given its converted `iter`."""
+        layout = None if getattr(loop, "is_async", False) else target_layout(loop.target)
+        return call(loop.iter, "each_unpackable", loop.iter, constant(layout))
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         if self._can_be_loops(node):
@@ -135,7 +141,7 @@ class ExpressionConverter(ast.NodeTransformer):
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)
-        node.iter = call(node.iter, "spelled_out", node.iter)
+        node.iter = self.iterable(node)
         node.ifs = [call(test, "truth", test) for test in node.ifs]
         return node
 
@@ -158,11 +164,11 @@ class ExpressionConverter(ast.NodeTransformer):
         return lambda_(step, _SINK)
 
 
-def _may_decide(node: ast.Compare) -> bool:
-    """Python asks for the truth of the links of a chain, and of comparisons between items."""
-    operands = {type(operand) for operand in (node.left, *node.comparators)}
-    tests_equality = isinstance(node.ops[0], ast.Eq | ast.NotEq) and ast.Constant not in operands
-    return len(node.ops) > 1 or tests_equality or ast.Tuple in operands
+def target_layout(target: ast.expr) -> Any:
+    """A target in the form that `unpackable` takes."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(map(target_layout, target.elts))
+    return "*" if isinstance(target, ast.Starred) else None
 
 
 def _is_plain_target(target: ast.expr) -> bool:

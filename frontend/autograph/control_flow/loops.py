@@ -30,7 +30,7 @@ from graphkiln.frontend.control.dispatch import as_bool, split, truth
 from graphkiln.frontend.control.loop import loop
 from graphkiln.frontend.control.paths import Path
 from graphkiln.frontend.control.snapshot import Snapshot, verify_superseded
-from graphkiln.frontend.control.undecided import Choice, is_growing
+from graphkiln.frontend.control.undecided import Choice, is_growing, refuse_stray_runs
 from graphkiln.frontend.errors import TraceError, is_refusal
 from graphkiln.frontend.trace import active_trace, current_trace
 from graphkiln.ir.core import Value
@@ -180,11 +180,13 @@ def _over_choice(choice: Choice, body: Callable[[Any], Exit | None], dead: Dead)
 
 def _in_python(iterable: Any, body: Callable[[Any], Exit | None], dead: Dead) -> Exit:
     """Run the body for each item. After a pass that may have left the loop, under a condition."""
+    refuse_stray_runs(iterable)
     outcome, iterator, ahead = NEXT, iter(iterable), 0
     item = next(iterator, _END)
     while item is not _END:
         if is_growing(iterable):
             raise changed_while_iterated()
+        refuse_stray_runs((item,))
         outcome = _guarded(outcome, body, item, dead)
         if Kind.NEXT not in outcome.kinds:
             break

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from functools import partial, reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,14 @@ from graphkiln.frontend import structure
 from graphkiln.frontend.autograph.control_flow.exits import NEXT, Exit, Kind, if_stmt, returning
 from graphkiln.frontend.autograph.control_flow.loops import for_stmt
 from graphkiln.frontend.capture import library
-from graphkiln.frontend.capture.stand_ins import is_stand_in
-from graphkiln.frontend.capture.state import own_object
 from graphkiln.frontend.control import dispatch, growing
 from graphkiln.frontend.control.branch import branch
 from graphkiln.frontend.control.context import UNBOUND
 from graphkiln.frontend.control.dispatch import as_bool, intercept, narrowed
-from graphkiln.frontend.control.undecided import Choice, is_growing, unknown_length
+from graphkiln.frontend.control.nesting import HOLDERS, holds_growing, refuse_growing_parts
+from graphkiln.frontend.control.undecided import Choice, is_growing, length_of
 from graphkiln.frontend.trace import active_trace, current_trace
-from graphkiln.frontend.values import Term, TracedArray, TracedNumber, contains_traced
+from graphkiln.frontend.values import Term, TracedArray, TracedNumber, contains_traced, from_size
 from graphkiln.frontend.values.convert import unwrapped
 from graphkiln.ir.core import Value
 
@@ -73,7 +74,7 @@ def or_(value: Any, *rest: Lazy) -> Any:
 
 
 def compare(symbols: tuple[str, ...], left: Any, *operands: Lazy) -> Any:
-    """A chain such as `a < b <= c`, or a comparison that may be of tuples or lists."""
+    """A chain such as `a < b <= c`."""
     right = operands[0]()
     outcome = compared(symbols[0], left, right)
     if len(symbols) == 1:
@@ -83,42 +84,29 @@ def compare(symbols: tuple[str, ...], left: Any, *operands: Lazy) -> Any:
 
 
 def compared(symbol: str, left: Any, right: Any) -> Any:
-    for items, other in ((left, right), (right, left)):
-        if is_growing(items) and type(other) is list and not other and symbol in ("==", "!="):
-            return not_(items) if symbol == "==" else as_bool(items)
+    if type(left) is type(right) is list and not (left and right):
+        return _COMPARISONS[symbol](from_size(length_of(left)), from_size(length_of(right)))
     left, right = growing.spelled_out(left), growing.spelled_out(right)
     for cls in (tuple, list):
-        if isinstance(left, cls) and isinstance(right, cls) and _is_unknown([*left, *right]):
+        if _is_plain(left, cls) and _is_plain(right, cls) and _is_unknown([*left, *right]):
             return _by_items(symbol, [*left], [*right])
     if left.__class__ is right.__class__ and _compares_parts(left.__class__):
-        _refuse_growing_parts((left, right), "compared inside a dict or a dataclass")
+        refuse_growing_parts((left, right), "compared inside another object")
     return _COMPARISONS[symbol](left, right)
 
 
+def _is_plain(value: Any, classes: Any) -> bool:
+    return isinstance(value, classes) and not structure.has_own_access(value.__class__)
+
+
 def _compares_parts(cls: type) -> bool:
-    return cls is dict or (structure.is_dataclass(cls) and library.is_dataclass_method(cls.__eq__))
-
-
-def _holds_growing(value: Any) -> bool:
-    """Python's own code would go by the length that such a list has while tracing."""
-    seen: dict[int, Any] = {}
-    pending = [value] if dispatch.is_undecided() else []
-    while pending:
-        if is_growing(node := own_object(pending.pop())):
-            return True
-        if id(node) not in seen and not is_stand_in(node):
-            seen[id(node)] = node
-            pending += (structure.children(node) or {}).values()
-    return False
-
-
-def _refuse_growing_parts(value: Any, use: str) -> None:
-    if _holds_growing(value):
-        raise unknown_length(use)
+    if structure.is_dataclass(cls):
+        return library.is_dataclass_method(cls.__eq__)
+    return cls in HOLDERS or cls in (dict, defaultdict, OrderedDict, SimpleNamespace)
 
 
 def _is_unknown(items: list[Any]) -> bool:
-    return contains_traced(items) or Choice in map(type, items) or _holds_growing(items)
+    return contains_traced(items) or Choice in map(type, items) or holds_growing(items)
 
 
 def _by_items(symbol: str, left: list[Any], right: list[Any]) -> Any:
@@ -150,14 +138,14 @@ def is_in(item: Any, container: Any) -> Any:
         return as_bool(np.any(container == item))
     if is_growing(container):
         return _is_in_growing(item, container)
-    has_lists = type(container) in (list, tuple) and _holds_growing((item, container))
+    has_lists = type(container) in HOLDERS and holds_growing((item, container))
     is_plain = not (has_lists or contains_traced(item) or contains_traced(container))
     if is_plain or isinstance(container, str):
         return item in container
     if type(container) is range and item.__class__ is int:
         low, high = sorted((container.start, container[-1])) if container else (1, 0)
         return (low <= item) & (item <= high) & ((item - container.start) % container.step == 0)
-    if not isinstance(container, list | tuple | set | frozenset | dict | range):
+    if not _is_plain(container, (*HOLDERS, set, frozenset, dict, range)):
         return item in container
     return reduce(operator.or_, (_matches(item, each) for each in container), False)
 
@@ -202,7 +190,7 @@ def match_subject(value: Any, has_inner_sequences: bool) -> Any:
     """Patterns test types directly, so they have to see the value that Python would."""
     value = growing.spelled_out(narrowed(value))
     if has_inner_sequences:
-        _refuse_growing_parts(value, "inside the subject of nested sequence patterns")
+        refuse_growing_parts(value, "inside the subject of nested sequence patterns")
     return bool(value) if type(value) is Choice else value
 
 

@@ -24,6 +24,7 @@ from graphkiln.frontend.autograph.control_flow.operators import (
     assign,
     bound,
     compare,
+    compared,
     if_exp,
     is_in,
     is_none,
@@ -33,6 +34,7 @@ from graphkiln.frontend.autograph.control_flow.operators import (
 )
 from graphkiln.frontend.control.dispatch import as_bool as truth
 from graphkiln.frontend.control.growing import spelled_out
+from graphkiln.frontend.control.nesting import each_unpackable, unpackable
 
 __all__ = [
     "BREAK",
@@ -46,7 +48,9 @@ __all__ = [
     "bound",
     "cleanup",
     "compare",
+    "compared",
     "consume",
+    "each_unpackable",
     "emit",
     "for_stmt",
     "if_exp",
@@ -64,6 +68,7 @@ __all__ = [
     "spelled_out",
     "then",
     "truth",
+    "unpackable",
     "unpacking",
     "while_stmt",
 ]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, TypeVar
 
-from graphkiln.frontend.autograph.control_flow.expressions import ExpressionConverter
+from graphkiln.frontend.autograph.control_flow.expressions import ExpressionConverter, target_layout
 from graphkiln.frontend.autograph.control_flow.liveness import Exits, Liveness
 from graphkiln.frontend.autograph.control_flow.matches import has_inner_sequence, spell_out_matches
 from graphkiln.frontend.autograph.control_flow.syntax import (
@@ -111,6 +111,10 @@ class _FunctionConverter:
             case ast.AnnAssign(ast.Name(name), _, value) if name in self.locals:
                 self.shared.add(name)
                 return [assign(node, name, self.expressions.visit(value)) if value else ast.Pass()]
+            case ast.Assign(targets, value) if targets[1:] and any(map(target_layout, targets)):
+                # A target that takes the value apart may get a copy, which the others must not.
+                each = (at(node, ast.Assign([target], load(_ITEM))) for target in targets)
+                return [*map(self.expressions.visit, (assign(node, _ITEM, value), *each))]
             case ast.AugAssign(ast.Name(name)) if name in self.uncertain:
                 check = assign(node, name, self.expressions.visit(at(node, load(name))))
                 return [check, self.expressions.visit(node)]
@@ -134,7 +138,8 @@ class _FunctionConverter:
             case ast.If(test) | ast.While(test):
                 node.test = call(test, "truth", self.expressions.condition(test))
             case ast.For(iter=iterable):
-                node.iter = call(iterable, "spelled_out", visit(iterable))
+                node.iter = visit(iterable)
+                node.iter = self.expressions.iterable(node)
             case ast.With(items):
                 for item in items:
                     item.context_expr = call(node, "Managed", visit(item.context_expr))
