@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 
 # These keep or change their arguments, and take stand-ins as they would take the real objects.
 _TAKE_STAND_INS = (
+    "bisect",
     "builtins",
     "collections",
     "dataclasses",
@@ -64,7 +65,6 @@ _ASK_THE_OBJECT = ("builtins", "cmath", "math", "operator")
 _PROTOCOLS: dict[Any, str] = {x: f"__graphkiln_{x.__name__}__" for x in (len, iter, next)}
 # `gk.print` shows lists as lists, so it settles its arguments by itself.
 _PRINTING = "graphkiln.frontend.strings.printing"
-_CHANGE_LISTS = ("bisect", "heapq")
 _CAPTURING = ("graphkiln.frontend.capture", "graphkiln.frontend.gradients")
 _INSPECTORS = (type, isinstance, hasattr, getattr)
 # The functions that NumPy hands to a Tensor among their arguments.
@@ -169,7 +169,7 @@ class Calls:
             return functools.partial(self._call_uncovered, function)
         if package in _TAKE_STAND_INS or library.is_dataclass_method(function):
             return function  # type: ignore[no-any-return]
-        if package in _CHANGE_LISTS:
+        if package == "heapq":
             return lambda items, *args, **kwargs: function(opened(items), *args, **kwargs)
         return functools.partial(_call_opened, function)
 

@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING, Any
 from graphkiln.frontend import structure
 from graphkiln.frontend.capture import guards, library
 from graphkiln.frontend.capture.sources import Source, call, fixed
-from graphkiln.frontend.capture.stand_ins import Subject, is_stand_in, opened
+from graphkiln.frontend.capture.stand_ins import (
+    OPERATORS,
+    Subject,
+    as_operand,
+    is_stand_in,
+    refuse_hidden_items,
+)
 from graphkiln.frontend.capture.tables import MISSING, DictTable, Store
 from graphkiln.frontend.errors import TraceError
 
@@ -27,6 +33,8 @@ MAPPINGS = (dict, OrderedDict, defaultdict, MappingProxyType)
 
 # A longer sequence of plain values gets one guard rather than one for each item.
 _FEW = 16
+# A deque, an OrderedDict and a defaultdict make the results of these with their own class.
+_COPYING = ("copy", "__copy__", "__add__", "__mul__", "__rmul__", "__or__", "__ror__")
 _IN_PLACE_ADD = next(
     bytes((x.opcode, x.arg or 0)) for x in dis.Bytecode("a += b") if x.opname == "BINARY_OP"
 )
@@ -53,6 +61,15 @@ def captured_items(capture: Capture, real: Any, source: Source, base: Any) -> li
     capture.guard(guards.LENGTH, source, len(items), always=base is not tuple)
     names = [f"{source}.{field}" for field in getattr(real, "_fields", ())]
     return [capture.value(x, source.item(k, *names[k : k + 1])) for k, x in enumerate(items)]
+
+
+def refuse_copy_of_subclass(subject: Subject) -> None:
+    """A copy of what it holds would be of the built-in class, where Python's is of its own."""
+    if library.is_users_class(cls := type(subject.real)):
+        raise TraceError(
+            f"this makes a new {cls.__name__} from the outer {subject.source}",
+            "Call the class with the items instead.",
+        )
 
 
 def refill(base: Any, collection: Any, items: list[Any]) -> None:
@@ -133,9 +150,15 @@ class Collection:
 
     def _run(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name not in ("append", "insert", "__setitem__", "appendleft", "__contains__"):
-            args = tuple(map(opened, args))
+            args = tuple(map(as_operand, args))
+        if self.base is deque and name in OPERATORS:
+            refuse_hidden_items(self.subject)  # A deque's operators call `__iter__`.
         result = getattr(self.opened(), name)(*args, **kwargs)
-        return self.subject.receiver if result is self.items else result
+        if result is self.items:
+            return self.subject.receiver
+        if self.base is deque and name in _COPYING:
+            refuse_copy_of_subclass(self.subject)
+        return result
 
     def _add_to(self, other: Any) -> Any:
         frame = sys._getframe(2)
@@ -267,8 +290,10 @@ class Items(MutableMapping[Any, Any]):
         return OrderedDict(items) if isinstance(real, OrderedDict) else items
 
     def method(self, name: str) -> Callable[..., Any]:
+        if name in _COPYING and isinstance(self.subject.real, OrderedDict | defaultdict):
+            refuse_copy_of_subclass(self.subject)
         if name in self._READERS:
-            return lambda *args: getattr(self.opened(), name)(*map(opened, args))
+            return lambda *args: getattr(self.opened(), name)(*map(as_operand, args))
         if name in ("popitem", "move_to_end", "__ior__"):
             return functools.partial(self._rearrange, name)
         method: Callable[..., Any] = getattr(self, name)

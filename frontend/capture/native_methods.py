@@ -14,7 +14,12 @@ from graphkiln.frontend.capture import guards, library
 from graphkiln.frontend.capture.active import untraced
 from graphkiln.frontend.capture.containers import COLLECTIONS, MAPPINGS
 from graphkiln.frontend.capture.sources import call, fixed
-from graphkiln.frontend.capture.stand_ins import Subject, opened
+from graphkiln.frontend.capture.stand_ins import (
+    IMMUTABLE_BASES,
+    OPERATORS,
+    Subject,
+    as_operand,
+)
 from graphkiln.frontend.errors import TraceError
 
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -54,17 +59,24 @@ def bind_native(descriptor: Any, subject: Subject) -> Callable[..., Any]:
             receiver if instance is None else MethodType(receiver, instance)
         )
     native: Callable[..., Any] = descriptor.__get__(real)
+    if source is None and name in OPERATORS:
+        return functools.partial(_operate_natively, native, subject)
     if source is None or _is_console_output(real, name):
         return native
     if name in ("__repr__", "__str__"):
         text = call(descriptor, source, name=f"the text of {source}")
         return lambda: native() if capture.trace.displaying else capture.value(native(), text)
-    if base in (int, float, complex, str, bytes, frozenset) or library.is_singleton(real):
+    if base in IMMUTABLE_BASES or library.is_singleton(real):
         capture.guard(guards.IS, source, real)
-        return lambda *args, **kwargs: native(*map(opened, args), **kwargs)
+        return lambda *args, **kwargs: native(*map(as_operand, args), **kwargs)
     if name == "__call__":
         return functools.partial(refuse_call, source.name)
     return functools.partial(refuse_call, f"{source}.{name}, of a {type(real).__name__},")
+
+
+def _operate_natively(native: Callable[..., Any], subject: Subject, *operands: Any) -> Any:
+    result = native(*map(as_operand, operands))
+    return subject.receiver if result is subject.real else result
 
 
 def _is_console_output(real: Any, name: str) -> bool:

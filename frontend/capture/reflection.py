@@ -19,8 +19,9 @@ from graphkiln.frontend import structure
 from graphkiln.frontend.autograph.control_flow.handlers import Probed
 from graphkiln.frontend.autograph.control_flow.sequences import TracedRange
 from graphkiln.frontend.capture import library, objects
+from graphkiln.frontend.capture.containers import refuse_copy_of_subclass
 from graphkiln.frontend.capture.sources import fixed
-from graphkiln.frontend.capture.stand_ins import is_stand_in, opened, real_of
+from graphkiln.frontend.capture.stand_ins import is_stand_in, opened, real_of, subject_of
 from graphkiln.frontend.errors import TraceError, user_frame
 from graphkiln.frontend.values import Traced
 
@@ -100,6 +101,8 @@ def _copy(capture: Capture, value: Any, memo: dict[int, Any] | None = None) -> A
     if library.is_users_class(cls) and hasattr(cls, hook):
         method = capture.calls.callee(getattr(capture.attributes.owner(value), hook))
         return method() if memo is None else method({})
+    if is_stand_in(value) and subject_of(value).contents is not None:
+        refuse_copy_of_subclass(subject_of(value))
     is_object = cls is SimpleNamespace or library.is_plain_instance(cls)
     parts = objects.fields_of(value) if is_object else structure.children(opened(value))
     if parts is None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from graphkiln.frontend.capture import library
 from graphkiln.frontend.capture.sources import Source
 from graphkiln.frontend.errors import TraceError
+from graphkiln.frontend.structure import has_own_access
 
 if TYPE_CHECKING:
     from graphkiln.frontend.capture.containers import Collection, Items
@@ -20,15 +21,18 @@ _BINARY = (
     *("lshift", "rshift", "and", "or", "xor"),
 )
 _OTHERS = (
-    *("lt", "le", "gt", "ge", "eq", "ne", "hash", "bool", "neg", "pos", "abs", "invert"),
+    *("hash", "bool", "neg", "pos", "abs", "invert"),
     *("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem"),
     *("int", "float", "complex", "index", "round", "trunc", "floor", "ceil", "repr", "str"),
     *("format", "call", "enter", "exit", "get", "instancecheck", "subclasscheck", "fspath"),
 )
-# The methods that Python looks up on an object's type, with no call in the source to convert.
-SPECIAL_METHODS = frozenset(
-    f"__{name}__" for name in (*_OTHERS, *(p + name for name in _BINARY for p in ("", "r", "i")))
+IMMUTABLE_BASES = (int, float, complex, str, bytes, frozenset)
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+OPERATORS = frozenset(
+    f"__{name}__" for name in (*_COMPARISONS, *(p + x for x in _BINARY for p in ("", "r", "i")))
 )
+# The methods that Python looks up on an object's type, with no call in the source to convert.
+SPECIAL_METHODS = OPERATORS | {f"__{name}__" for name in _OTHERS}
 
 
 class Subject:
@@ -156,9 +160,38 @@ def opened(value: Any) -> Any:
     return subject.real if library.is_singleton(subject.real) else value
 
 
+def _hides_its_items(value: Any) -> bool:
+    """Whether it is an outer container whose methods need not give what `opened` does."""
+    if not is_stand_in(value) or subject_of(value).contents is None:
+        return False
+    return library.is_users_class(value.__class__) and has_own_access(value.__class__)
+
+
+def as_operand(value: Any) -> Any:
+    """What a built-in method, which goes by the real type of an operand, can be given."""
+    if not is_stand_in(value):
+        return value
+    subject = subject_of(value)
+    if subject.source is None:
+        return subject.real
+    if isinstance(subject.real, IMMUTABLE_BASES):
+        return subject.capture.value_is(subject.real, subject.source)
+    refuse_hidden_items(subject)
+    return opened(value)
+
+
+def refuse_hidden_items(subject: Subject) -> None:
+    if _hides_its_items(subject.receiver):
+        raise TraceError(
+            f"a built-in container's method meets {subject.source}, which reads its items in its "
+            "own way",
+            "Make a plain list or dict of it first.",
+        )
+
+
 def opened_deeply(value: Any) -> Any:
     """Like `opened`, inside lists, tuples and dicts too. Copies only what holds a stand-in."""
-    value = opened(value)
+    value = value if _hides_its_items(value) else opened(value)
     cls = type(value)
     if cls is not tuple and cls is not list and cls is not dict:
         return value

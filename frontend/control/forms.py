@@ -146,7 +146,7 @@ def _allow_split(problem: str) -> None:
 
 def _entries(value: Any) -> dict[Any, Any]:
     value = own_object(value)
-    contents = value if issubclass(type(value), tuple) else contents_of(value)
+    contents = tuple.__iter__(value) if issubclass(type(value), tuple) else contents_of(value)
     return contents if type(contents) is dict else dict(enumerate(contents))
 
 

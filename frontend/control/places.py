@@ -78,14 +78,14 @@ class Contents:
                 f"the size or the keys of {self} depend on a condition or a loop on traced values",
                 "Give it all its entries beforehand, or use a list or an array.",
             )
-        if isinstance(owner, _SEQUENCES):
-            owner.clear()
-            owner.extend(value)
-        elif isinstance(owner, dict | set):
+        if (base := _container_class(owner)) in _SEQUENCES:
+            base.clear(owner)
+            base.extend(owner, value)
+        elif base is not None:
             # A loop around this point may be running over the keys.
-            if [*owner] != [*value]:
-                owner.clear()
-            _update(owner, value)
+            if [*base.__iter__(owner)] != [*value]:
+                base.clear(owner)
+            _update(base, owner, value)
         else:
             for name in contents_of(owner).keys() - value.keys():
                 object.__delattr__(owner, name)
@@ -212,13 +212,18 @@ def refuse_growing_user_list(value: object) -> None:
         )
 
 
-def _update(owner: Any, value: Any) -> None:
-    # A Counter would add up what it is updated with.
-    if isinstance(owner, set):
-        owner.update(value)
+def _container_class(owner: Any) -> Any:
+    """The built-in class whose methods reach what `owner` stores. Its own may do anything."""
+    return next((x for x in (*_SEQUENCES, OrderedDict, dict, set) if isinstance(owner, x)), None)
+
+
+def _update(base: Any, owner: Any, value: Any) -> None:
+    if base is set:
+        set.update(owner, value)
     else:
+        # An OrderedDict's `update` would call the `__setitem__` of a subclass.
         for key, item in value.items():
-            owner[key] = item
+            base.__setitem__(owner, key, item)
 
 
 def is_users_class(cls: type) -> bool:
@@ -237,12 +242,12 @@ def is_rebuildable_class(cls: type) -> bool:
 
 
 def contents_of(owner: Any) -> Any:
-    if isinstance(owner, _SEQUENCES):
-        return list(owner)
-    if isinstance(owner, dict):
-        return dict(owner)
-    if isinstance(owner, set):
-        return frozenset(owner)
+    if type(owner) in (list, dict):
+        return owner.copy()
+    if (base := _container_class(owner)) is not None:
+        if issubclass(base, dict):
+            return {key: dict.__getitem__(owner, key) for key in base.__iter__(owner)}
+        return (frozenset if base is set else list)(base.__iter__(owner))
     stored: Any = object.__getstate__(state.own_object(owner))
     parts = stored if type(stored) is tuple else (stored,)
     return {name: value for part in parts if part for name, value in part.items()}

@@ -115,7 +115,8 @@ def as_array(x: Any) -> NumPyValue:
         if trace.lift and (lifted := trace.lift(x)) is not None:
             return as_array(lifted)
     with mirroring():
-        real = np.asarray(x)
+        # NumPy would take the stand-in for a dict to be a sequence of its keys.
+        real = np.asarray({} if isinstance(x, dict) else x)
     if isinstance(x, (int, float, complex, np.generic)):
         return TracedScalar(trace.constant(real, as_dtype(real.dtype)))
     result = constant_array(real)
