@@ -21,6 +21,7 @@ from graphkiln.frontend.capture.display import display
 from graphkiln.frontend.capture.draws import draw
 from graphkiln.frontend.capture.equivalents import EQUIVALENTS, LIST_METHODS
 from graphkiln.frontend.capture.functions import Functions
+from graphkiln.frontend.capture.merges import merging
 from graphkiln.frontend.capture.native_methods import bind_native, refuse_call
 from graphkiln.frontend.capture.reflection import REFLECTION
 from graphkiln.frontend.capture.runtime import callee
@@ -80,6 +81,7 @@ _CALLS_ARGUMENT: dict[Any, int] = {
 
 class Calls:
     ask_for_item = staticmethod(protocols.ask_for_item)
+    ask_for_keys = staticmethod(protocols.ask_for_keys)
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
@@ -131,7 +133,7 @@ class Calls:
         if function in REFLECTION:
             routed: Callable[..., Any] = functools.partial(REFLECTION[function], capture)
             return hooks.guard_call(function, routed) if function in _INSPECTORS else routed
-        routed = _calling_arguments(function, self._implementation(function))
+        routed = _calling_arguments(function, merging(function, self._implementation(function)))
         if function in _PROTOCOLS:
             routed = functools.partial(_ask_first, _PROTOCOLS[function], routed)
         return self._or_equivalent(function, hooks.guard_call(function, routed))
@@ -232,7 +234,8 @@ class Calls:
         if is_stand_in(receiver):
             return bind_native(descriptor, subject_of(receiver))(*args, **kwargs)
         if descriptor.__objclass__ in type(receiver).__mro__:
-            return descriptor(receiver, *args, **kwargs)
+            method = merging(descriptor.__get__(receiver), functools.partial(descriptor, receiver))
+            return method(*args, **kwargs)
         return getattr(receiver, descriptor.__name__)(*args, **kwargs)
 
     def held(self, value: Any) -> Any:

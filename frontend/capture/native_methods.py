@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from graphkiln.frontend.capture import guards, library
 from graphkiln.frontend.capture.active import untraced
 from graphkiln.frontend.capture.containers import COLLECTIONS, MAPPINGS
+from graphkiln.frontend.capture.merges import merging
 from graphkiln.frontend.capture.sources import call, fixed
 from graphkiln.frontend.capture.stand_ins import (
     IMMUTABLE_BASES,
@@ -46,7 +47,7 @@ def bind_native(descriptor: Any, subject: Subject) -> Callable[..., Any]:
     if name == "__call__" and library.is_singleton(real):
         return capture.calls.library_callee(real)
     if subject.contents is not None and (base in COLLECTIONS or base in MAPPINGS):
-        return subject.contents.method(name)
+        return merging(descriptor.__get__(real), subject.contents.method(name))
     if name == "__call__" and base is FunctionType:
         return capture.calls.functions.instantiate(subject)
     if name == "__call__" and base is _CACHED_FUNCTION and source is not None:
@@ -60,9 +61,9 @@ def bind_native(descriptor: Any, subject: Subject) -> Callable[..., Any]:
         )
     native: Callable[..., Any] = descriptor.__get__(real)
     if source is None and name in OPERATORS:
-        return functools.partial(_operate_natively, native, subject)
+        return merging(native, functools.partial(_operate_natively, native, subject))
     if source is None or _is_console_output(real, name):
-        return native
+        return merging(native, native)
     if name in ("__repr__", "__str__"):
         text = call(descriptor, source, name=f"the text of {source}")
         return lambda: native() if capture.trace.displaying else capture.value(native(), text)

@@ -60,6 +60,8 @@ class StandIn:
         subject = subject_of(self)
         if name == "__class__":
             return type(subject.real)
+        if name == "keys":
+            return subject.capture.calls.ask_for_keys(subject, sys._getframe(1))
         return subject.capture.attributes.read(subject, name)
 
     def __setattr__(self, name: str, value: Any) -> None:

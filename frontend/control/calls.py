@@ -187,14 +187,14 @@ _LEAST_RANKS: dict[Any, int] = {np.vstack: 2, np.hstack: 1}
 _JOINERS = (np.stack, np.concatenate, np.column_stack, *_LEAST_RANKS)
 
 
-def _call_on_container(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_on_container(method: Any, routed: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A container keeps a choice as it is, and most of a list's methods work around a run."""
     forget_unused_originals()
     items, name = method.__self__, method.__name__
     if type(items) is not list:
         refuse_stray_runs(items)
         takes_items = name in ("extend", "extendleft", "update")
-        return method(*(map(growing.spelled_out, args) if takes_items else args), **kwargs)
+        return routed(*(map(growing.spelled_out, args) if takes_items else args), **kwargs)
     if name == "sort" and not args:
         items[:] = call(sorted, items, **kwargs)
         return None
@@ -214,7 +214,7 @@ def guarded_call(function: Any, routed: Any, /, *args: Any, **kwargs: Any) -> An
         refuse_growing_parts(compared, "compared inside another object")
     is_method = type(function) is BuiltinMethodType and type(owner) in (list, dict, deque)
     if is_method or is_growing(owner):
-        return _call_on_container(function, *args, **kwargs)
+        return _call_on_container(function, routed, *args, **kwargs)
     if not is_undecided() or any(function is each for each in _INDIFFERENT):
         return routed(*args, **kwargs)
     if joiner := _tensor_joiner(function):

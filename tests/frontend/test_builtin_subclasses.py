@@ -4,7 +4,7 @@ import bisect
 import copy
 import math
 import operator
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 
 import numpy as np
 import pytest
@@ -56,6 +56,14 @@ def counting(base):
             base.__setitem__(self, key, value + 1)
 
     return Counting
+
+
+def hiding(base):
+    class Hiding(base):
+        def keys(self):
+            return [0]
+
+    return Hiding
 
 
 def programs(cls, use):
@@ -120,6 +128,44 @@ def test_a_traced_index_goes_through_getitem(base):
 def test_library_functions_use_the_methods_that_they_would(base):
     check(iterating(base), lambda a, *_: (math.fsum(a), math.prod(a)))
     check(scaling(base), lambda a, *_: bisect.bisect(a, 15))
+
+
+def updated(target, other):
+    target.update(other)
+    return {**target}
+
+
+def updated_unbound(other):
+    dict.update(target := {}, other)
+    return target
+
+
+MERGES = {
+    "display": lambda a, b, _: {**a, 2: b[1]},
+    "dict": lambda a, *_: dict(a),
+    "defaultdict": lambda a, *_: {**defaultdict(int, a)},
+    "OrderedDict": lambda a, *_: {**OrderedDict(a)},
+    "own class": lambda a, *_: [*dict.items(type(a)(a))],
+    "update": lambda a, *_: updated({}, a),
+    "update of an OrderedDict": lambda a, *_: updated(OrderedDict(), a),
+    "update of another instance": lambda a, b, _: updated(a, b),
+    "unbound update": lambda a, *_: updated_unbound(a),
+}
+
+
+@pytest.mark.parametrize("base", [dict, OrderedDict])
+@pytest.mark.parametrize("subclass", [scaling, hiding])
+@pytest.mark.parametrize("merge", MERGES)
+def test_a_merge_takes_the_items_that_python_would(merge, subclass, base):
+    check(subclass(base), MERGES[merge])
+
+
+def test_keywords_are_the_stored_values_and_follow_a_change():
+    settings = scaling(dict)(factor=2)
+    function = gk.function(lambda k: (lambda factor: k * factor)(**settings))
+    assert function(np.int64(3)) == 6
+    settings["factor"] = 5
+    assert function(np.int64(3)) == 15
 
 
 @pytest.mark.parametrize("base", [list, tuple])
