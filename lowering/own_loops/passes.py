@@ -121,7 +121,8 @@ def _work(ops: Sequence[Op], unknown: set[str], lockstep: dict[Op, Lockstep]) ->
         span = range_of(op)
         is_known = span is not None and unknown.isdisjoint(symbols_of([span.extent]))
         passes = span.extent if span and is_known else GUESSED_PASSES
-        return inner * (ceildiv(passes, int(lockstep[op].gain)) if op in lockstep else passes)
+        gain = max(1, int(lockstep[op].gain)) if op in lockstep else 1
+        return inner * ceildiv(passes, gain)
 
     return total(map(of, ops))
 
