@@ -10,6 +10,7 @@ import pytest
 
 import graphkiln as gk
 from graphkiln.ir.collector import collector_paused
+from graphkiln.lowering.loops import forks
 
 SHAPES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/startup.py"))["SHAPES"]
 
@@ -26,6 +27,8 @@ def python_calls_per_op(shape, steps):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ten_times_the_ops_take_at_most_eleven_times_the_calls(shape, monkeypatch):
     monkeypatch.setenv("GRAPHKILN_VERIFY", "0")
+    # Otherwise a short program is spared the search for forks, up to a length that varies by CPU.
+    monkeypatch.setattr(forks, "HANDOVER", 0)
     python_calls_per_op(shape, 2)
     assert python_calls_per_op(shape, 150) <= 1.1 * python_calls_per_op(shape, 15)
 
