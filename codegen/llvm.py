@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ from graphkiln.ir.target import Target
 
 # LLVM's table of symbols is shared by the whole process, so ours all start like this.
 RUNTIME_PREFIX = "graphkiln.runtime."
+_FLOAT_LOAD = re.compile(r"^( *%\S+ = load) (?=float,|double,)", re.MULTILINE)
 
 
 class Source(NamedTuple):
@@ -130,6 +132,9 @@ def _optimized(source: Source, target: Target, resources: ExitStack) -> Any:
     context = resources.enter_context(binding.create_context())
     with _Machine.borrowed(source, target) as machine:
         text = f'target datalayout = "{machine.layout}"\n{platforms.completed(source.text, target)}'
+        if not source.optimize:
+            # The quick back end would fold such a load into AVX's blend, which reads 16 bytes.
+            text = _FLOAT_LOAD.sub(r"\1 volatile ", text)
         try:
             module = resources.enter_context(binding.parse_assembly(text, context))
         except RuntimeError as error:

@@ -1,6 +1,7 @@
 """A program is compiled as several objects, on several threads."""
 
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,8 +14,9 @@ from graphkiln.codegen import llvm
 from graphkiln.codegen.crew import Crew
 from graphkiln.codegen.errors import CodegenError
 from graphkiln.codegen.executable import load
-from graphkiln.codegen.targets import host_target
+from graphkiln.codegen.targets import host_target, named_target
 from graphkiln.ir.loops.builder import LoopBuilder
+from support.graphs import fenced
 from support.loops_modules import build_module, tensor
 
 MANY_THREADS = host_target()._replace(threads=4)
@@ -69,6 +71,30 @@ def test_an_entry_is_optimised_unless_it_is_a_small_part_of_a_call(
     x = np.ones(size, np.uint8)
     np.testing.assert_array_equal(gk.function(f)(x, passes), f(x, passes))
     assert sources[0].optimize == is_optimised
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_an_entry_that_is_not_optimised_reads_nothing_past_an_array(sources, dtype):
+    def f(pair, last, matrix):
+        return np.where(pair[0] <= pair[1], last[-1], pair[0]), matrix @ matrix
+
+    pair, last = np.array([1, 2], dtype), fenced(np.array([3, 4, 5, 6], dtype), True)
+    assert gk.function(f)(pair, last, np.ones((512, 512), "f4"))[0] == 6
+    assert not sources[0].optimize
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_nor_would_it_on_a_cpu_that_blends_whole_vectors(kind):
+    text = f"""
+        define {kind} @choose({kind} %x, {kind} %y, ptr %address) {{
+          %other = load {kind}, ptr %address, align 1
+          %is_less = fcmp ole {kind} %x, %y
+          %chosen = select i1 %is_less, {kind} %other, {kind} %x
+          ret {kind} %chosen
+        }}"""
+    assembly = llvm.to_assembly(llvm.Source(text, optimize=False), named_target("x86-64-v3"))
+    (blend,) = re.findall("vblendv.*", assembly)
+    assert "(" not in blend
 
 
 def numbered(number):
