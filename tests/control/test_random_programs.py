@@ -14,6 +14,7 @@ SEEDS = [*SHORT[:12], *(pytest.param(seed, marks=pytest.mark.full) for seed in S
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_random_program(seed, tmp_path):
     path = tmp_path / "program.py"
     path.write_text(random_programs.source(seed))

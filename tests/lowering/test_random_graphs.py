@@ -29,6 +29,7 @@ def check(seed):
 
 
 @pytest.mark.parametrize("seed", range(80))
+@pytest.mark.slow
 def test_sample(seed):
     check(seed)
 
@@ -42,6 +43,7 @@ def test_many(seed):
 @pytest.mark.parametrize(
     "seed", [*range(24), *(pytest.param(x, marks=pytest.mark.full) for x in range(24, 400))]
 )
+@pytest.mark.slow
 def test_edges(seed, monkeypatch):
     if seed % 3:
         # Small arrays then take the schedules of large ones.

@@ -98,6 +98,7 @@ def test_bad_gradients_change_nothing(run, gradients, message):
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the memory use from /proc")
+@pytest.mark.slow
 def test_memory_is_flat_over_ten_thousand_steps():
     def used():
         resident = resident_megabytes() * 1e6
