@@ -14,7 +14,7 @@ os.environ["GRAPHKILN_CACHE"] = "0"
 from report import duration, heading, row
 
 import graphkiln as gk
-from graphkiln.codegen.emit.entry import JitEntryWriter
+from graphkiln.lowering.loops.program import ProgramEmitter
 
 ROUNDS = 200
 
@@ -54,6 +54,52 @@ def count_bits(limit):
     return total
 
 
+def clear_bits(limit):
+    total = 0
+    for start in range(limit):
+        n = start
+        while n:
+            n &= n - 1
+            total += 1
+    return total
+
+
+def sum_digits(limit):
+    total = 0
+    for start in range(limit):
+        n = start
+        while n > 0:
+            total += n % 10
+            n //= 10
+    return total
+
+
+def escape_times(count):
+    total = 0
+    for i in range(count):
+        x = y = 0.0
+        steps = 0
+        while x * x + y * y < 4 and steps < 100:
+            x, y = x * x - y * y + 2.3 * i / count - 2, 2 * x * y + 0.3
+            steps += 1
+        total += steps
+    return total
+
+
+def bisections(x):
+    total = 0
+    for wanted in x:
+        low, high = 0, len(x)
+        while low < high:
+            middle = (low + high) // 2
+            if x[middle] < wanted:
+                low = middle + 1
+            else:
+                high = middle
+        total += low
+    return total
+
+
 def search(x):
     i = 0
     while x[i] >= 0:
@@ -69,13 +115,28 @@ def windows(x, width):
     return y
 
 
+def power_sums(x, order):
+    total = 0.0
+    for value in x:
+        power = 1.0
+        for _ in range(order):
+            power *= value
+        total += power
+    return total
+
+
 WORKLOADS = {
     collatz: [np.int64(5_000)],
     logistic_map: [np.int64(300_000)],
     xorshift: [np.uint64(88172645463325252)],
     count_bits: [np.int64(30_000)],
+    clear_bits: [np.int64(30_000)],
+    sum_digits: [np.int64(50_000)],
+    escape_times: [np.int64(2_000)],
+    bisections: [np.arange(8_000.0)],
     search: [np.append(np.ones(300_000, np.int8), np.int8(-1))],
     windows: [np.ones(4_000), np.int64(200)],
+    power_sums: [np.linspace(0.5, 1, 20_000), np.int64(20)],
 }
 
 
@@ -90,7 +151,7 @@ def main():
     heading("Polling for Ctrl-C", note, "Loop", "With", "Without", "Cost")
     for program, arguments in WORKLOADS.items():
         timers = [compiled(program, arguments)]
-        with mock.patch.object(JitEntryWriter, "poll", lambda _: None):
+        with mock.patch.object(ProgramEmitter, "polling", lambda _, __, step, **___: step):
             timers.append(compiled(program, arguments))
         times = np.min([[timer.timeit(1) for timer in timers] for _ in range(ROUNDS)], axis=0)
         row(program.__name__, *map(duration, times), f"{times[0] / times[1] - 1:+.1%}")

@@ -108,8 +108,10 @@ def with_hints(text: str, entries: Mapping[str, Module]) -> llvm.Source:
 
 
 def _is_short_scan(loop: Op) -> bool:
-    kinds = [op.kind for region in loop.regions for op in region.walk()]
-    return ops.load in kinds and len(kinds) <= _SHORT_LOOP
+    """Whether it reads an array, and it or a loop within it is short."""
+    loops = (op for op in loop.walk() if op.kind in (ops.for_, ops.while_))
+    is_short = any(len(list(inner.walk())) - 1 <= _SHORT_LOOP for inner in loops)
+    return is_short and any(op.kind is ops.load for op in loop.walk())
 
 
 def _may_vectorize(loop: Op) -> bool:

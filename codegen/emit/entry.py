@@ -171,7 +171,8 @@ class EntryWriter(FunctionWriter):
 class JitEntryWriter(EntryWriter):
     """An entry that takes the frame first, and has the heap and Python to turn to."""
 
-    leading_parameters = ("ptr noalias %frame",)
+    # Knowing that the header can be read, LLVM keeps the address of the poll flag in a register.
+    leading_parameters = (f"ptr noalias align 8 dereferenceable({8 * frame.HEADER_WORDS}) %frame",)
 
     def set_up(self, function: Func) -> None:
         self._slots: dict[str, tuple[str, str]] = {}

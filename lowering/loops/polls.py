@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from graphkiln.ir import kernel
@@ -11,31 +12,59 @@ from graphkiln.ir.graph import control
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
+from graphkiln.ir.sizes import symbols_of
 from graphkiln.ir.types import I64
 from graphkiln.lowering.loops.scalars import scans_an_array
+from graphkiln.lowering.own_loops.independence import range_of, slope, symbols_inside
+from graphkiln.lowering.strides import is_direct
 
 # From whether to go on and the carried values, to the next ones.
 Step: TypeAlias = Callable[..., list[Num]]
 
 _COUNTED_PASSES = 1 << 16
+# A poll's branch counts in a body of a few cycles, so copies of such a body share one.
+_SHORT_BODY, _COPIED_OPS, _MOST_COPIES = 40, 160, 8
+_COSTLY = (kernel.alloc, kernel.resize, kernel.callback)
 
 
-def with_polls(b: LoopBuilder, loop: Op, one_pass: Step) -> Step:
-    """A step of `loop` that makes one pass or more, and then polls."""
-    innermost = not any(op.kind in (control.while_, kernel.launch) for op in loop.regions[0].walk())
-    if innermost and (loop.attrs.get("short") or scans_an_array(loop)):
-        return one_pass
-    passes = _in_a_run(b, one_pass) if innermost and loop.attrs.get("counted") else one_pass
+def with_polls(
+    b: LoopBuilder, loop: Op, one_pass: Step, *, in_lanes: bool = False, end: Num | None = None
+) -> Step:
+    """A step of `loop` that makes one pass or more, and then polls.
+
+    With `end`, the loop goes on for just as long as its first carried value is below that.
+    """
+    kinds = [op.kind for op in loop.regions[0].walk()]
+    copies = 1
+    if control.while_ not in kinds and kernel.launch not in kinds:
+        if loop.attrs.get("short") or scans_an_array(loop) or _counts_along_an_array(loop):
+            return one_pass
+        if loop.attrs.get("counted"):
+            one_pass = _in_a_run(b, one_pass) if end is None else _towards(b, one_pass, end)
+        elif not in_lanes and len(kinds) <= _SHORT_BODY and set(kinds).isdisjoint(_COSTLY):
+            copies = min(_COPIED_OPS // len(kinds), _MOST_COPIES)
 
     def poll() -> None:
         b.call(helpers.POLL)
 
-    def step(*state: Num) -> list[Num]:
-        following = passes(*state)
+    def passes(left: int, *state: Num) -> list[Num]:
+        following = one_pass(*state)
+        if left > 1:
+            return b.branch(following[0], lambda: passes(left - 1, *following), lambda: following)
         b.branch(following[0], poll)
         return following
 
-    return step
+    return partial(passes, copies)
+
+
+def _counts_along_an_array(loop: Op) -> bool:
+    """Whether the counter moves an access of each pass, so that a buffer's size bounds the loop."""
+    if (counted := range_of(loop)) is None:
+        return False
+    others = symbols_inside(loop) - {counted.counter}
+    places = (op.attrs["at"] for op in loop.regions[0].ops if is_direct(op))
+    steps = (slope(at, counted.counter) for at in places if others.isdisjoint(symbols_of([at])))
+    return any(isinstance(step, int) and step != 0 for step in steps)
 
 
 def _in_a_run(b: LoopBuilder, one_pass: Step) -> Step:
@@ -47,5 +76,21 @@ def _in_a_run(b: LoopBuilder, one_pass: Step) -> Step:
             lambda left, *now: [left - 1, *one_pass(*now)],
             [b.constant(_COUNTED_PASSES, I64), *state],
         )[1:]
+
+    return step
+
+
+def _towards(b: LoopBuilder, one_pass: Step, end: Num) -> Step:
+    """A run that needs no count of its own, and so costs a loop of a few passes next to nothing."""
+
+    def step(again: Num, counter: Num, *carried: Num) -> list[Num]:
+        stop = end.min(counter + _COUNTED_PASSES)
+
+        def towards_stop(*state: Num) -> list[Num]:
+            _, *following = one_pass(*state)
+            return [following[0] < stop, *following]
+
+        _, *last = b.loop_while(lambda more, *_: more, towards_stop, [again, counter, *carried])
+        return [last[0] < end, *last]
 
     return step

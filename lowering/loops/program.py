@@ -16,6 +16,7 @@ from graphkiln.lowering.loops.lanes import Lanes
 from graphkiln.lowering.loops.nests import NestEmitter
 from graphkiln.lowering.loops.polls import Step, with_polls
 from graphkiln.lowering.loops.schedule import plan_vectors
+from graphkiln.lowering.own_loops.independence import range_of
 
 # Tiny arrays are often read an element at a time, and moving a few in and out of vectors is slower
 # than computing on each.
@@ -82,12 +83,26 @@ class ProgramEmitter(NestEmitter):
             again, *following = self.region(body)
             return [again if stop is None else following[0] < stop, *following]
 
-        return self.b.loop_while(lambda again, *_: again, self.polling(op, one_pass), first)[1:]
+        step = self.polling(op, one_pass, end=self._end_of(op) if stop is None else stop)
+        return self.b.loop_while(lambda again, *_: again, step, first)[1:]
 
-    def polling(self, loop: Op, one_pass: Step) -> Step:
+    def _end_of(self, loop: Op) -> Num | None:
+        counted = range_of(loop)
+        if counted is None or counted.may_break or not self._polls_here:
+            return None
+        return self.b.exact_size(counted.extent, self.symbols)
+
+    @property
+    def _polls_here(self) -> bool:
         # A poll is also where a strand learns that an earlier one has failed.
-        polls = self.polls or self.b.is_in_a_task
-        return with_polls(self.b, loop, one_pass) if polls else one_pass
+        return self.polls or self.b.is_in_a_task
+
+    def polling(
+        self, loop: Op, one_pass: Step, *, in_lanes: bool = False, end: Num | None = None
+    ) -> Step:
+        if not self._polls_here:
+            return one_pass
+        return with_polls(self.b, loop, one_pass, in_lanes=in_lanes, end=end)
 
     def fail_unless(self, check: Op) -> None:
         condition, *details = check.operands

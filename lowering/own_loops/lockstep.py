@@ -53,7 +53,7 @@ def run_groups(
         )
         return [~gave_up & (following[0] <= stop - width), *following]
 
-    step = entry.polling(loop, one_group)
+    step = entry.polling(loop, one_group, in_lanes=True)
     return b.loop_while(lambda again, *_: again, step, [state[0] <= stop - width, *state])[1:]
 
 
@@ -212,7 +212,7 @@ class _Group(NestEmitter):
                 gave_up |= patience.equals(0)
             return [again & ~gave_up, gave_up, patience, *following]
 
-        step = self.entry.polling(op, one_pass)
+        step = self.entry.polling(op, one_pass, in_lanes=True)
         _, gave_up, _, *last = self.b.loop_while(lambda again, *_: again, step, state)
         return [*(last[count + 1 :] if splits else [last[k] for k in slots]), gave_up]
 

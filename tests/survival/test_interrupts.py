@@ -55,6 +55,20 @@ def round_an_array(x, n):
     return total
 
 
+def counted_round_an_array(x, n):
+    y = x.copy()
+    for i in range(n):
+        y[i % len(y)] = y[0] * 0.5 + x[1]
+    return y
+
+
+def along_an_array_now_and_then(x, n):
+    total = x[0]
+    for i in range(n):
+        total = total * 0.5 + (x[i] if i < len(x) else 1.0)
+    return total
+
+
 def in_lanes_on_threads(x, n):
     y = np.zeros(20 * len(x))
     for i in range(len(y)):
@@ -67,6 +81,8 @@ def in_lanes_on_threads(x, n):
 
 PROGRAMS = [
     round_an_array,
+    counted_round_an_array,
+    along_an_array_now_and_then,
     in_lanes_on_threads,
     scalar_while,
     counted,
@@ -111,3 +127,39 @@ def test_a_counted_loop_makes_every_pass_between_its_polls():
     for n in 0, 1, 65_535, 65_536, 65_537, 131_073:
         for stop in -1, 65_535, 65_536:
             assert function(np.int64(n), np.int64(stop)) == count(n, stop)
+
+
+def test_a_loop_that_counts_to_its_end_makes_every_pass_between_its_polls():
+    def count(n):
+        total = np.int64(1)
+        for i in range(n):
+            total = total % 1_000_003 * 3 + i
+        return total
+
+    function = gk.function(count)
+    for n in -1, 0, 1, 9, 65_535, 65_536, 65_537, 131_072, 131_073:
+        assert function(np.int64(n)) == count(n)
+
+
+def test_a_short_loop_can_end_or_fail_in_any_pass_between_its_polls():
+    def walk(x, left):
+        i = 0
+        while left:
+            x[i] += left
+            i, left = i + 1 + left % 2, left - 1
+        return i
+
+    function = gk.function(
+        walk, input_signature=[gk.TensorSpec([None], np.int64), gk.TensorSpec([], np.int64)]
+    )
+    for passes in range(20):
+        expected, actual = np.zeros((2, 40), np.int64)
+        end = walk(expected, np.int64(passes))
+        assert function(actual, np.int64(passes)) == end
+        np.testing.assert_array_equal(actual, expected)
+    for length in range(1, 20):
+        expected, actual = np.zeros((2, length), np.int64)
+        for program, x in (walk, expected), (function, actual):
+            with pytest.raises(IndexError):
+                program(x, np.int64(100))
+        np.testing.assert_array_equal(actual, expected)
