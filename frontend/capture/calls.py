@@ -234,8 +234,9 @@ class Calls:
         if is_stand_in(receiver):
             return bind_native(descriptor, subject_of(receiver))(*args, **kwargs)
         if descriptor.__objclass__ in type(receiver).__mro__:
-            method = merging(descriptor.__get__(receiver), functools.partial(descriptor, receiver))
-            return method(*args, **kwargs)
+            # A descriptor cannot be bound to None, but can be called with it.
+            method = descriptor.__get__(receiver, type(receiver))
+            return merging(method, functools.partial(descriptor, receiver))(*args, **kwargs)
         return getattr(receiver, descriptor.__name__)(*args, **kwargs)
 
     def held(self, value: Any) -> Any:

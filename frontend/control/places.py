@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphkiln.frontend.capture import state
+from graphkiln.frontend.capture.containers import refill
 from graphkiln.frontend.capture.library import IMMUTABLE_TYPE, is_plain_instance, is_pure
 from graphkiln.frontend.capture.stand_ins import StandIn
 from graphkiln.frontend.control.context import UNBOUND
@@ -79,8 +80,7 @@ class Contents:
                 "Give it all its entries beforehand, or use a list or an array.",
             )
         if (base := _container_class(owner)) in _SEQUENCES:
-            base.clear(owner)
-            base.extend(owner, value)
+            refill(base, owner, value)
         elif base is not None:
             # A loop around this point may be running over the keys.
             if [*base.__iter__(owner)] != [*value]:

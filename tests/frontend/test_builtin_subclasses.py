@@ -199,3 +199,10 @@ def test_what_would_go_by_the_wrong_items_or_class_is_refused(cls, use, problem)
     outer = cls(CONTENTS[cls.__base__])
     with pytest.raises(gk.TraceError, match=problem):
         gk.function(lambda k: use(outer, k))(np.int64(1))
+
+
+def test_a_method_of_object_can_be_called_on_none():
+    def shifted(x):
+        return x + (object.__eq__(None, None) is True) + len(object.__format__(None, ""))
+
+    assert_same(gk.function(shifted)(np.ones(3)), shifted(np.ones(3)))
