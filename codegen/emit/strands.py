@@ -39,6 +39,7 @@ def calls(op: Op, helper: helpers.Helper) -> bool:
 
 def define_task(entry: FunctionWriter, body: Writer, symbol: str, arguments: list[Argument]) -> str:
     """Define `body`, and the task that calls it on a closure. Gives the closure."""
+    # A parameter is a type, any promises, of which `noalias` is the first, and a name.
     task, types = Writer(), [x.rpartition(" ")[0].partition(" noalias")[0] for x, _ in arguments]
     layout, loaded = f"{{{', '.join(types)}}}", []
     closure = entry.stack(layout, 64)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from graphkiln.ir import kernel
-from graphkiln.ir.core import Op
+from graphkiln.ir.core import Block, Op
 from graphkiln.ir.graph import control
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
@@ -17,14 +17,16 @@ from graphkiln.ir.types import I64
 from graphkiln.lowering.loops.scalars import scans_an_array
 from graphkiln.lowering.own_loops.independence import range_of, slope, symbols_inside
 from graphkiln.lowering.strides import is_direct
+from graphkiln.lowering.work import work_in
 
 # From whether to go on and the carried values, to the next ones.
 Step: TypeAlias = Callable[..., list[Num]]
 
 _COUNTED_PASSES = 1 << 16
 # A poll's branch counts in a body of a few cycles, so copies of such a body share one.
-_SHORT_BODY, _COPIED_OPS, _MOST_COPIES = 40, 160, 8
-_COSTLY = (kernel.alloc, kernel.resize, kernel.callback)
+_FEW_OPS, _LITTLE_WORK, _COPIED_OPS, _MOST_COPIES = 40, 80, 160, 8
+# The emitter keeps a record of each of these.
+_EMITTED_ONCE = (kernel.alloc, kernel.resize, kernel.callback)
 
 
 def with_polls(
@@ -32,17 +34,17 @@ def with_polls(
 ) -> Step:
     """A step of `loop` that makes one pass or more, and then polls.
 
-    With `end`, the loop goes on for just as long as its first carried value is below that.
+    A pass `in_lanes` does the work of many. With `end`, the loop goes on for just as long as its
+    first carried value is below that.
     """
-    kinds = [op.kind for op in loop.regions[0].walk()]
     copies = 1
-    if control.while_ not in kinds and kernel.launch not in kinds:
+    if not any(op.kind in (control.while_, kernel.launch) for op in loop.regions[0].walk()):
         if loop.attrs.get("short") or scans_an_array(loop) or _counts_along_an_array(loop):
             return one_pass
         if loop.attrs.get("counted"):
             one_pass = _in_a_run(b, one_pass) if end is None else _towards(b, one_pass, end)
-        elif not in_lanes and len(kinds) <= _SHORT_BODY and set(kinds).isdisjoint(_COSTLY):
-            copies = min(_COPIED_OPS // len(kinds), _MOST_COPIES)
+        elif not in_lanes:
+            copies = _copies_of(loop.regions[0])
 
     def poll() -> None:
         b.call(helpers.POLL)
@@ -55,6 +57,14 @@ def with_polls(
         return following
 
     return partial(passes, copies)
+
+
+def _copies_of(body: Block) -> int:
+    kinds, work = [op.kind for op in body.walk()], work_in(body.ops)
+    is_short = len(kinds) <= _FEW_OPS and isinstance(work, int) and work <= _LITTLE_WORK
+    if not is_short or any(kind in _EMITTED_ONCE for kind in kinds):
+        return 1
+    return min(_COPIED_OPS // len(kinds), _MOST_COPIES)
 
 
 def _counts_along_an_array(loop: Op) -> bool:
@@ -81,16 +91,16 @@ def _in_a_run(b: LoopBuilder, one_pass: Step) -> Step:
 
 
 def _towards(b: LoopBuilder, one_pass: Step, end: Num) -> Step:
-    """A run that needs no count of its own, and so costs a loop of a few passes next to nothing."""
+    """A run that needs no count of its own, so that its passes are those of the plain loop."""
 
     def step(again: Num, counter: Num, *carried: Num) -> list[Num]:
-        stop = end.min(counter + _COUNTED_PASSES)
+        end_of_run = end.min(counter + _COUNTED_PASSES)
 
-        def towards_stop(*state: Num) -> list[Num]:
+        def in_run(*state: Num) -> list[Num]:
             _, *following = one_pass(*state)
-            return [following[0] < stop, *following]
+            return [following[0] < end_of_run, *following]
 
-        _, *last = b.loop_while(lambda more, *_: more, towards_stop, [again, counter, *carried])
+        _, *last = b.loop_while(lambda more, *_: more, in_run, [again, counter, *carried])
         return [last[0] < end, *last]
 
     return step

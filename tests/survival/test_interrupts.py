@@ -141,6 +141,23 @@ def test_a_loop_that_counts_to_its_end_makes_every_pass_between_its_polls():
         assert function(np.int64(n)) == count(n)
 
 
+def test_only_a_body_of_little_work_is_copied_between_polls():
+    def halved(x, n):
+        y = x.copy()
+        while n > 0:
+            y *= 0.5
+            y /= 3.0 + n
+            n -= 1
+        return y
+
+    def copies(length):
+        function = gk.function(halved).get_concrete_function(np.ones(length), np.int64(1))
+        return function.dump("loops").count("arith.sitofp")
+
+    assert copies(1) >= 4
+    assert copies(31) == 1
+
+
 def test_a_short_loop_can_end_or_fail_in_any_pass_between_its_polls():
     def walk(x, left):
         i = 0
