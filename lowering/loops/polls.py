@@ -7,16 +7,16 @@ from functools import partial
 from typing import TypeAlias
 
 from graphkiln.ir import kernel
-from graphkiln.ir.core import Block, Op
+from graphkiln.ir.core import Block, Op, Value
 from graphkiln.ir.graph import control
 from graphkiln.ir.loops import helpers
 from graphkiln.ir.loops.builder import LoopBuilder
 from graphkiln.ir.loops.num import Num
-from graphkiln.ir.sizes import symbols_of
 from graphkiln.ir.types import I64
 from graphkiln.lowering.loops.scalars import scans_an_array
-from graphkiln.lowering.own_loops.independence import range_of, slope, symbols_inside
-from graphkiln.lowering.strides import is_direct
+from graphkiln.lowering.own_loops.divergence import lane_step
+from graphkiln.lowering.own_loops.independence import range_of, symbols_inside
+from graphkiln.lowering.strides import ACCESSES
 from graphkiln.lowering.work import work_in
 
 # From whether to go on and the carried values, to the next ones.
@@ -71,9 +71,9 @@ def _counts_along_an_array(loop: Op) -> bool:
     """Whether the counter moves an access of each pass, so that a buffer's size bounds the loop."""
     if (counted := range_of(loop)) is None:
         return False
-    others = symbols_inside(loop) - {counted.counter}
-    places = (op.attrs["at"] for op in loop.regions[0].ops if is_direct(op))
-    steps = (slope(at, counted.counter) for at in places if others.isdisjoint(symbols_of([at])))
+    varying: set[Value | str] = {*symbols_inside(loop)}
+    accesses = (op for op in loop.regions[0].ops if op.kind in ACCESSES)
+    steps = (lane_step(op, counted.counter, varying) for op in accesses)
     return any(isinstance(step, int) and step != 0 for step in steps)
 
 
